@@ -1,0 +1,36 @@
+"""Kernel heads on neural backbones."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from os import PathLike
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nystrom.network import Network
+
+__all__ = ["load"]
+__version__ = "0.1.0"
+
+_PACKAGES = ("backbones", "estimators", "features", "heads", "kernels", "landmarks", "ops", "solvers", "training")
+
+
+def load(checkpoint: str | PathLike[str], *, allow_import: Sequence[str] = ()) -> Network:
+    """Return the model in a checkpoint file, in evaluation mode on the CPU.
+
+    Args:
+        checkpoint: A file written by ``nystrom fit``.
+        allow_import: Packages besides ``nystrom`` whose classes the checkpoint may name.
+    """
+    from nystrom.network import read_checkpoint, restore_network
+
+    return restore_network(read_checkpoint(checkpoint), allow_import)
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Importing torch takes seconds, which ``nystrom --help`` must not pay.
+    if name in _PACKAGES:
+        return importlib.import_module(f"nystrom.{name}")
+    raise AttributeError(f"module 'nystrom' has no attribute {name!r}")
