@@ -1,0 +1,85 @@
+"""The ops in plain torch: what is exported and compiled, what runs on other devices, and what tuned paths must equal.
+
+Nothing here reads the batch size, so an exported graph takes any.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
+
+from nystrom.ops.dispatch import is_traced
+
+Transform = Literal["haar", "hadamard"]
+
+_MOST_SLICES = 16
+_DENSE_HADAMARD = 64
+
+
+def _chi2_sum(x: Tensor, z: Tensor) -> Tensor:
+    difference, total = x - z, x + z
+    return (difference * (difference / torch.where(total < torch.finfo(total.dtype).tiny, 1, total))).sum(-1)
+
+
+def _manhattan_sum(x: Tensor, z: Tensor) -> Tensor:
+    return (x - z).abs().sum(-1)
+
+
+def _over_pairs(summed: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor) -> Tensor:
+    """Return ``summed`` of all pairs, a slice of the columns at a time, so that the n×m×d terms never coexist."""
+    size = max(8, -(-x.shape[-1] // _MOST_SLICES))
+    slices = zip(x.unsqueeze(-2).split(size, -1), z.unsqueeze(-3).split(size, -1), strict=True)
+    recompute = x.shape[-1] > size and torch.is_grad_enabled() and not is_traced()
+    recompute = recompute and not torch._C._are_functorch_transforms_active()
+    parts = (checkpoint(summed, *pair, use_reentrant=False) if recompute else summed(*pair) for pair in slices)
+    return sum(parts, next(parts))
+
+
+def chi2(x: Tensor, z: Tensor) -> Tensor:
+    return _over_pairs(_chi2_sum, x, z)
+
+
+def manhattan(x: Tensor, z: Tensor) -> Tensor:
+    return _over_pairs(_manhattan_sum, x, z)
+
+
+def matrix(transform: Transform, width: int, dtype: torch.dtype, device: torch.device | str | None) -> Tensor:
+    """Return the dense matrix of a transform, by its defining recursion."""
+    result = torch.ones(1, 1, dtype=dtype, device=device)
+    while (size := result.shape[0]) < width:
+        if transform == "hadamard":
+            result = torch.cat([torch.cat([result, result], 1), torch.cat([result, -result], 1)])
+        else:
+            eye = torch.eye(size, dtype=dtype, device=device)
+            result = torch.cat([torch.stack([result, result], -1), torch.stack([eye, -eye], -1)]).flatten(1)
+    return result
+
+
+def hadamard(x: Tensor) -> Tensor:
+    """``H_ab = H_a ⊗ H_b``, so two small products do the work; a butterfly written in torch is slower."""
+    width = x.shape[-1]
+    if width <= _DENSE_HADAMARD:
+        return x @ matrix("hadamard", width, x.dtype, x.device)
+    inner = 1 << (width.bit_length() // 2)
+    left, right = (matrix("hadamard", size, x.dtype, x.device) for size in (width // inner, inner))
+    return (left @ (x.unflatten(-1, (width // inner, inner)) @ right)).flatten(-2)
+
+
+def haar(x: Tensor) -> Tensor:
+    details: list[Tensor] = []
+    while x.shape[-1] > 1:
+        even, odd = x[..., 0::2], x[..., 1::2]
+        details.insert(0, even - odd)
+        x = even + odd
+    return torch.cat([x, *details], -1)
+
+
+TRANSFORMS = {"haar": haar, "hadamard": hadamard}
+
+
+def seeded_products(x: Tensor, seeds: Tensor, transform: Transform, rows: int) -> Tensor:
+    padded = pad(x, (0, seeds.shape[-1] - x.shape[-1]))
+    return TRANSFORMS[transform](padded.unsqueeze(-2) * seeds)[..., :rows].flatten(-2)
