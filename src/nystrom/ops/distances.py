@@ -8,7 +8,12 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.ops import reference
-from nystrom.ops.dispatch import full_precision, is_traced, widened
+from nystrom.ops.autograd import Distances
+from nystrom.ops.dispatch import full_precision, is_traced, tuned, widened
+from nystrom.ops.reference import Metric
+
+# Up to this width, summing squares directly beats a batch of thin matrix products.
+_NARROW = 8
 
 
 def _check_shapes(x: Tensor, z: Tensor) -> None:
@@ -28,25 +33,29 @@ def check_non_negative(least: float) -> None:
         )
 
 
-def squared_distances(x: Tensor, z: Tensor) -> Tensor:
-    """Return ``‖x - z‖²`` for all pairs."""
+def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     _check_shapes(x, z)
     x, z = widened(x, z)
-    # Far from the origin the expanded square cancels to noise. Distances do not depend on the centre.
-    centre = z.detach().mean(-2, keepdim=True)
-    x, z = x - centre, z - centre
-    with full_precision(x):
-        x_norms, z_norms = (x * x).sum(-1, keepdim=True), (z * z).sum(-1, keepdim=True)
-        # With the norms as two more columns, the product is the only pass over the result besides the clamp.
-        left = torch.cat([x, x_norms, torch.ones_like(x_norms)], -1)
-        right = torch.cat([-2 * z, torch.ones_like(z_norms), z_norms], -1)
-        return (left @ right.mT).relu_()
+    if metric == "chi2" and not is_traced() and x.numel() and z.numel():
+        check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
+    is_product = metric == "squared" and not (x.ndim > 2 and x.shape[-1] <= _NARROW)
+    kernels = None if is_product else tuned("distances", x, z)
+    if kernels is None:
+        with full_precision(x):
+            return reference.DISTANCES[metric](x, z)
+    batch = torch.broadcast_shapes(x.shape[:-2], z.shape[:-2]) if x.shape[:-2] != z.shape[:-2] else x.shape[:-2]
+    x, z = (rows.expand(*batch, -1, -1).reshape(-1, *rows.shape[-2:]) for rows in (x, z))
+    return Distances.apply(x, z, metric, kernels).view(*batch, x.shape[1], z.shape[1])
+
+
+def squared_distances(x: Tensor, z: Tensor) -> Tensor:
+    """Return ``‖x - z‖²`` for all pairs."""
+    return _distances("squared", x, z)
 
 
 def manhattan_distances(x: Tensor, z: Tensor) -> Tensor:
     """Return ``Σ |x - z|`` for all pairs."""
-    _check_shapes(x, z)
-    return reference.manhattan(*widened(x, z))
+    return _distances("manhattan", x, z)
 
 
 def chi2_distances(x: Tensor, z: Tensor) -> Tensor:
@@ -55,8 +64,4 @@ def chi2_distances(x: Tensor, z: Tensor) -> Tensor:
     >>> chi2_distances(torch.tensor([[1.0, 0.0]]), torch.tensor([[3.0, 0.0], [0.0, 2.0]]))
     tensor([[1., 3.]])
     """
-    _check_shapes(x, z)
-    x, z = widened(x, z)
-    if not is_traced() and x.numel() and z.numel():
-        check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
-    return reference.chi2(x, z)
+    return _distances("chi2", x, z)

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from nystrom.ops.dispatch import is_traced
 
+Metric = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
 
 _MOST_SLICES = 16
@@ -36,6 +37,19 @@ def _over_pairs(summed: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor
     recompute = recompute and not torch._C._are_functorch_transforms_active()
     parts = (checkpoint(summed, *pair, use_reentrant=False) if recompute else summed(*pair) for pair in slices)
     return sum(parts, next(parts))
+
+
+def squared(x: Tensor, z: Tensor) -> Tensor:
+    # Far from the origin the expanded square cancels to noise. Distances do not depend on the centre.
+    centre = z.detach().mean(-2, keepdim=True)
+    x, z = x - centre, z - centre
+    x_norms, z_norms = (x * x).sum(-1, keepdim=True), (z * z).sum(-1, keepdim=True)
+    if not is_traced() and x.shape[-1] > z.shape[-2]:
+        return (x @ (-2 * z).mT).add_(x_norms).add_(z_norms.mT).relu_()
+    # The result is larger than x. With the norms as two more columns, only the clamp passes over it again.
+    left = torch.cat([x, x_norms, torch.ones_like(x_norms)], -1)
+    right = torch.cat([-2 * z, torch.ones_like(z_norms), z_norms], -1)
+    return (left @ right.mT).relu_()
 
 
 def chi2(x: Tensor, z: Tensor) -> Tensor:
@@ -77,6 +91,7 @@ def haar(x: Tensor) -> Tensor:
     return torch.cat([x, *details], -1)
 
 
+DISTANCES = {"squared": squared, "manhattan": manhattan, "chi2": chi2}
 TRANSFORMS = {"haar": haar, "hadamard": hadamard}
 
 

@@ -1,12 +1,19 @@
 """Unnormalised Hadamard and Haar transforms of the last dimension, in at least single precision."""
 
+from functools import cache
+from types import ModuleType
+
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.ops import reference
-from nystrom.ops.dispatch import full_precision, widened
+from nystrom.ops.autograd import SeededProducts, Transformed
+from nystrom.ops.dispatch import full_precision, is_traced, tuned, widened
 from nystrom.ops.reference import Transform
+
+# The tuned kernels start at this width. Below it one dense product is as fast.
+_NARROWEST = 64
 
 
 def next_power_of_two(width: int) -> int:
@@ -31,10 +38,27 @@ def transform_matrix(
     return reference.matrix(transform, width, dtype, device)
 
 
+@cache
+def _small_matrix(transform: Transform, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    # A matrix that was first made during inference could not take part in training later.
+    with torch.inference_mode(False):
+        return reference.matrix(transform, width, dtype, device)
+
+
+def _structured(width: int, *tensors: Tensor) -> ModuleType | None:
+    kernels = tuned("transforms", *tensors) if width >= _NARROWEST else None
+    return kernels if kernels and width <= kernels.WIDEST else None
+
+
 def _apply(transform: Transform, x: Tensor) -> Tensor:
     _check(transform, x.shape[-1])
+    (x,), width = widened(x), x.shape[-1]
+    if kernels := _structured(width, x):
+        return Transformed.apply(x.reshape(-1, width), transform, False, kernels).view(x.shape)
     with full_precision(x):
-        return reference.TRANSFORMS[transform](*widened(x))
+        if width < _NARROWEST and not is_traced():
+            return x @ _small_matrix(transform, width, x.dtype, x.device).T
+        return reference.TRANSFORMS[transform](x)
 
 
 def hadamard(x: Tensor) -> Tensor:
@@ -49,7 +73,18 @@ def haar(x: Tensor) -> Tensor:
 
 def seeded_products(x: Tensor, seeds: Tensor, transform: Transform, rows: int) -> Tensor:
     """Return the first ``rows`` entries of ``H (seed ⊙ x)`` for each seed: ``(n, d), (g, D) -> (n, g * rows)``."""
-    _check(transform, seeds.shape[-1])
+    width = seeds.shape[-1]
+    _check(transform, width)
+    if x.ndim != 2 or seeds.ndim != 2 or x.shape[1] > width or not 1 <= rows <= width:
+        raise InputError(
+            f"Cannot take {rows} products of rows {tuple(x.shape)} with seeds {tuple(seeds.shape)}. "
+            "Give (n, d) and (g, D), with d and the number of products from 1 to D."
+        )
     x, seeds = widened(x, seeds)
+    if kernels := _structured(width, x, seeds):
+        return SeededProducts.apply(x, seeds, transform, rows, kernels)
     with full_precision(x):
+        if width < _NARROWEST and not is_traced():
+            landmarks = _small_matrix(transform, width, x.dtype, x.device)[:rows] * seeds.unsqueeze(1)
+            return x @ landmarks.flatten(0, 1)[:, : x.shape[1]].T
         return reference.seeded_products(x, seeds, transform, rows)

@@ -1,0 +1,183 @@
+"""Vectors of eight floats, and pointers, for Numba kernels.
+
+LLVM's automatic vectoriser will not keep a tile of sums in registers or shuffle lanes, and a small change to a loop
+can silently switch it off. These vectors are LLVM's portable ones, so they compile to AVX, SSE or NEON alike.
+Nothing is bounds-checked: a kernel's Python wrapper vouches for the shapes.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+LANES = 8
+
+# Inside a kernel these are Numba's values, which Python's type checkers cannot describe.
+Vector = Any
+Pointer = Any
+
+_INDEX = ir.IntType(32)
+_INDICES = ir.VectorType(_INDEX, LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _INDEX(0))
+    return builder.shuffle_vector(first, first, _INDICES([0] * LANES))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
+    return value if given == wanted else _repeat(builder, context.cast(builder, value, given, wanted.dtype))
+
+
+def _read(builder: Any, kind: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer()), align=1, typ=kind)
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    name = f"llvm.{name}.v{LANES}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(vectors)), name)
+    return builder.call(function, vectors)
+
+
+@intrinsic
+def at(_: Any, base: Any, offset: Any) -> Any:
+    """Return the address ``offset`` numbers into a contiguous array, or past a pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = (
+            values[0]
+            if isinstance(base, types.CPointer)
+            else context.make_array(base)(context, builder, values[0]).data
+        )
+        return builder.gep(start, [values[1]])
+
+    return types.CPointer(base.dtype)(base, types.intp), emit
+
+
+@intrinsic
+def load(_: Any, pointer: Any, offset: Any) -> Any:
+    """Return ``pointer[offset : offset + LANES]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _read(builder, context.get_value_type(signature.return_type), *values)
+
+    return _VectorType(pointer.dtype)(pointer, types.intp), emit
+
+
+@intrinsic
+def load_half_twice(_: Any, pointer: Any, offset: Any) -> Any:
+    """Return four numbers in both halves of a vector, which is cheaper than moving lanes between the halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        half = _read(builder, ir.VectorType(context.get_value_type(pointer.dtype), LANES // 2), *values)
+        return builder.shuffle_vector(half, half, _INDICES([0, 1, 2, 3] * 2))
+
+    return _VectorType(pointer.dtype)(pointer, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    """Set ``pointer[offset : offset + LANES]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
+        builder.store(values[2], address, align=1)
+
+    return types.void(pointer, types.intp, _VectorType(pointer.dtype)), emit
+
+
+@intrinsic
+def splat(_: Any, value: Any, like: Any) -> Any:
+    """Return ``value`` in every lane, in the precision of the vector, pointer or array ``like``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _as_vector(context, builder, values[0], signature.args[0], signature.return_type)
+
+    return _VectorType(like.dtype)(types.unliteral(value), like), emit
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    """Return one lane."""
+    return vector.dtype(vector, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+def shuffle(*lanes: int) -> Any:
+    """Make a function of two vectors that picks these of their sixteen lanes."""
+
+    def typed(_: Any, first: Any, second: Any) -> Any:
+        return first(first, second), lambda _, builder, __, values: builder.shuffle_vector(*values, _INDICES(lanes))
+
+    return intrinsic(typed)
+
+
+def _lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Emit ``operation``. A scalar operand takes the vector's precision, so constants never widen it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = zip(values, signature.args, strict=True)
+        return operation(builder, *(_as_vector(context, builder, *pair, signature.return_type) for pair in operands))
+
+    return emit
+
+
+def _unary(operation: Callable[[Any, Any], Any]) -> Any:
+    return intrinsic(lambda _, vector: (vector(vector), _lanewise(operation)))
+
+
+def _binary(operation: Callable[[Any, Any, Any], Any]) -> Any:
+    return intrinsic(lambda _, vector, other: (vector(vector, types.unliteral(other)), _lanewise(operation)))
+
+
+class _Arithmetic(AbstractTemplate):
+    """Types ``a + b`` and its kin. An ``@overload`` would do, but compiles a function for each pair of types."""
+
+    def generic(self, operands: Any, _: Any) -> Any:
+        vectors = [operand for operand in operands if isinstance(operand, _VectorType)]
+        return vectors[0](*map(types.unliteral, operands)) if vectors else None
+
+
+def _define_operator(instruction: str, *symbols: Any) -> None:
+    # "contract" allows fused multiply-adds, and none of the fast-math licences that would lose NaN.
+    emit = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=["contract"]))
+    for symbol in symbols:
+        infer_global(symbol)(type(instruction, (_Arithmetic,), {"key": symbol}))
+        for operands in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
+            lower_builtin(symbol, *operands)(emit)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv)
+
+
+def _sign(builder: Any, vector: Any) -> Any:
+    above, below = (builder.fcmp_ordered(order, vector, vector.type(0.0)) for order in "><")
+    return builder.select(above, vector.type(1.0), builder.select(below, vector.type(-1.0), vector.type(0.0)))
+
+
+absolute = _unary(lambda builder, vector: _call(builder, "fabs", vector))
+square_root = _unary(lambda builder, vector: _call(builder, "sqrt", vector))
+sign = _unary(_sign)
+# A NaN in the first operand comes through.
+at_least = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+at_most = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))

@@ -1,0 +1,1 @@
+"""Triton kernels, with the same functions as their namesakes in ``nystrom.ops.cpu``."""
