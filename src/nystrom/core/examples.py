@@ -11,6 +11,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from nystrom.core.errors import InputError, check_choice, check_positive
+from nystrom.core.precision import widened
 from nystrom.core.world import World
 
 CHUNK_ROWS = 2048
@@ -90,6 +92,8 @@ class Examples:
         seed: Seeds every draw.
         world: The ranks that hold these same examples and divide the sums over them.
         moving: Whether the features will change, because the backbone is trained.
+        importance: How much each row should attract k-means landmarks.
+        encode: Turns raw inputs, such as the user's own landmarks, into features.
     """
 
     source: Source
@@ -102,6 +106,8 @@ class Examples:
     seed: int = 0
     world: World = field(default_factory=World)
     moving: bool = False
+    importance: Tensor | None = None
+    encode: Callable[[Tensor], Tensor] = torch.clone
 
     @classmethod
     def of(cls, features: Source | Examples, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
@@ -154,8 +160,7 @@ class Examples:
 
     def read(self, rows: Tensor) -> Tensor:
         """Return the given rows of the source, in at least single precision."""
-        features = self.source[rows].detach()
-        return features.to(torch.promote_types(features.dtype, torch.float32))
+        return widened(self.source[rows].detach())
 
     def select(self, positions: Tensor) -> Examples:
         """Return the examples at ``positions`` (indices or a mask)."""
@@ -164,6 +169,7 @@ class Examples:
             rows=self.rows[positions],
             targets=None if self.targets is None else self.targets[positions],
             weights=None if self.weights is None else self.weights[positions],
+            importance=None if self.importance is None else self.importance[positions],
         )
 
     def at_most(self, count: int) -> Examples:
@@ -172,10 +178,38 @@ class Examples:
             return self
         return self.select(torch.randperm(len(self), generator=self.generator())[:count].sort().values)
 
+    def weighted(self, class_weight: str | Sequence[float] | None) -> Examples:
+        """Return the examples with a weight for each class; "balanced" gives every class the same total."""
+        labels = self.labels
+        if class_weight is None:
+            return self
+        if labels is None:
+            raise InputError("class_weight needs classes, but the task is regression. Leave it out.")
+        if isinstance(class_weight, str):
+            check_choice("class_weight", class_weight, ["balanced"])
+            counts = torch.bincount(labels, minlength=self.n_outputs)
+            class_weight = (len(self) / (counts.count_nonzero() * counts.clamp(min=1))).tolist()
+        if len(class_weight) != self.n_outputs:
+            raise InputError(f"class_weight has {len(class_weight)} values. Give one a class: {self.n_outputs}.")
+        for weight in class_weight:
+            check_positive("A class weight", weight)
+        weights = torch.tensor(class_weight)[labels] * (1 if self.weights is None else self.weights)
+        return replace(self, weights=weights, validation=self.validation and self.validation.weighted(class_weight))
+
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Return the same examples, seen through ``function``."""
         validation = self.validation.mapped(function) if self.validation else None
-        return replace(self, source=Mapped(self.source, function), validation=validation)
+        source = Mapped(self.source, function)
+        return replace(self, source=source, validation=validation, encode=lambda x: function(self.encode(x)))
+
+    def in_memory(self, limit: int = 2**28) -> Examples:
+        """Return the same examples read into one tensor, unless they hold more than ``limit`` numbers."""
+        if len(self) * self.width > limit:
+            return self
+        features = self.first.new_empty(len(self), *self.first.shape[1:])
+        for positions, chunk in self.chunks():
+            features[positions] = chunk
+        return replace(self, source=features, rows=torch.arange(len(self)), unlabeled=self.unlabeled[:0])
 
     def sample(self, count: int) -> Tensor:
         """Return the features of up to ``count`` random rows, labelled or not."""
@@ -189,15 +223,18 @@ class Examples:
         order = torch.randperm(len(self), generator=generator) if labels is None else round_robin(labels, generator)
         return torch.cat([self.rows[order], self.unlabeled[torch.randperm(len(self.unlabeled), generator=generator)]])
 
-    def chunks(self, *, sharded: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield positions and their features: all of them, or only this rank's share."""
+    def chunk_positions(self, *, sharded: bool = False) -> list[Tensor]:
+        """Return the positions in chunks that are cheap to hold: all of them, or only this rank's share."""
         positions = torch.arange(len(self))
         if sharded:
             positions = positions.tensor_split(self.world.size)[self.world.rank]
         size = max(1, min(CHUNK_ROWS, CHUNK_NUMBERS // self.width))
-        for start in range(0, len(positions), size):
-            chunk = positions[start : start + size]
-            yield chunk, self.read(self.rows[chunk])
+        return list(positions.split(size)) if len(positions) else []
+
+    def chunks(self, *, sharded: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each chunk's positions and features."""
+        for positions in self.chunk_positions(sharded=sharded):
+            yield positions, self.read(self.rows[positions])
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """Return ``function`` of every row, computed a chunk at a time."""
@@ -213,4 +250,5 @@ class Examples:
 
     def dense_weights(self, positions: Tensor | slice = slice(None)) -> Tensor:
         """Return (n,) weights like the features in dtype and device."""
-        return (torch.ones(len(self.rows[positions])) if self.weights is None else self.weights[positions]).to(self.first)
+        weights = torch.ones(len(self.rows[positions])) if self.weights is None else self.weights[positions]
+        return weights.to(self.first)

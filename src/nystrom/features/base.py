@@ -1,0 +1,69 @@
+"""The contract of a feature map."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from nystrom.core.examples import Examples
+from nystrom.core.precision import full_precision, widened
+from nystrom.core.slots import SlotModule
+from nystrom.kernels import Kernel
+
+#: The widest map that gets a closed-form start unless the user asked for that many landmarks.
+SOLVABLE_WIDTH = 8192
+
+
+class FeatureMap(SlotModule, ABC):
+    """``φ(x) = columns(x) W``, where the square ``W`` is the identity unless a subclass has one.
+
+    The two parts stand apart so that a linear read-out never has to multiply a batch by ``W``.
+    """
+
+    def initialize(self, data: Examples | Tensor) -> Self:
+        """Create every tensor from the training rows, and return the ready module."""
+        with torch.no_grad():
+            self.create(Examples.of(data))
+        return self
+
+    @abstractmethod
+    def create(self, data: Examples) -> None:
+        """Fill the slots."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of columns, and of features."""
+
+    @abstractmethod
+    def columns(self, x: Tensor) -> Tensor:
+        """Return the (n, q) values that ``W`` mixes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with full_precision(x):
+            return self.project(self.columns(widened(x)))
+
+    def project(self, columns: Tensor) -> Tensor:
+        """Return ``columns @ W``."""
+        return columns
+
+    def pull_back(self, weight: Tensor) -> Tensor:
+        """Return ``W @ weight``: the read-out of the columns that equals ``weight`` on the features."""
+        return weight
+
+    def penalty(self) -> Tensor | None:
+        """Return ``(W Wᵀ)⁻¹`` in float64, which measures a read-out of the columns; None is the identity."""
+        return None
+
+    def kernels(self) -> list[Kernel]:
+        """Return the kernels that a search may change, provided that it calls ``whiten`` afterwards."""
+        return []
+
+    def whiten(self, data: Examples) -> None:
+        """Compute ``W`` afresh."""
+
+    @property
+    def solvable(self) -> bool:
+        """Whether a closed-form read-out is affordable."""
+        return self.width <= SOLVABLE_WIDTH

@@ -1,0 +1,103 @@
+"""Maps made of maps."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.core.errors import InputError
+from nystrom.core.examples import Examples
+from nystrom.features.base import FeatureMap
+from nystrom.features.nystrom import Nystrom
+from nystrom.kernels import Kernel
+
+
+class Composite(FeatureMap):
+    """Holds other maps.
+
+    Args:
+        maps: The maps, in order.
+    """
+
+    def __init__(self, maps: Sequence[FeatureMap]) -> None:
+        super().__init__()
+        if not maps:
+            raise InputError(f"{type(self).__name__} has no maps. Give at least one.")
+        self.maps = cast(list[FeatureMap], nn.ModuleList(maps))
+
+
+class Concat(Composite):
+    """The features of several maps side by side: multiple kernels, or a bank of bandwidths."""
+
+    def create(self, data: Examples) -> None:
+        for part in self.maps:
+            part.create(data)
+
+    @property
+    def width(self) -> int:
+        return sum(self._widths)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [part.width for part in self.maps]
+
+    def columns(self, x: Tensor) -> Tensor:
+        return torch.cat([part.columns(x) for part in self.maps], 1)
+
+    def project(self, columns: Tensor) -> Tensor:
+        blocks = zip(self.maps, columns.split(self._widths, 1), strict=True)
+        return torch.cat([part.project(block) for part, block in blocks], 1)
+
+    def pull_back(self, weight: Tensor) -> Tensor:
+        blocks = zip(self.maps, weight.split(self._widths), strict=True)
+        return torch.cat([part.pull_back(block) for part, block in blocks])
+
+    def penalty(self) -> Tensor | None:
+        blocks = [part.penalty() for part in self.maps]
+        like = next((block for block in blocks if block is not None), None)
+        if like is None:
+            return None
+        pairs = zip(blocks, self._widths, strict=True)
+        return torch.block_diag(*(torch.eye(width).to(like) if block is None else block for block, width in pairs))
+
+    def kernels(self) -> list[Kernel]:
+        return [kernel for part in self.maps for kernel in part.kernels()]
+
+    def whiten(self, data: Examples) -> None:
+        for part in self.maps:
+            part.whiten(data)
+
+
+class Sequential(Composite):
+    """Each map on the features of the one before."""
+
+    def create(self, data: Examples) -> None:
+        for depth, part in enumerate(self.maps):
+            part.create(data)
+            data = data.mapped(part)
+            for inner in part.modules():
+                # Only the first map sees the backbone's features, so only its landmarks can follow them.
+                if depth and isinstance(inner, Nystrom):
+                    inner.fill("rows", inner.rows[:0])
+
+    @property
+    def width(self) -> int:
+        return self.maps[-1].width
+
+    def _before_last(self, x: Tensor) -> Tensor:
+        for part in list(self.maps)[:-1]:
+            x = part(x)
+        return x
+
+    def columns(self, x: Tensor) -> Tensor:
+        return self.maps[-1].columns(self._before_last(x))
+
+    def project(self, columns: Tensor) -> Tensor:
+        return self.maps[-1].project(columns)
+
+    def pull_back(self, weight: Tensor) -> Tensor:
+        return self.maps[-1].pull_back(weight)
+
+    def penalty(self) -> Tensor | None:
+        return self.maps[-1].penalty()

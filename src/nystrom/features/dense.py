@@ -1,0 +1,107 @@
+"""The maps of ordinary networks: the input itself, and fully connected layers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.core.errors import InputError, check_count, check_positive
+from nystrom.core.examples import Examples
+from nystrom.core.slots import SlotModule
+from nystrom.core.sphere import Sphere, suits_sphere
+from nystrom.features.base import FeatureMap
+from nystrom.kernels import SAMPLE_ROWS
+
+
+class Plain(FeatureMap):
+    """The input, flattened: under a read-out, a linear probe.
+
+    Args:
+        normalize: Centre the rows and scale them to unit length. None does so for classes from 64 columns up.
+    """
+
+    size: Tensor
+
+    def __init__(self, normalize: bool | None = False) -> None:
+        super().__init__()
+        self.normalize = normalize
+        self.sphere = Sphere()
+        self.slot("size")
+
+    def create(self, data: Examples) -> None:
+        active = suits_sphere(data.width, data.n_classes) if self.normalize is None else self.normalize
+        self.sphere.place(data.sample(4 * SAMPLE_ROWS).flatten(1), active=active)
+        self.fill("size", torch.tensor(data.width))
+
+    @property
+    def width(self) -> int:
+        return int(self.size)
+
+    def columns(self, x: Tensor) -> Tensor:
+        return self.sphere(x.flatten(1))
+
+
+class Layer(SlotModule):
+    """``relu((x - origin) @ weight + bias)``, started so that inputs of any offset and size give unit outputs."""
+
+    origin: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.slot("origin")
+        self.slot("weight", learned=True)
+        self.slot("bias", learned=True)
+
+    def create(self, sample: Tensor, generator: torch.Generator) -> None:
+        length = float(sample.var(0, correction=0).sum().sqrt()) or 1.0
+        self.fill("origin", sample.mean(0))
+        self.fill("weight", torch.randn(sample.shape[1], self.width, generator=generator).to(sample) / length)
+        self.fill("bias", sample.new_zeros(self.width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.origin) @ self.weight + self.bias).relu()
+
+    def step_sizes(self) -> dict[str, float]:
+        return {"weight": float(self.weight.detach().square().sum(0).mean().sqrt())}
+
+
+class Dense(FeatureMap):
+    """Fully connected ReLU layers.
+
+    Args:
+        widths: The number of units in each layer.
+        dropout: The share of units dropped after each layer in training.
+    """
+
+    def __init__(self, widths: Sequence[int] = (1024,), dropout: float = 0.0) -> None:
+        super().__init__()
+        check_positive("dropout", dropout, zero=True)
+        if not widths or dropout >= 1:
+            raise InputError(f"widths is {widths} and dropout {dropout}. Give at least one width, and dropout under 1.")
+        for width in widths:
+            check_count("A width", width)
+        self.widths = list(widths)
+        self.layers = nn.ModuleList(Layer(width) for width in widths)
+        self.dropout = dropout
+
+    def create(self, data: Examples) -> None:
+        sample, generator = data.sample(SAMPLE_ROWS).flatten(1), replace(data, seed=data.seed + 1).generator()
+        for layer in self.layers:
+            layer.create(sample, generator)  # type: ignore[operator]
+            sample = layer(sample)
+
+    @property
+    def width(self) -> int:
+        return self.widths[-1]
+
+    def columns(self, x: Tensor) -> Tensor:
+        x = x.flatten(1)
+        for layer in self.layers:
+            x = layer(x)
+            if self.training and self.dropout:
+                x = nn.functional.dropout(x, self.dropout)
+        return x

@@ -1,0 +1,124 @@
+"""Maps whose ``W`` comes from the kernel matrix of their landmarks."""
+
+from abc import abstractmethod
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError, check_choice
+from nystrom.core.examples import Examples
+from nystrom.core.memory import check_memory
+from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
+from nystrom.kernels import Kernel
+from nystrom.ops.linalg import floored, inverse_factor, inverse_root
+
+Whitening = Literal["symmetric", "cholesky", "random", "none"]
+
+
+def check_landmark_memory(count: int, blocks: int = 1) -> None:
+    """Refuse landmarks whose m×m matrices, about six in float64 at the peak of a solve, would not fit."""
+    check_memory(48.0 * blocks * count**2, f"Solving with {count:,} landmarks", "Use fewer landmarks.")
+
+
+class WhitenedMap(FeatureMap):
+    """Kernel values, mixed by an m×m matrix ``W`` or by one for each block of columns."""
+
+    mixing: Tensor
+
+    def __init__(self, kernel: Kernel, adaptive: bool, whitening: Whitening) -> None:
+        super().__init__()
+        check_choice("whitening", whitening, ["symmetric", "cholesky", "random", "none"])
+        if adaptive and whitening == "none":
+            raise InputError("whitening is 'none', so there is no W to adapt. Set adaptive to false.")
+        if not adaptive and whitening == "random":
+            raise InputError("A random W is only a start for training. Set adaptive to true.")
+        if not adaptive and whitening != "none" and not kernel.positive_definite:
+            raise InputError("An indefinite kernel has no K^(-1/2) to serve as a fixed W. Set adaptive to true.")
+        self.kernel, self.adaptive, self.whitening = kernel, adaptive, whitening
+        self.slot("mixing", learned=adaptive)
+
+    @abstractmethod
+    def gram(self) -> Tensor:
+        """Return the landmarks' kernel matrix in float64: (m, m), or (blocks, m, m)."""
+
+    @property
+    def _inverts_gram(self) -> bool:
+        return self.whitening in ("symmetric", "cholesky") and self.kernel.positive_definite
+
+    @property
+    def _drifts(self) -> bool:
+        """Whether training changes the kernel matrix under a fixed ``W``."""
+        return any(parameter.requires_grad for parameter in self.parameters())
+
+    @property
+    def _follows_gram(self) -> bool:
+        return not self.adaptive and self._inverts_gram and self.mixing.numel() > 0 and self._drifts
+
+    def _inverse(self, dtype: torch.dtype) -> Tensor:
+        invert = inverse_root if self.whitening == "symmetric" else inverse_factor
+        return invert(floored(self.gram(), dtype)).to(dtype)
+
+    def whiten(self, data: Examples) -> None:
+        if self._inverts_gram:
+            self.fill("mixing", self._inverse(data.first.dtype))
+        elif self.whitening == "random":
+            shape = self.gram().shape
+            uniform = torch.rand(shape, generator=data.generator()) * 2 - 1
+            self.fill("mixing", (uniform * (3 / shape[-1]) ** 0.5).to(data.first))
+        elif self.whitening != "none":
+            gram = self.gram()
+            identity = torch.eye(gram.shape[-1]).to(gram).expand_as(gram)
+            self.fill("mixing", (identity / (float(gram.square().sum(-1).mean().sqrt()) or 1.0)).to(data.first))
+
+    def refresh(self) -> None:
+        """Bring a fixed ``W`` up to date with the landmarks and the kernel."""
+        if not self.adaptive and self._inverts_gram:
+            with torch.no_grad():
+                self.mixing.copy_(self._inverse(self.mixing.dtype))
+
+    def train(self, mode: bool = True) -> Self:
+        if self.training and not mode and self._follows_gram:
+            self.refresh()
+        return super().train(mode)
+
+    def _matrix(self) -> Tensor:
+        return self._inverse(self.mixing.dtype) if self.training and self._follows_gram else self.mixing
+
+    def project(self, columns: Tensor) -> Tensor:
+        if self.whitening == "none":
+            return columns
+        matrix = self._matrix().to(columns.dtype)
+        blocks = columns.unflatten(1, (-1, matrix.shape[-1])).transpose(0, 1)
+        return (blocks @ matrix).transpose(0, 1).flatten(1)
+
+    def pull_back(self, weight: Tensor) -> Tensor:
+        if self.whitening == "none":
+            return weight
+        matrix = self._matrix().to(weight.dtype)
+        if len(weight) == matrix.shape[-1] and matrix.ndim == 2:
+            return matrix @ weight
+        return (matrix @ weight.unflatten(0, (-1, matrix.shape[-1]))).flatten(0, 1)
+
+    def penalty(self) -> Tensor | None:
+        if self.whitening == "none":
+            return None
+        if self._inverts_gram:
+            blocks = floored(self.gram(), self.mixing.dtype)
+        else:
+            blocks = torch.linalg.inv(floored(self.mixing.double() @ self.mixing.double().mT, torch.float64))
+        size = blocks.shape[-1]
+        if self.width == size:
+            return blocks.reshape(size, size)
+        return torch.block_diag(*blocks.expand(self.width // size, size, size))
+
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel]
+
+    @property
+    def solvable(self) -> bool:
+        return self.width <= SOLVABLE_WIDTH // 2 or self.mixing.shape[-1:] == (self.width,)
+
+    def step_sizes(self) -> dict[str, float]:
+        # Adam moves every entry alike and kernel values share their sign, so the m steps in a column add up.
+        return {"mixing": 1 / max(self.mixing.shape[-1], 1)} if self._inverts_gram else {}

@@ -1,0 +1,66 @@
+"""A small head fitted to the scores of an exact kernel machine: the expert of DC-Pred++."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError, check_count, check_positive
+from nystrom.core.examples import Examples
+from nystrom.heads.base import Head
+from nystrom.kernels import Gaussian, Kernel
+from nystrom.solvers.base import JUDGED_ROWS
+from nystrom.solvers.calibration import sharpness
+
+
+class DistilledHead(Head):
+    """Solves exact kernel ridge regression, then regresses ``student`` on its scores. The teacher is not kept.
+
+    k-means landmarks of the student are weighted by the teacher's squared dual coefficients.
+
+    Args:
+        student: The head that is kept; it needs a solver.
+        kernel: The teacher's kernel; Gaussian if left out.
+        alpha: The teacher's penalty.
+        max_rows: The most rows that the teacher, at O(n³), and the student see.
+    """
+
+    def __init__(self, student: Head, kernel: Kernel | None = None, alpha: float = 0.1, max_rows: int = 4096) -> None:
+        super().__init__()
+        check_positive("alpha", alpha)
+        check_count("max_rows", max_rows)
+        self.student, self.alpha, self.max_rows = student, alpha, max_rows
+        # In a list, the kernel stays out of the state dict.
+        self._teacher = [kernel or Gaussian()]
+        if not self._teacher[0].positive_definite:
+            raise InputError("The teacher needs a positive definite kernel. Choose another form of chi2.")
+
+    def create(self, data: Examples) -> None:
+        data = data.at_most(self.max_rows)
+        kernel = self._teacher[0].initialize(data)
+        x, targets = data.read(data.rows).flatten(1).double(), data.dense_targets().double()
+        gram, mean = kernel(x, x), targets.mean(0)
+        duals = torch.linalg.solve(gram + (self.alpha / data.dense_weights()).diag(), targets - mean)
+        scores, importance = (gram @ duals + mean).to(data.first), duals.square().sum(1).cpu() + 1e-12
+        held_out = data.validation and replace(
+            data.validation, targets=data.validation.dense_targets().cpu(), n_classes=None
+        )
+        self.student.initialize(
+            replace(data, targets=scores.cpu(), n_classes=None, importance=importance, validation=held_out)
+        )
+        if data.validation:
+            self.calibrate(data.validation)
+        elif data.n_classes is not None:
+            seen = data.at_most(JUDGED_ROWS)
+            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=0.05))
+
+    def scores(self, x: Tensor) -> Tensor:
+        return self.student(x)
+
+    @property
+    def solved(self) -> bool:
+        return self.student.solved
+
+    @property
+    def refinable(self) -> bool:
+        return not self.solved

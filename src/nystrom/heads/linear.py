@@ -1,0 +1,122 @@
+"""A linear read-out of a feature map: most methods are this head."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.core.examples import Examples
+from nystrom.features import FeatureMap, Nystrom, Plain
+from nystrom.heads.base import Head
+from nystrom.heads.search import search_kernels
+from nystrom.kernels import Gaussian
+from nystrom.solvers import Refinement, Ridge, Solver
+
+
+class LinearHead(Head):
+    """``φ(x) @ weight + bias``.
+
+    >>> x = torch.randn(200, 2)
+    >>> head = LinearHead(Nystrom(n_landmarks=16), Ridge()).initialize(x, (x.norm(dim=1) > 1).long())
+    >>> int(head(torch.zeros(1, 2)).argmax())
+    0
+
+    Args:
+        features: The map ``φ``; the input itself if left out.
+        solver: Starts the read-out at its optimum, after a search for any bandwidth that was left open. Without
+            one, or with a map too wide to solve, the start is random.
+        refinement: Trains the map and the read-out together within ``initialize``.
+    """
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, features: FeatureMap | None = None, solver: Solver | None = None, refinement: Refinement | None = None
+    ) -> None:
+        super().__init__()
+        self.features, self.solver, self.refinement = features or Plain(), solver, refinement
+        self.slot("weight", learned=True)
+        self.slot("bias", learned=True)
+
+    def create(self, data: Examples) -> None:
+        self.features.create(data)
+        data.world.share(self.features)
+        if self.refinement and len(data) > 1:
+            self._refine(data, self.refinement)
+        elif self.solver and self.features.solvable:
+            search_kernels(self.features, data)
+            self._solve(data, self.solver)
+        else:
+            width = self.features.width
+            uniform = torch.rand(width, data.n_outputs, generator=data.generator()) * 2 - 1
+            self.fill("weight", (uniform * (6 / (width + data.n_outputs)) ** 0.5).to(data.first))
+            self.fill("bias", data.first.new_zeros(data.n_outputs))
+
+    def _solve(self, data: Examples, solver: Solver) -> None:
+        penalty = self.features.penalty()
+        solution = solver.solve(data.mapped(self.features.columns), penalty)
+        self._adopt(solution.weight, solution.bias, penalty)
+        self.output_scale.mul_(solution.sharpness)
+
+    def _adopt(self, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
+        """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
+        if penalty is not None:
+            weight = self.features.project((penalty @ weight.double()).T).T
+        self.fill("weight", weight.to(self.output_scale))
+        self.fill("bias", bias.to(self.output_scale))
+
+    def _refine(self, data: Examples, refinement: Refinement) -> None:
+        model = _Standardized(self.features, data.n_outputs).to(data.first)
+        classes = data.n_classes is not None
+        refinement.run(model, data, partial(self.criterion, classes=classes))
+        data.world.share(model)
+        self.features.whiten(data)
+        if self.solver:
+            self._solve(data, self.solver)
+            return
+        # The running statistics saw noisy rows, as the read-out did, so they are the ones to fold in.
+        weight = model.weight * (model.norm.running_var + model.norm.eps).rsqrt()[:, None]  # type: ignore[operator]
+        self._adopt(weight, model.bias - model.norm.running_mean @ weight, self.features.penalty())  # type: ignore[operator]
+        if data.validation:
+            self.calibrate(data.validation)
+
+    def scores(self, x: Tensor) -> Tensor:
+        # W meets the c columns of the read-out, not the n rows of the batch.
+        return self.features.columns(x) @ self.features.pull_back(self.weight) + self.bias
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.solver is None or self.solver.intercept
+
+    @property
+    def solved(self) -> bool:
+        return self.refinement is not None or (self.solver is not None and self.features.solvable)
+
+    @property
+    def refinable(self) -> bool:
+        return not self.solved or (self.refinement is None and self.solver is not None and self.solver.refinable)
+
+    def step_sizes(self) -> dict[str, float]:
+        if not self.solved:
+            return {}
+        return {"weight": 30 * float(self.weight.detach().square().mean().sqrt()) or 1.0}
+
+
+class _Standardized(nn.Module):
+    """A read-out of standardised columns. Kernel values differ in size by orders, which stalls Adam."""
+
+    def __init__(self, features: FeatureMap, outputs: int) -> None:
+        super().__init__()
+        self.features = features
+        self.norm = nn.BatchNorm1d(features.width, eps=1e-8, momentum=0.02, affine=False)
+        self.weight = nn.Parameter(torch.zeros(features.width, outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, self.norm(self.features.columns(x)), self.weight)
+
+
+def default_head() -> LinearHead:
+    """Return the head of ``configs/head/adaptive_nystrom.yaml``."""
+    return LinearHead(Nystrom(Gaussian(normalize=None), adaptive=True, whitening="cholesky"), Ridge())

@@ -1,0 +1,41 @@
+"""Choosing the bandwidth, and whether to normalise, on held-out rows."""
+
+import math
+
+from nystrom.core.examples import Examples
+from nystrom.features import FeatureMap
+from nystrom.features.whitened import WhitenedMap
+from nystrom.kernels import SAMPLE_ROWS, ScaledKernel
+from nystrom.solvers.base import Solution, walk
+from nystrom.solvers.ridge import Ridge
+
+PILOT_ROWS = 8192
+DOUBLINGS = 7
+
+
+def search_kernels(features: FeatureMap, data: Examples) -> None:
+    """Settle what the kernels leave open, by ridge fits to a sample. Bandwidths double or halve together."""
+    scaled = [kernel for kernel in features.kernels() if isinstance(kernel, ScaledKernel) and kernel.searchable]
+    undecided = [kernel for kernel in features.kernels() if kernel.normalize is None and kernel.sphere.active]
+    if data.moving or not (scaled or undecided):
+        return
+    pilot, sample = data.at_most(PILOT_ROWS), data.sample(SAMPLE_ROWS).flatten(1)
+
+    def configure(step: int, normalize: bool, *, whiten: bool) -> None:
+        for kernel in {*scaled, *undecided}:
+            kernel.adapt(sample, guess=normalize and kernel in undecided)
+        for kernel in scaled:
+            kernel.log_gamma.add_(step * math.log(2))
+        if whiten:
+            features.whiten(data)
+        data.world.share(features)
+
+    def attempt(step: int, normalize: bool = True) -> Solution:
+        # A whitened map takes its penalty from the kernel itself, so its W can wait until the end.
+        configure(step, normalize, whiten=not isinstance(features, WhitenedMap))
+        return Ridge().solve(pilot.mapped(features.columns), features.penalty())
+
+    reach = DOUBLINGS if scaled else 0
+    step, best = walk(attempt, -reach, reach)
+    plain = bool(undecided) and best.errors is not None and attempt(step, False).beats(best)
+    configure(step, not plain, whiten=True)

@@ -1,0 +1,8 @@
+"""Read-outs: from features and targets to weights."""
+
+from nystrom.solvers.base import Solver
+from nystrom.solvers.margins import SVM, Logistic
+from nystrom.solvers.refinement import Refinement
+from nystrom.solvers.ridge import Ridge
+
+__all__ = ["SVM", "Logistic", "Refinement", "Ridge", "Solver"]

@@ -1,0 +1,68 @@
+"""What solvers share: their contract, and a search along one axis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from nystrom.core.errors import check_positive
+from nystrom.core.examples import Examples
+from nystrom.core.spec import Configurable
+
+JUDGED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Scores are ``columns @ weight + bias``; times ``sharpness`` they are calibrated logits.
+
+    ``errors`` has one value for each row that was held out, and is None where there are none.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    alpha: float
+    sharpness: float = 1.0
+    errors: Tensor | None = None
+
+    def beats(self, other: "Solution") -> bool:
+        """Whether the error is lower by two standard errors. With few labels, a default is left only on evidence."""
+        if self.errors is None or other.errors is None or len(self.errors) < 2:
+            return False
+        gains = other.errors - self.errors
+        return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5 + 1e-3 * other.errors.mean())
+
+
+class Solver(Configurable, ABC):
+    """Minimises ``Σ loss(columns @ weight + bias, target) + alpha · tr(weightᵀ M weight)``.
+
+    Args:
+        alpha: The penalty. Left out, it is chosen on held-out rows.
+    """
+
+    intercept = True
+    #: Whether gradient steps on cross-entropy can be expected to improve on the solution.
+    refinable = False
+
+    def __init__(self, alpha: float | None = None) -> None:
+        check_positive("alpha", alpha, zero=True)
+        self.alpha = alpha
+
+    @abstractmethod
+    def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
+        """Fit examples of flat columns, sharing the sums among ``data.world``. ``penalty`` is M; None is identity."""
+
+
+def walk(attempt: Callable[[int], Solution], low: int, high: int) -> tuple[int, Solution]:
+    """Step from 0 through the integers in ``[low, high]``, up or else down, while each step is clearly better."""
+    place, best = 0, attempt(0)
+    for direction in (1, -1):
+        while best.errors is not None and low <= place + direction <= high:
+            trial = attempt(place + direction)
+            if not trial.beats(best):
+                break
+            place, best = place + direction, trial
+        if place:
+            break
+    return place, best

@@ -1,0 +1,48 @@
+"""The ridge solution by preconditioned conjugate gradients, one pass over the rows a step."""
+
+import torch
+from torch import Tensor
+
+from nystrom.core.examples import Examples
+from nystrom.core.progress import track
+
+STEPS = 60
+TOLERANCE = 1e-3
+
+
+def conjugate_gradients(
+    data: Examples, penalty: Tensor | None, alpha: float, factor: Tensor, start: Tensor, *, center: bool
+) -> tuple[Tensor, Tensor]:
+    """Return weight and bias. ``factor`` is the Cholesky factor of a matrix near ``CᵀC + alpha · penalty``."""
+    weights = data.dense_weights().double()
+    sums = factor.new_zeros(data.width + 1, data.n_outputs + 1)
+    for positions, columns in data.chunks(sharded=True):
+        share = weights[positions, None]
+        targets = torch.cat([data.dense_targets(positions) * share, share], 1)
+        sums += torch.cat([columns.double().T @ targets, targets.sum(0, keepdim=True)])
+    sums = data.world.sum(sums)
+    mean, target_mean = sums[:-1, -1] / sums[-1, -1] * center, sums[-1, :-1] / sums[-1, -1] * center
+    cross = sums[:-1, :-1] - torch.outer(mean, sums[-1, :-1])
+
+    def apply(vectors: Tensor) -> Tensor:
+        product = torch.zeros_like(vectors)
+        for positions, columns in data.chunks(sharded=True):
+            centred = columns - mean
+            product += centred.T @ (weights[positions, None] * (centred @ vectors))
+        return data.world.sum(product) + alpha * (vectors if penalty is None else penalty @ vectors)
+
+    # All outputs advance together, each with its own step lengths.
+    weight, residual = start, cross - apply(start)
+    direction = torch.cholesky_solve(residual, factor)
+    size = (residual * direction).sum(0)
+    goal = TOLERANCE**2 * (cross * torch.cholesky_solve(cross, factor)).sum()
+    for _ in track(range(STEPS), "Solving"):
+        if data.world.agree(bool(size.sum() <= goal)):
+            break
+        moved = apply(direction)
+        step = size / (direction * moved).sum(0).clamp(min=1e-300)
+        weight, residual = weight + step * direction, residual - step * moved
+        preconditioned = torch.cholesky_solve(residual, factor)
+        size, previous = (residual * preconditioned).sum(0), size
+        direction = preconditioned + size / previous.clamp(min=1e-300) * direction
+    return weight, target_mean - mean @ weight

@@ -1,0 +1,100 @@
+"""Ridge regression in closed form, from sums that stream."""
+
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import check_choice
+from nystrom.core.examples import Examples
+from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
+from nystrom.solvers.calibration import judge, sharpness
+from nystrom.solvers.conjugate import conjugate_gradients
+from nystrom.solvers.moments import Moments, feature_variance, gather_moments
+
+#: The penalty from which the search starts, as a share of the features' variance.
+START = 1.0
+LEFT_OUT_ROWS = 1024
+#: Above this many multiplications, single precision saves seconds.
+LARGE = 1e11
+PRECONDITIONER_ROWS = 4
+WIDE = 8192
+
+
+class Ridge(Solver):
+    """Least squares on one-hot classes or on targets. Memory is O(m²), whatever the number of rows.
+
+    Args:
+        alpha: The penalty, as in scikit-learn's Ridge. Left out, it is chosen on the validation rows, or by exact
+            leave-one-out where there are none.
+        intercept: Fit an unpenalised constant.
+        method: "direct" sums the normal equations at O(nm²). "cg" sums them on four rows a column and uses that to
+            precondition conjugate gradients, at O(m³) and some tens of passes. "auto" takes "cg" from 8,192 columns
+            with 32 rows each.
+    """
+
+    refinable = True
+
+    def __init__(
+        self, alpha: float | None = None, intercept: bool = True, method: Literal["auto", "direct", "cg"] = "auto"
+    ) -> None:
+        super().__init__(alpha)
+        check_choice("method", method, ["auto", "direct", "cg"])
+        self.intercept, self.method = intercept, method
+
+    def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
+        iterate = self.method == "cg" or (self.method == "auto" and WIDE <= data.width <= len(data) / 32)
+        summed = data.at_most(PRECONDITIONER_ROWS * data.width) if iterate else data
+        single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > LARGE
+        moments = gather_moments(summed, center=self.intercept, precision=torch.float32 if single else torch.float64)
+        critic = _Critic(summed, moments, self.intercept)
+
+        def attempt(alpha: float) -> tuple[Solution, Tensor]:
+            factor = moments.factor(alpha, penalty)
+            weight = torch.cholesky_solve(moments.cross, factor)
+            return critic(Solution(weight, moments.target_mean - moments.mean @ weight, alpha), factor), factor
+
+        alpha = self.alpha
+        if alpha is None:
+            start = START * feature_variance(data, penalty)
+            alpha = walk(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha
+        solution, factor = attempt(alpha)
+        if len(summed) < len(data):
+            factor = moments.factor(alpha, penalty, weight=len(data) / len(summed))
+        elif not single or data.world.agree(_blurred_share(factor, moments.noise)) < 0.05:
+            return solution
+        weight, bias = conjugate_gradients(data, penalty, alpha, factor, solution.weight, center=self.intercept)
+        solution = replace(solution, weight=weight, bias=bias)
+        return critic(solution, factor) if data.validation else solution
+
+
+def _blurred_share(factor: Tensor, noise: float) -> float:
+    """Estimate the share of directions in which the system is no larger than its rounding error."""
+    probes = torch.randn(len(factor), 8, generator=torch.Generator().manual_seed(0)).to(factor)
+    return noise * float(torch.linalg.solve_triangular(factor, probes, upper=False).square().mean())
+
+
+class _Critic:
+    """Adds the held-out error and the temperature to a solution."""
+
+    def __init__(self, data: Examples, moments: Moments, intercept: bool) -> None:
+        self.moments, self.intercept = moments, intercept
+        self.leave_one_out = not data.validation
+        self.rows = data.validation.at_most(JUDGED_ROWS) if data.validation else data.at_most(LEFT_OUT_ROWS)
+        self.columns = self.rows.read(self.rows.rows).double()
+        labels = data.labels
+        # Leaving out the only row of a class leaves nothing to learn it from.
+        self.blind = self.leave_one_out and labels is not None and labels.unique(return_counts=True)[1].median() < 2
+
+    def __call__(self, solution: Solution, factor: Tensor) -> Solution:
+        scores = self.columns @ solution.weight + solution.bias
+        targets = self.rows.dense_targets().double()
+        if self.blind:
+            return replace(solution, sharpness=sharpness(scores, targets, smoothing=0.05))
+        if self.leave_one_out:
+            whitened = torch.linalg.solve_triangular(factor, (self.columns - self.moments.mean).T, upper=False)
+            leverage = (whitened.square().sum(0) + self.intercept / self.moments.total) * self.rows.dense_weights()
+            scores = targets - (targets - scores) / (1 - leverage).clamp(min=1e-9)[:, None]
+        errors, inverse_temperature = judge(scores, self.rows)
+        return replace(solution, errors=errors, sharpness=inverse_temperature)
