@@ -120,6 +120,17 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
 
 
+@intrinsic
+def all_positive(_: Any, vector: Any) -> Any:
+    """Return whether every lane is above zero. NaN is not."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", values[0], values[0].type(0.0)), ir.IntType(LANES))
+        return builder.icmp_signed("==", bits, bits.type(-1))
+
+    return types.boolean(vector), emit
+
+
 def shuffle(*lanes: int) -> Any:
     """Make a function of two vectors that picks these of their sixteen lanes."""
 
