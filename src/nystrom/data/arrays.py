@@ -1,0 +1,63 @@
+"""Arrays in memory or on disk, which are only ever looked at a chunk at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from nystrom.core.errors import InputError
+from nystrom.core.examples import CHUNK_NUMBERS
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class DiskArray:
+    """An array inside a file. Each read maps it anew, so resident memory stays flat and a pickle holds no data."""
+
+    path: Path
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
+        mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
+        return np.array(mapped[index])
+
+
+Array = np.ndarray | DiskArray
+
+
+def spans(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
+    """Cut ``count`` rows of the given shape into slices that are small in memory."""
+    size = max(1, CHUNK_NUMBERS // 4 // max(1, math.prod(shape)))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def check_numbers(array: Array, name: str) -> tuple[float, float]:
+    """Refuse all but rows of finite float32 numbers, and return the lowest and highest."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds values of type {array.dtype}. Give real numbers.")
+    if len(array.shape) < 2 or 0 in array.shape[1:]:
+        raise InputError(f"{name} has shape {array.shape}. Give one row a sample, as (rows, features).")
+    low, high = math.inf, -math.inf
+    for span in spans(len(array), array.shape[1:]):
+        with np.errstate(over="ignore"):
+            chunk = array[span].astype(np.float32, copy=False)
+        least, most = float(chunk.min()), float(chunk.max())
+        if not math.isfinite(least + most):
+            place = tuple(np.argwhere(~np.isfinite(chunk))[0])
+            value = array[span][place]
+            raise InputError(
+                f"{name} has {'NaN' if np.isnan(value) else value} in row {span.start + place[0]} (counting from 0). "
+                "Replace it with a finite float32 number, or remove the row."
+            )
+        low, high = min(low, least), max(high, most)
+    return low, high

@@ -1,0 +1,116 @@
+"""What the text in a cell means: a number in one of several spellings, a word, or nothing."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-")
+SAMPLED_CELLS = 1000
+
+_RESPELLINGS = (
+    (r"^[−–]", "-"),
+    (r"^\(([\d.,\p{Zs}'’]+)\)$", r"-\1"),
+    (r"^([\d.,\p{Zs}'’]+)-$", r"-\1"),
+)
+_SPACED = r"^[+-]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d*)?$"
+_SPELLINGS = {
+    mark: rf"^[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
+    for mark, group in (".,", ",.")
+}
+
+
+def tidy(text: str) -> str:
+    """Return text without the differences that nobody can see: the form of accents, and odd or outer spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+
+
+def name_key(name: str) -> str:
+    """Return what is left of a column's name when case and spacing do not count."""
+    return tidy(name).casefold()
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_large_string(cells.type)
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def distinct_words(cells: pa.Array) -> tuple[list[str], np.ndarray]:
+    """Return the distinct tidy texts of a column, and each row's place among them."""
+    coded = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
+    places: dict[str, int] = {}
+    merged = [places.setdefault(tidy(word), len(places)) for word in coded.dictionary.to_pylist()]
+    return list(places), np.array(merged, dtype=np.int64)[coded.indices.to_numpy()]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column read as numbers: ``values`` is NaN where a cell is missing, or is one of the ``words``."""
+
+    values: np.ndarray
+    words: np.ndarray
+
+
+def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
+    """Read a column with the given decimal mark. True and false are 1 and 0."""
+    try:
+        if decimal == "." or not is_text(cells):
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            return Numbers(values, np.zeros(len(cells), dtype=bool))
+    except pa.ArrowInvalid:
+        pass
+    coded = cells.dictionary_encode()
+    text = _respelt(coded.dictionary)
+    lower = pc.utf8_lower(text)
+    valid = matches(text, _SPELLINGS[decimal])
+    plain = pc.replace_substring(text.filter(valid), "," if decimal == "." else ".", "")
+    values = np.full(len(text), np.nan)
+    values[valid] = pc.replace_substring(plain, decimal, ".").cast(pa.float64()).to_numpy()
+    for pattern, value in (("^true$", 1), ("^false$", 0), (r"^[+-]?inf(inity)?$", np.inf)):
+        values[matches(lower, pattern)] = value
+    words = np.isnan(values) & ~pc.is_in(lower, pa.array(MISSING, lower.type)).to_numpy(zero_copy_only=False)
+    places = coded.indices.to_numpy()
+    return Numbers(values[places], words[places])
+
+
+def decimal_marks(columns: Sequence[pa.Array]) -> list[str | None]:
+    """Return each column's decimal mark: by its own cells, else by the other columns'. None if it is a toss-up."""
+    commas = [cells.filter(pc.match_substring(cells, ",")) if is_text(cells) else cells[:0] for cells in columns]
+    if not any(map(len, commas)):
+        return ["."] * len(columns)
+    votes = [_vote(cells, with_comma) for cells, with_comma in zip(columns, commas, strict=True)]
+    shown = {vote for vote in votes if vote in _SPELLINGS}
+    common = shown.pop() if len(shown) == 1 else None
+    return [vote if vote in _SPELLINGS else common or (None if vote == "either" else ".") for vote in votes]
+
+
+def _vote(cells: pa.Array, with_comma: pa.Array) -> str | None:
+    """Return the mark that a column's numbers show, "either" if all its commas are like 1,234, or None."""
+    if not is_text(cells):
+        return None
+    sample = _respelt(pa.concat_arrays([with_comma[:SAMPLED_CELLS], cells[:SAMPLED_CELLS]]))
+    point, comma = (matches(sample, _SPELLINGS[mark]) for mark in ".,")
+    if 2 * (point | comma).sum() < matches(sample, r"\d").sum():
+        return None
+    only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
+    if only_point or only_comma:
+        return "," if only_comma > only_point else "."
+    return "either" if (point & matches(sample, ",")).any() else None
+
+
+def _respelt(text: pa.Array) -> pa.Array:
+    """Return text with signs in front, plain digits, and no spaces between thousands."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFKC")
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    spaced = pc.match_substring_regex(text, _SPACED)
+    if pc.any(spaced).as_py():
+        text = pc.if_else(spaced, pc.replace_substring_regex(text, r"[\p{Zs}'’]", ""), text)
+    return text

@@ -1,0 +1,113 @@
+"""CSV, and its kin with semicolons, tabs or bars."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from nystrom.core.errors import InputError
+from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
+from nystrom.data.formats.streams import BLOCK_BYTES
+from nystrom.data.messages import counted, notice, quoted, reason
+from nystrom.data.table import Table
+
+# In a tie the first wins: commas also turn up inside numbers and text.
+_SEPARATORS = "\t;,|"
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\t;,]*(?=\n)', re.IGNORECASE)
+
+
+def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
+    """Return a table of text from UTF-8. Rows are numbered as a spreadsheet would show them."""
+    if stated := _SEPARATOR_LINE.match(text):
+        text = text[stated.end() :]
+    samples = {mark: _sample(text, mark, source) for mark in (stated[1].decode() if stated else _SEPARATORS)}
+    separator = max(samples, key=lambda mark: _usual_width(samples[mark][0])[1])
+    rows, ends = samples[separator]
+    width = _usual_width(rows)[0]
+    # Cells beyond the usual width are a title's, or a fault that is reported below.
+    header = find_header([row[:width] for row in rows], expected, source)
+    names = rows[header]
+    width = _usual_width(rows[header + 1 :])[0] if width > 1 else 1
+    # A separator may trail the header alone, or the rows alone.
+    if any(cell.strip() for row in rows[header:] for cell in row[min(width, len(names)) :]):
+        width = len(names)
+
+    body = text[ends[header] :]
+    if f'{separator} "'.encode() in text[: ends[header]]:
+        body = re.sub(rf'("[^"]*")|(?<=[{separator}]) +(?=")'.encode(), rb"\1", body)
+    columns, numbers = _parse(body, separator, width, source, first_row=header + 2)
+    table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
+    if "," in table.decimals:
+        notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
+    return table
+
+
+def _sample(text: bytes, separator: str, source: str) -> tuple[list[list[str]], list[int]]:
+    """Return the first rows, and the offset at which each ends."""
+    stream = io.BytesIO(text)
+    reader = csv.reader((line.decode() for line in stream), delimiter=separator, skipinitialspace=True)
+    rows: list[list[str]] = []
+    ends = []
+    try:
+        for row in islice(reader, SAMPLED_ROWS):
+            rows.append(row)
+            ends.append(stream.tell())
+    except csv.Error:
+        # The csv module refuses a very long cell, which is what a wide row is under the wrong separator.
+        return rows or [[source]], ends or [len(text)]
+    return rows, ends
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """Return the width at which most cells are found, and the number of rows that have it (0 for one column)."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return 1, 0
+    width = max(widths, key=lambda width: width * widths[width])
+    return width, widths[width]
+
+
+def _parse(
+    body: bytes, separator: str, width: int, source: str, first_row: int
+) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    """Return the columns of the rows below the header, and the rows' numbers."""
+    blank, ragged = [], []
+
+    def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.replace(separator, "").strip(" \t\x1a\xa0"):
+            ragged.append(row)
+            return "error"
+        blank.append(row.number - 1)
+        return "skip"
+
+    names = [str(place) for place in range(width)]
+    try:
+        found = pyarrow.csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            # Only a single thread knows the numbers of the rows.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise InputError(f"Cannot read {source}: {reason(error)}. Check its quotation marks.") from error
+        row = ragged[0]
+        raise InputError(
+            f"{source}, row {first_row + row.number - 1}, has {counted(row.actual_columns, 'cell')}, not {width}: "
+            f"{quoted(row.text)}. Complete or remove it, and put quotes round cells that contain {separator!r}."
+        ) from error
+    numbers = np.delete(np.arange(found.num_rows + len(blank)), blank) + first_row
+    if found.num_rows and "\n" in found.columns[-1][-1].as_py() and not body.rstrip().endswith(b'"'):
+        raise InputError(
+            f"{source}, row {numbers[-1]}, opens a quotation mark that is never closed. Close or remove it."
+        )
+    return found.columns, numbers

@@ -1,0 +1,66 @@
+"""Folders of images, with one subfolder a class."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from nystrom.core.errors import InputError
+from nystrom.data.images import SUFFIXES
+from nystrom.data.labels import Labels
+from nystrom.data.messages import counted, listed, notice, reason
+from nystrom.data.parts import ImagePart, split_named
+
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def entries(folder: Path) -> list[Path]:
+    """Return what is in a folder, in order, without hidden entries and what operating systems leave behind."""
+    try:
+        found = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$"))]
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {reason(error)}. Check its permissions.") from error
+    return sorted((entry for entry in found if entry.name.lower() not in _LITTER), key=lambda entry: entry.name)
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the files at any depth, following links unless they lead back up."""
+    real = folder.resolve()
+    if real in above:
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from walk(entry, above | {real})
+        else:
+            yield entry
+
+
+def read_image_folder(folder: Path, root: Path) -> ImagePart:
+    """Return the images under ``folder``, each labelled with the subfolder that it is in, if any."""
+    names, labels, skipped = [], [], []
+    root_depth, depth = len(root.parts), len(folder.parts)
+    for path in walk(folder):
+        name = "/".join(path.parts[root_depth:])
+        if path.suffix.lower() in SUFFIXES:
+            names.append(name)
+            labels.append(_class_name(path.parts[depth]) if len(path.parts) > depth + 1 else "")
+        else:
+            skipped.append(name)
+    if skipped:
+        notice(f"{folder}: skipped {counted(len(skipped), 'file')} of no known image type: {listed(skipped)}.")
+    known = set(labels)
+    classes = [_class_name(entry.name) for entry in entries(folder) if entry.is_dir()]
+    if bare := [name for name in classes if name and name not in known]:
+        notice(f"{folder}: there are no images in {listed(bare)}.")
+    found = Labels.of_text(labels, lambda row: str(root / names[row]), "classes")
+    return ImagePart(str(folder), root.absolute(), names, found)
+
+
+def _class_name(folder_name: str) -> str:
+    if split_named(folder_name) == "unlabeled":
+        return ""
+    # Through bytes, so that the name does not depend on the locale.
+    return os.fsencode(folder_name).decode(errors="backslashreplace")

@@ -1,0 +1,138 @@
+"""From image files, Pillow images and pixel arrays to tensors of one format."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.images import ImageFormat
+from nystrom.core.memory import check_memory
+from nystrom.data.messages import reason
+
+MAX_PIXELS = 150_000_000
+SAMPLED_HEADERS = 64
+SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Pillow goes by content, and hands some other formats to outside programs.
+_DECODERS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_LUMA = (0.299, 0.587, 0.114)
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Yield an image of which only the header is read, and name the file in whatever goes wrong."""
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down."
+    Image.init()
+    try:
+        with warnings.catch_warnings():
+            # Pillow warns of odd metadata, and of sizes that are below our limit.
+            warnings.simplefilter("ignore")
+            with Image.open(path, formats=[name for name in _DECODERS if name in Image.OPEN]) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise InputError(too_large)
+                check_memory(12 * image.width * image.height, f"Decoding {path}", "Scale it down.")
+                yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
+        cause = "it is damaged, or no image" if isinstance(error, Image.UnidentifiedImageError) else reason(error)
+        raise InputError(f"Cannot read the image {path}: {cause}. Replace or remove it.") from error
+
+
+def typical_format(paths: Sequence[Path]) -> ImageFormat:
+    """Return the median upright size of a sample of the images, in colour if any of them is."""
+    sizes, colour = [], False
+    for path in paths[:: -(-len(paths) // SAMPLED_HEADERS)]:
+        with _opened(path) as image:
+            size = image.size
+            # Pillow turns a TIFF's size by itself.
+            turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            sizes.append(size[::-1] if turned else size)
+            colour |= Image.getmodebase(image.mode) != "L"
+    widths, heights = zip(*sizes, strict=True)
+    return ImageFormat(3 if colour else 1, median_low(heights), median_low(widths))
+
+
+def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
+    """Return one image upright, on white where it is transparent, and in the wanted format."""
+    if isinstance(source, Path):
+        with _opened(source) as opened:
+            return load_image(opened, wanted)
+    image = ImageOps.exif_transpose(source)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips these at 255 rather than scaling them.
+        top = 1 if image.mode == "F" else 65535
+        pixels = np.asarray(image).astype(np.float32) / top
+        if not 0 <= pixels.min() <= pixels.max() <= 1:
+            name = getattr(source, "filename", None) or "An image"
+            raise InputError(f"{name} has pixel values outside 0 to {top}. Save it with 8 or 16 bits a channel.")
+        return _fit_floats(torch.from_numpy(pixels)[None, None], wanted)[0]
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return _fit_bytes(image, wanted)
+
+
+def load_images(sources: Sequence[Path | Image.Image], wanted: ImageFormat) -> Tensor:
+    batch = _allocate(len(sources), wanted)
+    for place, source in enumerate(sources):
+        batch[place] = load_image(source, wanted)
+    return batch
+
+
+def array_format(shape: tuple[int, ...]) -> ImageFormat | None:
+    """Return the format of an array of shape (n, H, W), (n, C, H, W) or (n, H, W, C); None for any other."""
+    if len(shape) == 3:
+        return ImageFormat(1, shape[1], shape[2])
+    if len(shape) == 4 and shape[1] in (1, 3):
+        return ImageFormat(shape[1], shape[2], shape[3])
+    if len(shape) == 4 and shape[3] in (1, 3):
+        return ImageFormat(shape[3], shape[1], shape[2])
+    return None
+
+
+def convert_pixels(pixels: np.ndarray, wanted: ImageFormat) -> Tensor:
+    """Return an array of images, as bytes or within [0, 1], in the wanted format."""
+    if pixels.ndim == 3:
+        pixels = pixels[:, None]
+    elif pixels.shape[1] not in (1, 3):
+        pixels = pixels.transpose(0, 3, 1, 2)
+    if pixels.dtype != np.uint8:
+        return _fit_floats(torch.from_numpy(pixels.astype(np.float32, order="C")), wanted)
+    if pixels.shape[2:] == wanted.shape[1:] and pixels.shape[1] <= wanted.channels:
+        return _fit_floats(torch.from_numpy(pixels.astype(np.float32, order="C")).div_(255), wanted)
+    # Bytes go the way that files go, so a picture gives the same tensor however it is stored.
+    batch = _allocate(len(pixels), wanted)
+    for place, planes in enumerate(pixels):
+        batch[place] = _fit_bytes(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), wanted)
+    return batch
+
+
+def _allocate(count: int, wanted: ImageFormat) -> Tensor:
+    work = f"A batch of {count:,} images of {wanted.height}×{wanted.width} pixels"
+    check_memory(4 * count * wanted.channels * wanted.height * wanted.width, work, "Use smaller images or batches.")
+    return torch.empty(count, *wanted.shape, dtype=torch.float32)
+
+
+def _fit_bytes(image: Image.Image, wanted: ImageFormat) -> Tensor:
+    image = image.convert("L" if wanted.channels == 1 else "RGB")
+    image = image.resize((wanted.width, wanted.height), Image.Resampling.BICUBIC)
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).float() / 255
+
+
+def _fit_floats(batch: Tensor, wanted: ImageFormat) -> Tensor:
+    if not len(batch):
+        return _allocate(0, wanted)
+    if batch.shape[1] > wanted.channels:
+        batch = (batch * batch.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True).clamp_(0, 1)
+    if batch.shape[2:] != wanted.shape[1:]:
+        batch = torch.nn.functional.interpolate(batch, wanted.shape[1:], mode="bicubic", antialias=True).clamp_(0, 1)
+    return batch.expand(-1, wanted.channels, -1, -1).contiguous()

@@ -1,0 +1,186 @@
+"""Labels as they were typed, and the targets that they become."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.data.arrays import LARGEST, check_numbers
+from nystrom.data.cells import MISSING, distinct_words, is_text, name_key, parse_numbers, tidy
+from nystrom.data.messages import listed, notice, quoted
+from nystrom.data.table import Table
+
+_WHOLE = re.compile(r"\+?(-?\d+)(\.0*)?")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The labels of one file or folder.
+
+    Attributes:
+        distinct: The different labels as typed, with ``""`` for none.
+        codes: Each row's place in ``distinct``.
+        numbers: What each of ``distinct`` is as a number, or NaN; (k, c) if a row has several targets.
+        where: Names a row for a message.
+        hint: What the source says of them: that they are "classes", that they may be class "indices", or nothing.
+    """
+
+    distinct: Sequence[Any]
+    codes: np.ndarray
+    numbers: np.ndarray
+    where: Callable[[int], str]
+    hint: str = ""
+
+    @classmethod
+    def of_text(cls, texts: Sequence[str], where: Callable[[int], str], hint: str = "") -> Labels:
+        distinct, codes = distinct_words(pa.array(texts, pa.large_string()))
+        return cls(distinct, codes, parse_numbers(pa.array(distinct, pa.large_string())).values, where, hint)
+
+    @classmethod
+    def of_array(cls, array: np.ndarray, name: str) -> Labels:
+        def where(row: int) -> str:
+            return f"{name}, row {row}"
+
+        if array.ndim == 2 and array.shape[1] == 1:
+            array = array[:, 0]
+        if array.dtype.kind in "SU" and array.ndim == 1:
+            texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in array.tolist()]
+            return cls.of_text(texts, where, "classes")
+        if array.ndim not in (1, 2):
+            raise InputError(f"{name} has shape {array.shape}. Give one label a row, or (rows, targets) numbers.")
+        check_numbers(array if array.ndim == 2 else array[:, None], name)
+        if array.ndim == 2:
+            return cls([], np.arange(len(array)), array.astype(np.float64), where)
+        return cls._of_numbers(array, where, "indices" if array.dtype.kind in "iu" else "")
+
+    @classmethod
+    def of_column(cls, table: Table, place: int) -> Labels:
+        cells = table.cells(place)
+        hint = "indices" if name_key(table.names[place]) in ("label", "class") else ""
+        if not is_text(cells):
+            return cls._of_numbers(cells.to_numpy(zero_copy_only=False), table.where, hint)
+        distinct, codes = distinct_words(cells)
+        numbers = np.empty(len(distinct))
+        numbers[codes] = table.numbers(place).values
+        return cls(distinct, codes, numbers, table.where, hint)
+
+    @classmethod
+    def _of_numbers(cls, array: np.ndarray, where: Callable[[int], str], hint: str) -> Labels:
+        values, codes = np.unique(array, return_inverse=True)
+        distinct = ["" if value != value else int(value) if value % 1 == 0 else value for value in values.tolist()]
+        return cls(distinct, codes, values.astype(np.float64), where, hint)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def width(self) -> int:
+        return self.numbers.shape[1] if self.numbers.ndim == 2 else 1
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.numbers))
+
+    @property
+    def words(self) -> np.ndarray:
+        """The places in ``distinct`` of labels that are neither numbers nor a way to write "not known"."""
+        places = np.flatnonzero(np.isnan(self.numbers)).tolist()
+        return np.array([place for place in places if self.distinct[place].lower() not in MISSING], dtype=np.int64)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.width == 1 and all(label == "" for label in self.distinct)
+
+    @property
+    def is_one_hot(self) -> bool:
+        return self.width > 1 and bool(np.isin(self.numbers, (0, 1)).all() and (self.numbers.sum(1) == 1).all())
+
+    def single(self) -> Labels:
+        """Return one label a row, which for one-hot rows is the place of the 1."""
+        if self.width == 1:
+            return self
+        if not self.is_one_hot:
+            raise InputError(
+                f"{self.where(0)} has {self.width} targets. Give one class a row, or use --data.task regression."
+            )
+        return self._of_numbers(self.numbers.argmax(1), self.where, "classes")
+
+    def describe_first(self, places: Iterable[int]) -> str:
+        """Return the start of a message about the first row that has one of the labels at ``places``."""
+        row = int(np.isin(self.codes, list(places)).argmax())
+        return f"{self.where(row)} has the label {quoted(self.distinct[self.codes[row]])}"
+
+
+def label_key(label: object) -> str:
+    """Return what makes two labels one class. So 1, +1 and 1.0 are one, but 7 and 007 are two."""
+    text = tidy(str(label))
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def sort_classes(classes: Iterable[Any]) -> list[Any]:
+    """Sort by value if all are numbers, and as text otherwise."""
+    ordered = sorted(classes, key=str)
+    return sorted(ordered, key=float) if all(_NUMBER.fullmatch(str(label)) for label in ordered) else ordered
+
+
+def find_classes(labels: Labels) -> list[Any]:
+    """Return the sorted classes, each in its commonest spelling, and point out likely slips of the hand."""
+    labels = labels.single()
+    counts = labels.counts
+    spellings: dict[str, Any] = {}
+    for place in np.argsort(-counts, kind="stable").tolist():
+        if labels.distinct[place] != "":
+            spellings.setdefault(label_key(labels.distinct[place]), labels.distinct[place])
+    classes = sort_classes(spellings.values())
+
+    alike: dict[str, list[Any]] = {}
+    for label in classes:
+        alike.setdefault(label_key(label).casefold().rstrip("."), []).append(label)
+    if twins := [label for group in alike.values() if len(group) > 1 for label in group]:
+        notice(f"The labels {listed(twins)} differ only in case or a full stop, and are read as different classes.")
+    words = labels.words
+    if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
+        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
+    return classes
+
+
+def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
+    """Return each row's class index, and whether it has one."""
+    labels = labels.single()
+    index = {label_key(label): place for place, label in enumerate(classes)}
+    if groups:
+        index = {label_key(label): index[label_key(group)] for label, group in groups.items()}
+    found = [-1 if label == "" else index.get(label_key(label)) for label in labels.distinct]
+    if unknown := [place for place, target in enumerate(found) if target is None]:
+        raise InputError(
+            f"{labels.describe_first(unknown)}, which the training data does not have ({listed(groups or classes)}). "
+            "Correct it, remove it, or train with examples of that class."
+        )
+    targets = torch.from_numpy(np.array(found, dtype=np.int64)[labels.codes])
+    return targets, targets >= 0
+
+
+def regression_targets(labels: Labels, width: int) -> tuple[Tensor, Tensor]:
+    """Return each row's (n, c) targets, and whether it has them."""
+    if labels.width != width:
+        raise InputError(f"{labels.where(0)} has {labels.width} targets, but training has {width}. Give the same.")
+    if len(words := labels.words):
+        raise InputError(
+            f"{labels.describe_first(words)}, but a regression target is a number. "
+            "Correct or empty it, or use --data.task classification."
+        )
+    if len(huge := np.flatnonzero(np.abs(labels.numbers) > LARGEST)):
+        raise InputError(f"{labels.describe_first(huge)}, not a finite float32 number. Correct or empty it.")
+    targets = torch.from_numpy(labels.numbers[labels.codes].astype(np.float32)).reshape(len(labels), width)
+    return targets, ~targets[:, 0].isnan()

@@ -1,0 +1,106 @@
+"""Finding the splits under a path, and the reader for each."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from nystrom.core.errors import InputError
+from nystrom.data.formats.delimited import read_delimited
+from nystrom.data.formats.folders import entries, is_image, read_image_folder, walk
+from nystrom.data.formats.idx import find_idx
+from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
+from nystrom.data.formats.npz import find_arrays
+from nystrom.data.formats.parquet import read_parquet
+from nystrom.data.formats.streams import read_text, suffix
+from nystrom.data.formats.workbook import read_workbook
+from nystrom.data.messages import listed, notice, reason
+from nystrom.data.parts import ImagePart, Part, Readers, split_named
+
+_LIBSVM = (".libsvm", ".svm", ".svmlight")
+_DELIMITED = (".csv", ".tsv")
+_DATA = (*_LIBSVM, *_DELIMITED, ".txt", ".npz", ".parquet", ".pq", ".xlsx", ".xlsm")
+_KINDS = "a table (CSV, TSV, Parquet, .xlsx, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
+
+
+def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> Readers:
+    """Return a reader for each split at ``path``. ``expected`` are names that a table's header may have."""
+    if not os.fspath(path):
+        raise InputError(f"--data.path is empty. Give {_KINDS}.")
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on a name such as "~$book.xlsx")
+    try:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check --data.path.")
+        if not path.is_dir():
+            return _find_plain(path, path.parent, expected)
+        if splits := _split_entries(path):
+            return {name: partial(_read_split, entry, name, path, expected) for name, entry in splits.items()}
+        return _find_plain(path, path, expected)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {reason(error)}. Check --data.path.") from error
+
+
+def _split_entries(folder: Path) -> dict[str, Path]:
+    """Return the entries that are called train, val, test or unlabeled, unless those are just the names of classes."""
+    named, others = [], []
+    for entry in entries(folder):
+        if entry.is_dir():
+            (named if split_named(entry.name) else others).append(entry)
+        elif split_named(entry.name.partition(".")[0]) and not is_image(entry):
+            named.append(entry)
+        elif suffix(entry) in _DATA:
+            others.append(entry)
+    flat = named and all(entry.is_dir() and any(map(is_image, entries(entry))) for entry in named)
+    if not named or (flat and any(other.is_dir() and any(map(is_image, walk(other))) for other in others)):
+        return {}
+    splits: dict[str, Path] = {}
+    for entry in named:
+        name = split_named(entry.name.partition(".")[0])
+        assert name is not None
+        if splits.setdefault(name, entry) != entry:
+            raise InputError(f"Both {splits[name]} and {entry.name} could be the {name} split. Move one away.")
+    if others:
+        notice(f"In {folder}, only train, val, test and unlabeled are read, not {listed(e.name for e in others)}.")
+    return splits
+
+
+def _read_split(entry: Path, name: str, root: Path, expected: Sequence[str]) -> Part:
+    if entry.is_dir() and not any(walk(entry)):
+        return ImagePart(str(entry), root, [], None)
+    readers = _find_plain(entry, root, expected)
+    if len(readers) > 1 and name not in readers:
+        raise InputError(f"{entry} has splits of its own, and none is {name}. Give it as --data.path itself.")
+    return readers.get(name, next(iter(readers.values())))()
+
+
+def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> Readers:
+    """Return the readers for a file, or for a folder that is not one of splits."""
+    if not path.is_dir():
+        return find_arrays(path) if suffix(path) == ".npz" else {"train": partial(_read_file, path, root, expected)}
+    if readers := find_idx(path):
+        return readers
+    if any(map(is_image, walk(path))):
+        return {"train": partial(read_image_folder, path, root)}
+    files = [entry for entry in entries(path) if not entry.is_dir() and suffix(entry) in _DATA]
+    if len(files) == 1:
+        return _find_plain(files[0], root, expected)
+    if files:
+        raise InputError(
+            f"{path} holds several data files: {listed(file.name for file in files)}. "
+            "Give --data.path one of them, or call them train, val and test."
+        )
+    raise InputError(f"{path} holds no images or data files. Give --data.path {_KINDS}.")
+
+
+def _read_file(path: Path, root: Path, expected: Sequence[str]) -> Part:
+    kind = suffix(path)
+    if is_image(path):
+        return ImagePart(str(path), root.absolute(), [path.relative_to(root).as_posix()], None)
+    if kind in (".parquet", ".pq"):
+        return read_parquet(path)
+    if kind in (".xlsx", ".xlsm"):
+        return read_workbook(path, expected)
+    text = read_text(path, f"Give --data.path {_KINDS}.")
+    if kind in _LIBSVM or (kind not in _DELIMITED and looks_like_libsvm(text)):
+        return read_libsvm(text, str(path))
+    return read_delimited(text, str(path), expected)

@@ -1,0 +1,90 @@
+"""What a reader gives: one split's inputs and labels, before anything is encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nystrom.data.arrays import Array, check_numbers
+from nystrom.data.images import array_format
+from nystrom.data.labels import Labels
+from nystrom.data.table import Table
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+SPLITS = ("train", "val", "test", "unlabeled")
+_ALIASES = {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+    "t10k": "test",
+    "unlabelled": "unlabeled",
+}
+
+
+def split_named(word: str) -> str | None:
+    """Return the split that a word stands for, if any."""
+    word = word.strip().lower()
+    return word if word in SPLITS else _ALIASES.get(word)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayPart:
+    """A dense array. Its labels are read only when asked for, since prediction must not depend on them."""
+
+    source: str
+    array: Array
+    read_labels: Callable[[], Labels] | None = None
+
+    def __len__(self) -> int:
+        return len(self.array) if self.array.shape else 0
+
+    def check(self) -> tuple[float, float]:
+        """Refuse all but rows of finite numbers, and return the lowest and highest. The array is scanned once."""
+        return self._extremes
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float]:
+        return check_numbers(self.array, self.source)
+
+    @property
+    def holds_images(self) -> bool:
+        low, high = self.check()
+        return bool(array_format(self.array.shape)) and (self.array.dtype == np.uint8 or (low >= 0 and high <= 1))
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePart:
+    """A LIBSVM file, with each value in the column that the file names, whatever its index base."""
+
+    source: str
+    matrix: csr_matrix
+    labels: Labels
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class ImagePart:
+    """Image files, named relative to ``root``."""
+
+    source: str
+    root: Path
+    names: Sequence[str]
+    labels: Labels | None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+Part = Table | ArrayPart | SparsePart | ImagePart
+# Splits are read on demand, because prediction needs only one.
+Readers = dict[str, Callable[[], Part]]

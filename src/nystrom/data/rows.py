@@ -1,0 +1,185 @@
+"""Inputs that are read by index: from an array, from image files, or from several of those."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.examples import Stacked
+from nystrom.core.images import ImageFormat
+from nystrom.core.progress import track
+from nystrom.data.arrays import Array, spans
+from nystrom.data.images import convert_pixels, load_images
+from nystrom.data.messages import reason
+
+
+class Rows(ABC):
+    """The inputs of a split. They can be pickled, and so sent to loader workers."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: Tensor) -> Tensor:
+        """Return the rows at ``index`` as a new float32 tensor of shape (n, *shape)."""
+
+    @property
+    @abstractmethod
+    def ids(self) -> Sequence[str]:
+        """Each row's zero-based place in its file, or its path relative to ``--data.path``."""
+
+    @property
+    def lazy(self) -> bool:
+        """Whether reading is slow enough to be worth loader workers."""
+        return False
+
+    @abstractmethod
+    def subset(self, index: Tensor) -> Rows:
+        """Return the rows at ``index``, with their ids, and without reading them."""
+
+    @abstractmethod
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        """Return the same images in another format."""
+
+    def fingerprint(self) -> str:
+        """Return a hash of the contents and the image format. Names, places and dates have no part in it."""
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for piece in self._contents():
+            digest.update(piece)
+        return digest.hexdigest()
+
+    @abstractmethod
+    def _contents(self) -> Iterator[bytes]:
+        """Yield all that decides what is read."""
+
+
+def _positions(index: Tensor) -> np.ndarray:
+    return np.asarray(index.cpu(), dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRows(Rows):
+    """The ``chosen`` rows of an array, which are images if they have a format."""
+
+    array: Array
+    chosen: np.ndarray
+    image: ImageFormat | None = None
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        values = self.array[self.chosen[_positions(index)]]
+        if self.image:
+            return convert_pixels(values, self.image)
+        return torch.from_numpy(np.ascontiguousarray(values, dtype=np.float32))
+
+    @cached_property
+    def ids(self) -> Sequence[str]:
+        return list(map(str, self.chosen.tolist()))
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, chosen=self.chosen[_positions(index)])
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, image=image)
+
+    def _contents(self) -> Iterator[bytes]:
+        yield repr((self.array.dtype.str, len(self), self.array.shape[1:], self.image)).encode()
+        for span in spans(len(self), self.array.shape[1:]):
+            yield self.array[self.chosen[span]].tobytes()
+
+
+@dataclass(frozen=True, eq=False)
+class ImageRows(Rows):
+    """Image files under ``root``, decoded when asked for. Subsets share ``digests``, so a file is hashed once."""
+
+    root: Path
+    names: Sequence[str]
+    image: ImageFormat
+    digests: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return load_images([self.root / self.names[place] for place in index.tolist()], self.image)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.names
+
+    @property
+    def lazy(self) -> bool:
+        return True
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, names=[self.names[place] for place in index.tolist()])
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, image=image)
+
+    def _contents(self) -> Iterator[bytes]:
+        yield repr(self.image).encode()
+        for name in track(self.names, "Checking images"):
+            if name not in self.digests:
+                path = self.root / name
+                try:
+                    with path.open("rb") as file:
+                        self.digests[name] = hashlib.file_digest(file, "sha256").digest()
+                except OSError as error:
+                    raise InputError(f"Cannot read the image {path}: {reason(error)}. Replace or remove it.") from error
+            yield self.digests[name]
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedRows(Rows):
+    """The ``chosen`` rows of several sources put end to end."""
+
+    parts: Sequence[Rows]
+    names: Sequence[str]
+    chosen: Tensor
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return Stacked(self.parts)[self.chosen[index.cpu()]]
+
+    @cached_property
+    def ids(self) -> Sequence[str]:
+        return [self.names[place] for place in self.chosen.tolist()]
+
+    @property
+    def lazy(self) -> bool:
+        return any(part.lazy for part in self.parts)
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, chosen=self.chosen[index.cpu()])
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, parts=[part.with_image_format(image) for part in self.parts])
+
+    def _contents(self) -> Iterator[bytes]:
+        yield from (part.fingerprint().encode() for part in self.parts)
+        yield self.chosen.numpy().tobytes()
+
+
+def join_unlabeled(unlabeled: Rows, from_train: Rows) -> Rows:
+    """Return both as one. Row numbers of the two files would clash, so the second's read ``train:7``."""
+    prefix = "" if isinstance(from_train, ImageRows) else "train:"
+    names = [*unlabeled.ids, *(prefix + name for name in from_train.ids)]
+    return JoinedRows([unlabeled, from_train], names, torch.arange(len(names)))

@@ -1,0 +1,152 @@
+"""All that is needed to read new inputs as the training inputs were read."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.images import ImageFormat
+from nystrom.data.arrays import check_numbers
+from nystrom.data.columns import Column, encode_columns, is_unnamed
+from nystrom.data.formats.libsvm import densify, index_base
+from nystrom.data.images import load_images
+from nystrom.data.messages import reason
+from nystrom.data.parts import ArrayPart, ImagePart, Part, SparsePart
+from nystrom.data.rows import ArrayRows, ImageRows, Rows
+from nystrom.data.table import TARGET_NAMES, Table
+from nystrom.data.tasks import Task
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a data set's inputs and targets are, and how files turn into them.
+
+    Attributes:
+        kind: A "table" has columns that the model should scale; "features" keep their relative scale.
+        task: Whether the targets are classes or numbers.
+        classes: The sorted labels, as typed; empty for regression.
+        shape: The shape of one input row.
+        image: The format in which images are read.
+        n_targets: The numbers in a row's regression target.
+        target: The name of a table's target column.
+        columns: How each input column of a table with a header is encoded.
+        index_base: The index of a LIBSVM file's first column.
+        groups: The class that each label is merged into; empty if none is.
+    """
+
+    kind: Literal["table", "features", "images"]
+    task: Task
+    classes: list[Any]
+    shape: tuple[int, ...]
+    image: ImageFormat | None = None
+    n_targets: int = 1
+    target: str | None = None
+    columns: list[Column] = field(default_factory=list)
+    index_base: int | None = None
+    groups: dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
+        return {"version": VERSION, **asdict(self), "shape": list(self.shape)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
+        try:
+            values = copy.deepcopy(dict(stored))
+            if (version := values.pop("version")) > VERSION:
+                raise InputError(f"The data description has format {version}, newer than {VERSION}. Upgrade nystrom.")
+            values["shape"] = tuple(values["shape"])
+            values["image"] = ImageFormat(**values["image"]) if values.get("image") else None
+            values["columns"] = [Column(**column) for column in values.get("columns", ())]
+            return cls(**values)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The data description is damaged ({reason(error)}). Use another checkpoint.") from error
+
+    def preprocess(self, inputs: Any) -> Tensor:
+        """Return the float32 tensor that training would have seen: unscaled numeric rows, or resized images.
+
+        Args:
+            inputs: A DataFrame, an array or tensor, or a list of Pillow images or of paths to images.
+        """
+        pictures = (Image.Image, str, os.PathLike)
+        if isinstance(inputs, pictures):
+            inputs = [inputs]
+        if isinstance(inputs, list | tuple) and all(isinstance(item, pictures) for item in inputs):
+            if not inputs:
+                return torch.empty(0, *self.shape, dtype=torch.float32)
+            images = [item if isinstance(item, Image.Image) else Path(item) for item in inputs]
+            return load_images(images, self._image_format("The input"))
+        rows = self.encode(_as_part(inputs))
+        return rows[torch.arange(len(rows))]
+
+    def encode(self, part: Part) -> Rows:
+        """Return a reader's findings as rows of this schema's shape."""
+        if isinstance(part, ImagePart):
+            return ImageRows(part.root, part.names, self._image_format(part.source))
+        if self.image:
+            if not isinstance(part, ArrayPart) or not part.holds_images:
+                raise InputError(
+                    f"{part.source} does not hold images, but the training data does. Give image files, or an array "
+                    "(n, H, W), (n, H, W, C) or (n, C, H, W) of uint8 or of numbers within [0, 1]."
+                )
+            return ArrayRows(part.array, np.arange(len(part)), self.image)
+        if isinstance(part, Table):
+            array = encode_columns(part, self.columns) if self.columns else self._by_position(part)
+            return ArrayRows(array, np.arange(len(part)))
+        if isinstance(part, SparsePart):
+            base = index_base([part]) if self.index_base is None else self.index_base
+            array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
+            return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)))
+        part.check()
+        self._check_shape(part.source, part.array.shape[1:])
+        return ArrayRows(part.array, np.arange(len(part)))
+
+    def _image_format(self, source: str) -> ImageFormat:
+        if self.image is None:
+            raise InputError(f"{source} holds images or paths, but the training data is rows of numbers. Give those.")
+        return self.image
+
+    def _check_shape(self, source: str, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            found, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, self.shape))
+            coded = any(column.categories for column in self.columns)
+            fix = "Give a table with the training columns." if coded else "Give rows of the same width."
+            raise InputError(f"{source} has {found} values a row, but the training data has {wanted}. {fix}")
+
+    def _by_position(self, table: Table) -> np.ndarray:
+        """Return a table's columns in their order, for training data that had no names to match them by."""
+        names = [name for name in table.names if not is_unnamed(name)]
+        target = next((place for name in TARGET_NAMES if (place := table.find(name)) is not None), None)
+        if target is not None:
+            names.remove(table.names[target])
+        self._check_shape(table.source, (len(names),))
+        array = encode_columns(table, [Column(name, math.nan) for name in names])
+        check_numbers(array, table.source)
+        return array
+
+
+def _as_part(inputs: Any) -> Part:
+    # Whoever has a DataFrame has imported pandas; nobody else should wait for it.
+    if (pandas := sys.modules.get("pandas")) and isinstance(inputs, pandas.DataFrame):
+        return Table.of_frame(inputs)
+    if isinstance(inputs, Tensor):
+        inputs = inputs.detach().cpu()
+        inputs = (inputs.float() if inputs.is_floating_point() else inputs).numpy()
+    try:
+        return ArrayPart("The input", np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs))
+    except ValueError as error:
+        raise InputError("The input's rows differ in shape. Give an array, a DataFrame or Pillow images.") from error

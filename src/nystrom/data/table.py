@@ -1,0 +1,137 @@
+"""A table as it was found: named columns of numbers or text, and where each row came from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nystrom.core.errors import InputError
+from nystrom.data.cells import Numbers, decimal_marks, is_text, matches, name_key, parse_numbers, tidy
+from nystrom.data.messages import quoted
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TARGET_NAMES = ("label", "target", "class", "y")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of numbers, or of trimmed text in which an empty cell is ``""``.
+
+    Attributes:
+        source: What messages call the table.
+        names: The header; ``""`` for a column without a name.
+        columns: The cells.
+        row_numbers: The number by which the user finds each row.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[pa.Array]
+    row_numbers: np.ndarray
+
+    @classmethod
+    def of(
+        cls, source: str, names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray], row_numbers: np.ndarray
+    ) -> Table:
+        """Make a table from Arrow columns of any type."""
+        return cls(source, [tidy(name) for name in names], [_plain(cells) for cells in columns], row_numbers)
+
+    @classmethod
+    def of_frame(cls, frame: DataFrame) -> Table:
+        columns = []
+        for _, series in frame.items():
+            try:
+                columns.append(pa.array(series, from_pandas=True))
+            except (pa.ArrowException, OverflowError):
+                columns.append(pa.array(series.astype("string"), from_pandas=True))
+        return cls.of("The DataFrame", map(str, frame.columns), columns, np.arange(len(frame)))
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def without_empty_rows(self) -> Table:
+        """Return a table of text without the rows that are empty throughout."""
+        filled = np.zeros(len(self), dtype=bool)
+        for cells in self.columns:
+            filled |= pc.binary_length(cells).to_numpy() > 0
+            if filled.all():
+                return self
+        return Table(
+            self.source, self.names, [cells.filter(filled) for cells in self.columns], self.row_numbers[filled]
+        )
+
+    def find(self, name: str) -> int | None:
+        """Return the place of the column with this very name, or else with it in another case or spacing."""
+        alike = self._places.get(name_key(name), [])
+        found = [place for place in alike if self.names[place] == name] or alike
+        if len(found) > 1:
+            raise InputError(f"{self.source} has {len(found)} columns called {quoted(name)}. Rename all but one.")
+        return found[0] if found else None
+
+    def cells(self, place: int) -> pa.Array:
+        cells = self.columns[place]
+        if not is_text(cells) and not _is_numeric(cells.type):
+            raise InputError(
+                f"{self.source}: column {quoted(self.names[place])} holds {cells.type}. "
+                "Give one number or word a cell, or remove the column."
+            )
+        return cells
+
+    def numbers(self, place: int) -> Numbers:
+        cells, mark = self.cells(place), self.decimals[place]
+        if mark is None:
+            row = int(matches(cells, r"\d,\d{3}").argmax())
+            raise InputError(
+                f"{self.describe(place, row)}, where the comma may mark decimals or thousands. "
+                "Save the numbers with a decimal point and no thousands separator."
+            )
+        return parse_numbers(cells, mark)
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, row {self.row_numbers[row]}"
+
+    def describe(self, place: int, row: int) -> str:
+        """Return the start of a message about one cell."""
+        return f"{self.where(row)}: column {quoted(self.names[place])} has {quoted(self.columns[place][row].as_py())}"
+
+    @cached_property
+    def decimals(self) -> Sequence[str | None]:
+        return decimal_marks(self.columns)
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, name in enumerate(self.names):
+            places[name_key(name)].append(place)
+        return places
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return numbers as they are, and the rest as the text that a CSV file would have, if there is any."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_boolean(cells.type):
+        cells = pc.if_else(cells, "True", "False")
+    if not _is_numeric(cells.type):
+        try:
+            text = cells.cast(pa.large_string()).fill_null("")
+        except pa.ArrowException:
+            pass  # Such as lists. That is an error only if the column is used.
+        else:
+            if pa.types.is_timestamp(cells.type):
+                text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+            cells = pc.utf8_trim_whitespace(text)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
