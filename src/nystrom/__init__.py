@@ -24,7 +24,8 @@ def load(checkpoint: str | PathLike[str], *, allow_import: Sequence[str] = ()) -
         checkpoint: A file written by ``nystrom fit``.
         allow_import: Packages besides ``nystrom`` whose classes the checkpoint may name.
     """
-    from nystrom.network import read_checkpoint, restore_network
+    from nystrom.core.checkpoints import read_checkpoint
+    from nystrom.network import restore_network
 
     return restore_network(read_checkpoint(checkpoint), allow_import)
 

@@ -1,0 +1,4 @@
+# VGG19 with batch norm, trained with the head.
+model:
+  backbone:
+    class_path: nystrom.backbones.VGG19

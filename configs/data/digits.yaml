@@ -1,0 +1,3 @@
+# scikit-learn's bundled 8×8 digits; nothing is downloaded.
+data:
+  name: digits

@@ -1,0 +1,3 @@
+# Fashion-MNIST, read from data.root or downloaded there.
+data:
+  name: fashion_mnist

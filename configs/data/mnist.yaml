@@ -1,0 +1,3 @@
+# MNIST, read from data.root or downloaded there.
+data:
+  name: mnist

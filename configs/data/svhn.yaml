@@ -1,0 +1,3 @@
+# SVHN, read from data.root or downloaded there.
+data:
+  name: svhn

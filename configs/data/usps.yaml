@@ -1,0 +1,3 @@
+# USPS, read from data.root or downloaded there.
+data:
+  name: usps

@@ -1,0 +1,40 @@
+# Several kernels side by side, each with its own W. Any mix will do.
+model:
+  head:
+    class_path: nystrom.heads.LinearHead
+    init_args:
+      features:
+        class_path: nystrom.features.Concat
+        init_args:
+          maps:
+            - class_path: nystrom.features.Nystrom
+              init_args:
+                kernel:
+                  class_path: nystrom.kernels.Gaussian
+                  init_args:
+                    normalize: null
+                    scale: 1.0
+                max_landmarks: 256
+                adaptive: true
+                whitening: cholesky
+            - class_path: nystrom.features.Nystrom
+              init_args:
+                kernel:
+                  class_path: nystrom.kernels.Laplacian
+                  init_args:
+                    normalize: null
+                    scale: 1.0
+                max_landmarks: 256
+                adaptive: true
+                whitening: cholesky
+            - class_path: nystrom.features.Nystrom
+              init_args:
+                kernel:
+                  class_path: nystrom.kernels.ArcCosine
+                  init_args:
+                    normalize: null
+                max_landmarks: 256
+                adaptive: true
+                whitening: cholesky
+      solver:
+        class_path: nystrom.solvers.Ridge

@@ -1,0 +1,4 @@
+# The nearest class mean.
+model:
+  head:
+    class_path: nystrom.heads.Prototypes

@@ -1,0 +1,14 @@
+# Random Kitchen Sinks: cosines and sines of random projections.
+model:
+  head:
+    class_path: nystrom.heads.LinearHead
+    init_args:
+      features:
+        class_path: nystrom.features.RandomFourier
+        init_args:
+          kernel:
+            class_path: nystrom.kernels.Gaussian
+            init_args:
+              normalize: null
+      solver:
+        class_path: nystrom.solvers.Ridge

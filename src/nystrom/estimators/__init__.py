@@ -1,0 +1,6 @@
+"""The heads as scikit-learn estimators."""
+
+from nystrom.estimators.features import NystromFeatures
+from nystrom.estimators.supervised import FastNystromClassifier, NystromClassifier, NystromRegressor
+
+__all__ = ["FastNystromClassifier", "NystromClassifier", "NystromFeatures", "NystromRegressor"]

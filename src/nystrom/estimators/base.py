@@ -1,0 +1,91 @@
+"""What the estimators share: validation, seeds, and prediction from a fitted head."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.examples import CHUNK_NUMBERS, Examples
+from nystrom.heads import Head
+from nystrom.inference import Predictor
+
+FLOATS = [np.float64, np.float32]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A dense or sparse matrix as a source of rows. Only what is read becomes dense."""
+
+    values: Any
+    dtype: torch.dtype | None = None
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        rows = self.values[index.numpy()]
+        return torch.from_numpy(rows.toarray() if sparse.issparse(rows) else np.asarray(rows)).to(self.dtype)
+
+
+class HeadEstimator(BaseEstimator):
+    """An estimator whose ``fit`` initialises a head, kept as ``head_``."""
+
+    random_state: Any
+    head_: Head
+
+    def _examples(self, X: Any, targets: np.ndarray | None, dtype: torch.dtype | None = None) -> Examples:
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=seed)
+
+    def _keep(self, head: Head) -> None:
+        self.head_ = head.eval()
+        self._predictor = Predictor(head)
+
+    def _predicted(self, X: Any, method: str) -> np.ndarray:
+        """Return what the predictor's ``method``, "scores" or "labels", gives for the rows."""
+        check_is_fitted(self, "head_")
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
+        predict = getattr(self._predictor, method)
+        if not sparse.issparse(X):
+            return predict(X)
+        size = max(1, CHUNK_NUMBERS // X.shape[1])
+        return np.concatenate([predict(X[start : start + size].toarray()) for start in range(0, X.shape[0], size)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class HeadClassifier(ClassifierMixin, HeadEstimator):
+    """A classifier whose head gives calibrated logits."""
+
+    def _encode(self, y: np.ndarray) -> np.ndarray:
+        """Set ``classes_``, and return each label's index."""
+        check_classification_targets(y)
+        self.classes_, indices = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"y has {len(self.classes_)} class. Give labelled rows of at least two classes.")
+        return indices
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return logits (n, c), or for two classes the log odds (n,) of the second."""
+        logits = self._predicted(X, "scores")
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each class's probability, in the order of ``classes_``."""
+        return special.softmax(self._predicted(X, "scores").astype(np.float64), axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's class."""
+        indices = self._predicted(X, "labels")
+        return self.classes_.take(indices)

@@ -1,0 +1,68 @@
+"""A drop-in for scikit-learn's Nystroem."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.kernel_approximation import Nystroem
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nystrom.core.examples import Examples
+from nystrom.estimators.base import FLOATS, Matrix
+from nystrom.estimators.builders import make_kernel
+from nystrom.features import Nystrom
+from nystrom.kernels import Kernel
+from nystrom.landmarks import Given
+
+
+class NystromFeatures(Nystroem):
+    """Nystroem with the same arguments, attributes and landmarks for a given ``random_state``.
+
+    On dense rows the rbf, laplacian, chi2, polynomial and linear kernels run on this package's Nyström layer, a
+    chunk at a time. Other kernels, callables and sparse rows are left to scikit-learn.
+
+    >>> NystromFeatures(n_components=5, random_state=0).fit_transform(np.eye(8)).shape
+    (8, 5)
+    """
+
+    def _own_kernel(self, width: int) -> Kernel | None:
+        if self.kernel not in ("rbf", "laplacian", "chi2", "poly", "polynomial", "linear"):
+            return None
+        settings = {"gamma": 1.0 if self.kernel == "chi2" else 1 / width, "degree": 3, "coef0": 1.0}
+        for given in (self.kernel_params or {}, self.get_params()):
+            settings |= {name: given[name] for name in settings if given.get(name) is not None}
+        gamma, degree, coef0 = settings.values()
+        if gamma <= 0 or coef0 < 0 or degree != int(degree):
+            return None
+        return make_kernel(self.kernel, gamma, int(degree), coef0)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Draw the landmarks from ``X``."""
+        self._validate_params()
+        self._layer = None
+        rows = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
+        kernel = None if sparse.issparse(rows) else self._own_kernel(rows.shape[1])
+        if kernel is None:
+            return super().fit(X, y)
+        if self.n_components > len(rows):
+            warnings.warn(f"n_components > n_samples, so all {len(rows)} rows are landmarks.", stacklevel=2)
+        self.component_indices_ = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
+        self.components_ = rows[self.component_indices_]
+        self._layer = Nystrom(kernel, landmarks=Given(self.components_)).initialize(torch.tensor(self.components_))
+        self.normalization_ = self._layer.mixing.numpy()
+        self._n_features_out = len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the (n, n_components) features."""
+        check_is_fitted(self)
+        if self._layer is None:
+            return super().transform(X)
+        data = Examples.of(Matrix(validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)))
+        features = data.first.new_empty(len(data), self._n_features_out)
+        for positions, rows in data.chunks():
+            features[positions] = self._layer(rows).to(features)
+        return features.numpy()

@@ -1,0 +1,225 @@
+"""Classifiers and a regressor."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import validate_data
+
+from nystrom.core.errors import check_count
+from nystrom.core.examples import Examples
+from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator
+from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
+from nystrom.features import FastNystrom, Nystrom
+from nystrom.heads import Head, LinearHead, PartitionedHead
+from nystrom.solvers import Refinement, Ridge, Solver
+
+
+def _partitioned(head: Head, parts: int) -> Head:
+    check_count("n_partitions", parts)
+    return head if parts == 1 else PartitionedHead(head, parts)
+
+
+class _NystromModel(HeadEstimator):
+    """The parameters and the fit that the classifier and the regressor have in common."""
+
+    n_components: int | None
+    kernel: str
+    gamma: float | None
+    landmarks: Any
+    learn_landmarks: bool
+    n_partitions: int
+    degree: int
+    coef0: float
+
+    def _fit(self, X: Any, data: Examples, solver: Solver) -> None:
+        check_count("n_components", self.n_components)
+        count, learn = self.n_components, bool(self.learn_landmarks)
+        if count is not None and count > len(data):
+            warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
+            count = len(data)
+        method = self.landmarks if self.landmarks is not None else "kmeans" if learn else "uniform"
+        features = Nystrom(
+            make_kernel(self.kernel, self.gamma, self.degree, self.coef0),
+            count,
+            landmarks=make_landmarks(method),
+            max_landmarks=128 if learn else 1024,
+            whitening="none" if learn else "cholesky",
+            learn_landmarks=learn,
+        )
+        expert = LinearHead(features, refinement=Refinement()) if learn else LinearHead(features, solver)
+        head = _partitioned(expert, self.n_partitions).initialize(data)
+        self._keep(head.double() if X.dtype == np.float64 else head)
+
+    @property
+    def _precision(self) -> torch.dtype | None:
+        # Gradient steps gain nothing from double precision.
+        return torch.float32 if self.learn_landmarks else None
+
+
+class _WeightedClassifier(HeadClassifier):
+    class_weight: Any
+
+    def _labelled(self, X: Any, y: np.ndarray, dtype: torch.dtype | None = None) -> Examples:
+        data = self._examples(X, self._encode(y), dtype)
+        if self.class_weight is None:
+            return data
+        return data.weighted(compute_class_weight(self.class_weight, classes=self.classes_, y=y).tolist())
+
+
+class NystromClassifier(_WeightedClassifier, _NystromModel):
+    """A kernel classifier on Nyström features, fitted in closed form.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> NystromClassifier(n_components=20, random_state=0).fit(X, y).score(X, y) > 0.95
+    True
+
+    Args:
+        n_components: Landmarks, in each partition. None is up to 1,024, or up to 128 if they are learned.
+        kernel: "rbf", "laplacian", "poly", "linear", "chi2", "additive_chi2" or "arc_cosine".
+        gamma: The bandwidth, as in scikit-learn. None is chosen from the data.
+        alpha: The penalty, as in Ridge. None is chosen by leave-one-out.
+        landmarks: "uniform", "kmeans", "rpcholesky" or an array. None is uniform, or k-means to start learning from.
+        learn_landmarks: Train the landmarks, their bandwidths and the read-out by gradient; ``alpha`` and
+            ``solver`` then play no part.
+        n_partitions: Leaves, each with its own landmarks; a row visits one.
+        random_state: Seeds every draw.
+        solver: "ridge", "logistic" or "svm".
+        class_weight: None, "balanced", or a dict from class to weight.
+        degree: The polynomial kernel's power.
+        coef0: The polynomial kernel's constant.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        alpha: float | None = None,
+        landmarks: Any = None,
+        learn_landmarks: bool = False,
+        n_partitions: int = 1,
+        random_state: Any = None,
+        solver: str = "ridge",
+        class_weight: Any = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+    ) -> None:
+        self.n_components, self.kernel, self.gamma, self.alpha = n_components, kernel, gamma, alpha
+        self.landmarks, self.learn_landmarks, self.n_partitions = landmarks, learn_landmarks, n_partitions
+        self.random_state, self.solver, self.class_weight = random_state, solver, class_weight
+        self.degree, self.coef0 = degree, coef0
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to rows and their labels."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        self._fit(X, self._labelled(X, y, self._precision), make_solver(self.solver, self.alpha))
+        return self
+
+
+class NystromRegressor(RegressorMixin, _NystromModel):
+    """Kernel ridge regression on Nyström features, for one target or several.
+
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> NystromRegressor(n_components=20, random_state=0).fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(2)
+    array([1.])
+
+    Args:
+        fit_intercept: Fit a constant, as Ridge does. Without it, and with every row a landmark, this is KernelRidge.
+
+    The other parameters are those of NystromClassifier.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        alpha: float | None = None,
+        landmarks: Any = None,
+        learn_landmarks: bool = False,
+        n_partitions: int = 1,
+        random_state: Any = None,
+        fit_intercept: bool = True,
+        degree: int = 3,
+        coef0: float = 1.0,
+    ) -> None:
+        self.n_components, self.kernel, self.gamma, self.alpha = n_components, kernel, gamma, alpha
+        self.landmarks, self.learn_landmarks, self.n_partitions = landmarks, learn_landmarks, n_partitions
+        self.random_state, self.fit_intercept, self.degree, self.coef0 = random_state, fit_intercept, degree, coef0
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to rows and their targets."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True)
+        self._flat = y.ndim == 1
+        data = self._examples(X, np.asarray(y, dtype=np.float64), self._precision)
+        self._fit(X, data, Ridge(self.alpha, self.fit_intercept))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the targets, shaped like those in ``fit``."""
+        values = self._predicted(X, "scores")
+        return values[:, 0] if self._flat else values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class FastNystromClassifier(_WeightedClassifier):
+    """Fast-Nys: many structured landmarks for the price of a few.
+
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> FastNystromClassifier(random_state=0).fit(X, y).score(X, y) > 0.95
+    True
+
+    Args:
+        n_seeds: Seeds, in each partition. Each stands for as many landmarks as the padded rows have columns.
+        kernel: "rbf" or "poly".
+        structure: The transform, "haar" or "hadamard".
+        max_rows: The most landmarks kept of each seed.
+        seeding: "random", "kmeans" or "learned".
+
+    The other parameters are those of NystromClassifier.
+    """
+
+    def __init__(
+        self,
+        n_seeds: int = 4,
+        *,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        alpha: float | None = None,
+        structure: Any = "haar",
+        max_rows: int | None = 256,
+        seeding: Any = "learned",
+        n_partitions: int = 1,
+        random_state: Any = None,
+        solver: str = "ridge",
+        class_weight: Any = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+    ) -> None:
+        self.n_seeds, self.kernel, self.gamma, self.alpha = n_seeds, kernel, gamma, alpha
+        self.structure, self.max_rows, self.seeding, self.n_partitions = structure, max_rows, seeding, n_partitions
+        self.random_state, self.solver, self.class_weight = random_state, solver, class_weight
+        self.degree, self.coef0 = degree, coef0
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to rows and their labels."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        data = self._labelled(X, y)
+        kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
+        features = FastNystrom(kernel, min(self.n_seeds, len(data)), self.structure, self.max_rows, self.seeding)
+        expert = LinearHead(features, make_solver(self.solver, self.alpha))
+        self._keep(_partitioned(expert, self.n_partitions).initialize(data))
+        return self
