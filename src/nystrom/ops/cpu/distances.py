@@ -6,15 +6,11 @@ from torch import Tensor
 
 from nystrom.ops.cpu import harmonic, tiles
 from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel
-from nystrom.ops.cpu.simd import LANES, Vector, at, lane, load, shuffle, sign, splat, store
+from nystrom.ops.cpu.simd import LANES, Vector, at, lane, load, sign, splat, store
 from nystrom.ops.cpu.tiles import CHI2, CODES, MANHATTAN, ROWS_PER_TASK, TILE, padded
 from nystrom.ops.reference import Metric
 
 _COLUMNS_PER_TASK = 8
-
-_evens = shuffle(0, 2, 8, 10, 4, 6, 12, 14)
-_odds = shuffle(1, 3, 9, 11, 5, 7, 13, 15)
-_other_half = shuffle(4, 5, 6, 7, 0, 1, 2, 3)
 
 
 @inlined
@@ -27,14 +23,6 @@ def _slopes(metric: int, upstream: Vector, x: Vector, z: Vector, tiny: float) ->
         return scaled * (2 - ratio), scaled * (2 + ratio)
     slope = upstream * (sign(difference) if metric == MANHATTAN else difference + difference)
     return slope, slope
-
-
-@inlined
-def _four_totals(a: Vector, b: Vector, c: Vector, d: Vector) -> Vector:
-    """Return a vector whose first four lanes are the sums of the four."""
-    ab, cd = _evens(a, b) + _odds(a, b), _evens(c, d) + _odds(c, d)
-    halves = _evens(ab, cd) + _odds(ab, cd)
-    return halves + _other_half(halves, halves)
 
 
 @kernel
@@ -91,7 +79,7 @@ def _backward(
                     if wants_z:
                         store(column_grad, j, load(column_grad, j) - (b0 + b1 + b2 + b3))
                 if wants_x:
-                    totals, result = _four_totals(s0, s1, s2, s3), at(x_grad, i * d + k)
+                    totals, result = tiles.totals(s0, s1, s2, s3), at(x_grad, i * d + k)
                     for row in range(TILE):
                         result[row * d] = lane(totals, row)
 

@@ -19,7 +19,8 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Kernels allocate nothing, so they can do without the reference counts of Numba's runtime.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 # About 100 µs of arithmetic: waking a thread for less is a loss.
 _OPERATIONS_PER_THREAD = 2**20
 _CACHE_LINE = 64

@@ -9,11 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
 
 LANES = 8
 
@@ -181,14 +183,41 @@ _define_operator("fmul", operator.mul, operator.imul)
 _define_operator("fdiv", operator.truediv)
 
 
+def _at_least(builder: Any, vector: Any, least: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", vector, least), least, vector)
+
+
 def _sign(builder: Any, vector: Any) -> Any:
     above, below = (builder.fcmp_ordered(order, vector, vector.type(0.0)) for order in "><")
     return builder.select(above, vector.type(1.0), builder.select(below, vector.type(-1.0), vector.type(0.0)))
 
 
 absolute = _unary(lambda builder, vector: _call(builder, "fabs", vector))
-square_root = _unary(lambda builder, vector: _call(builder, "sqrt", vector))
 sign = _unary(_sign)
 # A NaN in the first operand comes through.
-at_least = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+at_least = _binary(_at_least)
 at_most = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
+
+
+def _exp2(builder: Any, t: Any) -> Any:
+    """``2^t = 2^n 2^f`` for the nearest integer n: a polynomial in f, with n written into the exponent's bits."""
+    kind = t.type
+    bits, mantissa, bias, degree = (32, 23, 127, 5) if isinstance(kind.element, ir.FloatType) else (64, 52, 1023, 12)
+    # Stopping short of the smallest normal number keeps later products clear of slow denormals.
+    t = _at_least(builder, t, kind(-0.75 * bias))
+    # Adding this rounds away the fraction, and leaves the biased exponent in the low bits.
+    rounder = kind(1.5 * 2**mantissa + bias)
+    rounded = builder.fadd(t, rounder)
+    fraction = builder.fsub(t, builder.fsub(rounded, rounder))
+    coefficients = Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5]).convert(kind=Polynomial).coef.tolist()
+    result = kind(coefficients.pop())
+    while coefficients:
+        result = _call(builder, "fmuladd", result, fraction, kind(coefficients.pop()))
+    integers = ir.VectorType(ir.IntType(bits), LANES)
+    return builder.fmul(
+        result, builder.bitcast(builder.shl(builder.bitcast(rounded, integers), integers(mantissa)), kind)
+    )
+
+
+#: ``2^t`` for ``t <= 0``, to a few units in the last place.
+exp2 = _unary(_exp2)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nystrom.ops.cpu.runtime import inlined
-from nystrom.ops.cpu.simd import LANES, Pointer, Vector, absolute, at, lane, load, splat, store
+from nystrom.ops.cpu.simd import LANES, Pointer, Vector, absolute, at, lane, load, shuffle, splat, store
 
 SQUARED, MANHATTAN, CHI2 = range(3)
 CODES = {"squared": SQUARED, "manhattan": MANHATTAN, "chi2": CHI2}
@@ -17,6 +17,10 @@ ROWS_PER_TASK = 64
 
 Tile = tuple[Vector, Vector, Vector, Vector]
 Rows = tuple[int, int, int, int]
+
+_evens = shuffle(0, 2, 8, 10, 4, 6, 12, 14)
+_odds = shuffle(1, 3, 9, 11, 5, 7, 13, 15)
+_upper_half = shuffle(4, 5, 6, 7, 4, 5, 6, 7)
 
 
 def padded(tensor: Tensor, rows: int, columns: int = 1) -> Tensor:
@@ -34,6 +38,14 @@ def panels_of(z: Tensor) -> Tensor:
 def four_rows(first: int, stop: int) -> Rows:
     """A tile that overhangs computes the last row more than once."""
     return first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+
+
+@inlined
+def totals(a: Vector, b: Vector, c: Vector, d: Vector) -> Vector:
+    """Return a vector whose first four lanes are the sums of the four."""
+    ab, cd = _evens(a, b) + _odds(a, b), _evens(c, d) + _odds(c, d)
+    halves = _evens(ab, cd) + _odds(ab, cd)
+    return halves + _upper_half(halves, halves)
 
 
 @inlined

@@ -136,9 +136,10 @@ def _copy(source: Pointer, target: Pointer, count: int) -> None:
 
 
 @routine
-def seeded_row(code: int, x: Pointer, d: int, seeds: np.ndarray, out: Pointer, rows: int, scratch: Pointer) -> None:
+def seeded_row(
+    code: int, x: Pointer, d: int, seeds: Pointer, count: int, width: int, out: Pointer, rows: int, scratch: Pointer
+) -> None:
     """Write one row's products with every seed's landmarks. ``scratch`` is three rows, which start as zeros."""
-    count, width = seeds.shape
     padded, scaled, whole = scratch, at(scratch, width), at(scratch, 2 * width)
     _copy(x, padded, d)
     for g in range(count):
@@ -159,9 +160,10 @@ def _transform(code: int, x: np.ndarray, out: np.ndarray, scratch: np.ndarray) -
 
 @kernel
 def _seeded(code: int, x: np.ndarray, seeds: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
-    (n, d), columns = x.shape, out.shape[1]
+    (n, d), (count, width), columns = x.shape, seeds.shape, out.shape[1]
     for i in range(n):
-        seeded_row(code, at(x, i * d), d, seeds, at(out, i * columns), columns // seeds.shape[0], at(scratch, 0))
+        row, result = at(x, i * d), at(out, i * columns)
+        seeded_row(code, row, d, at(seeds, 0), count, width, result, columns // count, at(scratch, 0))
 
 
 @kernel

@@ -1,0 +1,101 @@
+"""The modules that a trained head folds into. They hold what prediction needs, and can be exported."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.core.precision import full_precision
+from nystrom.features import FeatureMap
+from nystrom.ops.dispatch import is_traced
+
+
+class Folded(nn.Module):
+    """``scorer(backbone((x - shift) * scale))``, without the steps that are None. The scorer ignores autocast."""
+
+    shift: Tensor | None
+    scale: Tensor | None
+
+    def __init__(
+        self, scorer: nn.Module, scale: Tensor | None, shift: Tensor | None, backbone: nn.Module | None
+    ) -> None:
+        super().__init__()
+        self.backbone, self.scorer = backbone, scorer
+        self.register_buffer("shift", shift)
+        self.register_buffer("scale", scale)
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the dtype and device of the head."""
+        return next(tensor for tensor in self.scorer.buffers() if tensor.is_floating_point())
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.shift is not None:
+            x = x - self.shift
+        if self.scale is not None:
+            x = x * self.scale
+        if self.backbone is not None:
+            x = self.backbone(x)
+        with full_precision(x):
+            return self.scorer(x.to(self.like.dtype))
+
+
+class Readout(nn.Module):
+    """``features.columns(x) @ weight + bias``, for a map that has given up its ``W``."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, features: FeatureMap, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.contiguous())
+        self.register_buffer("bias", bias)
+        self.features = features
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, self.features.columns(x), self.weight)
+
+
+class Routed(nn.Module):
+    """Sends each row down a tree of hyperplanes, laid out as in ``PartitionedHead``, to one expert."""
+
+    origin: Tensor
+    normals: Tensor
+    offsets: Tensor
+    branches: Tensor
+
+    def __init__(
+        self, origin: Tensor, normals: Tensor, offsets: Tensor, branches: Tensor, experts: Sequence[nn.Module]
+    ) -> None:
+        super().__init__()
+        for name, value in (("origin", origin), ("normals", normals), ("offsets", offsets), ("branches", branches)):
+            self.register_buffer(name, value.clone())
+        self.experts = nn.ModuleList(experts)
+        children = branches.tolist()
+
+        def depth(node: int) -> int:
+            return 0 if node < 0 else 1 + max(map(depth, children[node]))
+
+        self.depth = depth(0)
+
+    def route(self, x: Tensor) -> Tensor:
+        """Return each row's leaf."""
+        above = ((x.flatten(1) - self.origin) @ self.normals.T > self.offsets).long()
+        node = torch.zeros_like(above[:, :1])
+        for _ in range(self.depth):
+            split = node.clamp(min=0)
+            node = torch.where(node < 0, node, self.branches.flatten()[2 * split + above.gather(1, split)])
+        return -1 - node[:, 0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        leaves = self.route(x)
+        # An exported graph cannot branch on whether a leaf got no rows or one, so there each gets two spare ones.
+        spare = leaves.new_zeros(2 if is_traced() else 0)
+        places, parts = [], []
+        for leaf, expert in enumerate(self.experts):
+            members = (leaves == leaf).nonzero()[:, 0]
+            if is_traced() or len(members) or not leaf:
+                places.append(torch.cat([members, spare + x.shape[0]]))
+                parts.append(expert(x.index_select(0, torch.cat([members, spare]))))
+        scores = parts[0].new_zeros(x.shape[0] + 1, parts[0].shape[1])
+        return scores.index_put((torch.cat(places),), torch.cat(parts))[:-1]

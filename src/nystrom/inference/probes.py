@@ -1,0 +1,33 @@
+"""Inputs on which to compare two forms of a network, when its data is gone."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nystrom.backbones import Identity
+from nystrom.network import Network
+
+
+@torch.no_grad()
+def probes(network: Network, count: int) -> Tensor:
+    """Return rows like the training rows. Far from those every kernel value is 0, and any two models agree."""
+    shape, generator = tuple(network.schema.shape), torch.Generator().manual_seed(0)
+    noise = torch.rand(count, *shape, generator=generator)
+    if type(network.backbone) is not Identity:
+        return noise
+    width = math.prod(shape)
+    known = [
+        tensor.reshape(-1, *shape).float()
+        for name, tensor in network.head.state_dict().items()
+        if tensor.numel() and name.rpartition(".")[2] in ("points", "origin")
+        if width in (tensor.numel(), tensor[0].numel())
+    ]
+    rows = noise
+    if known:
+        anchors = torch.cat(known)
+        spread = float(anchors.var(0, correction=0).mean().sqrt()) or float(anchors.abs().mean()) or 1.0
+        rows = anchors[torch.randint(len(anchors), (count,), generator=generator)] + spread * (noise - 0.5)
+    if any(getattr(part, "nonnegative_inputs", False) for part in network.head.modules()):
+        rows = rows.abs()
+    return rows / network.input_scale + network.input_shift if network.input_scale.numel() else rows
