@@ -74,7 +74,7 @@ def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
     values[valid] = pc.replace_substring(plain, decimal, ".").cast(pa.float64()).to_numpy()
     for pattern, value in (("^true$", 1), ("^false$", 0), (r"^[+-]?inf(inity)?$", np.inf)):
         values[matches(lower, pattern)] = value
-    words = np.isnan(values) & ~pc.is_in(lower, pa.array(MISSING, lower.type)).to_numpy(zero_copy_only=False)
+    words = np.isnan(values) & ~_is_missing(text)
     places = coded.indices.to_numpy()
     return Numbers(values[places], words[places])
 
@@ -90,13 +90,24 @@ def decimal_marks(columns: Sequence[pa.Array]) -> list[str | None]:
     return [vote if vote in _SPELLINGS else common or (None if vote == "either" else ".") for vote in votes]
 
 
+def only_doubtful_points(columns: Sequence[pa.Array]) -> bool:
+    """Whether the first rows have numbers with a point, and each is like 1.234, where it might mark thousands."""
+    sample = pa.concat_arrays([cells[:SAMPLED_CELLS] for cells in columns])
+    pointed = sample.filter(matches(sample, r"^[+-]?\d*\.\d+$"))
+    return bool(len(pointed) and matches(pointed, _SPELLINGS[","]).all())
+
+
+def _is_missing(text: pa.Array) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(text), pa.array(MISSING, text.type)).to_numpy(zero_copy_only=False)
+
+
 def _vote(cells: pa.Array, with_comma: pa.Array) -> str | None:
     """Return the mark that a column's numbers show, "either" if all its commas are like 1,234, or None."""
     if not is_text(cells):
         return None
     sample = _respelt(pa.concat_arrays([with_comma[:SAMPLED_CELLS], cells[:SAMPLED_CELLS]]))
     point, comma = (matches(sample, _SPELLINGS[mark]) for mark in ".,")
-    if 2 * (point | comma).sum() < matches(sample, r"\d").sum():
+    if 2 * (point | comma).sum() < (~_is_missing(sample)).sum():
         return None
     only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
     if only_point or only_comma:

@@ -81,7 +81,7 @@ def _check_words(table: Table, place: int, numbers: Numbers, known: np.ndarray) 
     first = table.describe(place, int(numbers.words.argmax()))
     if matches(words, _AMOUNT).all():
         raise InputError(f"{first}. Save the column as plain numbers, without currency or percent signs.")
-    if len(words) > len(known):
+    if len(words) > len(known) or matches(table.columns[place], "(?i)^(true|false)$").sum() == len(known):
         return
     rare = len(words) <= max(1, len(table) // 20)
     if rare or (len(np.unique(known)) > FEW and len(words.unique()) <= FEW):

@@ -54,8 +54,8 @@ def typical_format(paths: Sequence[Path]) -> ImageFormat:
     for path in paths[:: -(-len(paths) // SAMPLED_HEADERS)]:
         with _opened(path) as image:
             size = image.size
-            # Pillow turns a TIFF's size by itself.
-            turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            # Asked for EXIF that its header lacks, a PNG decodes all its pixels. A TIFF turns its size by itself.
+            turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             sizes.append(size[::-1] if turned else size)
             colour |= Image.getmodebase(image.mode) != "L"
     widths, heights = zip(*sizes, strict=True)

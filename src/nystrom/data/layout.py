@@ -42,7 +42,8 @@ def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> Reader
 
 def _split_entries(folder: Path) -> dict[str, Path]:
     """Return the entries that are called train, val, test or unlabeled, unless those are just the names of classes."""
-    named, others = [], []
+    named: list[Path] = []
+    others: list[Path] = []
     for entry in entries(folder):
         if entry.is_dir():
             (named if split_named(entry.name) else others).append(entry)
@@ -97,7 +98,7 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> Part:
     if is_image(path):
         return ImagePart(str(path), root.absolute(), [path.relative_to(root).as_posix()], None)
     if kind in (".parquet", ".pq"):
-        return read_parquet(path)
+        return read_parquet(path, expected)
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)
     text = read_text(path, f"Give --data.path {_KINDS}.")

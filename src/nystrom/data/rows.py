@@ -67,7 +67,7 @@ class Rows(ABC):
 
 
 def _positions(index: Tensor) -> np.ndarray:
-    return np.asarray(index.cpu(), dtype=np.int64)
+    return (index.nonzero()[:, 0] if index.dtype == torch.bool else index.long()).cpu().numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ class ImageRows(Rows):
         return len(self.names)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return load_images([self.root / self.names[place] for place in index.tolist()], self.image)
+        return load_images([self.root / self.names[place] for place in _positions(index)], self.image)
 
     @property
     def ids(self) -> Sequence[str]:
@@ -127,7 +127,7 @@ class ImageRows(Rows):
         return True
 
     def subset(self, index: Tensor) -> Rows:
-        return replace(self, names=[self.names[place] for place in index.tolist()])
+        return replace(self, names=[self.names[place] for place in _positions(index)])
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)

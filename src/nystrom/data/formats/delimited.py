@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nystrom.core.errors import InputError
+from nystrom.data.cells import only_doubtful_points
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
 from nystrom.data.messages import counted, notice, quoted, reason
@@ -26,9 +28,11 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     """Return a table of text from UTF-8. Rows are numbered as a spreadsheet would show them."""
     if stated := _SEPARATOR_LINE.match(text):
         text = text[stated.end() :]
-    samples = {mark: _sample(text, mark, source) for mark in (stated[1].decode() if stated else _SEPARATORS)}
+    samples = {mark: _sample(text, mark) for mark in (stated[1].decode() if stated else _SEPARATORS)}
     separator = max(samples, key=lambda mark: _usual_width(samples[mark][0])[1])
     rows, ends = samples[separator]
+    if not rows:
+        raise InputError(f"{source} has an endless first cell. Give a table with commas, semicolons or tabs.")
     width = _usual_width(rows)[0]
     # Cells beyond the usual width are a title's, or a fault that is reported below.
     header = find_header([row[:width] for row in rows], expected, source)
@@ -45,22 +49,22 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
     if "," in table.decimals:
         notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
+    elif separator == ";" and only_doubtful_points(table.columns):
+        notice(f"{source} is read with decimal points. If 1.234 means a thousand and more, save it as 1234.")
     return table
 
 
-def _sample(text: bytes, separator: str, source: str) -> tuple[list[list[str]], list[int]]:
+def _sample(text: bytes, separator: str) -> tuple[list[list[str]], list[int]]:
     """Return the first rows, and the offset at which each ends."""
     stream = io.BytesIO(text)
     reader = csv.reader((line.decode() for line in stream), delimiter=separator, skipinitialspace=True)
     rows: list[list[str]] = []
     ends = []
-    try:
+    # The csv module refuses a very long cell, which is what a wide row is under the wrong separator.
+    with suppress(csv.Error):
         for row in islice(reader, SAMPLED_ROWS):
             rows.append(row)
             ends.append(stream.tell())
-    except csv.Error:
-        # The csv module refuses a very long cell, which is what a wide row is under the wrong separator.
-        return rows or [[source]], ends or [len(text)]
     return rows, ends
 
 

@@ -9,40 +9,44 @@ from nystrom.data.messages import counted, listed, notice
 
 SAMPLED_ROWS = 100
 
-_NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str], source: str) -> int:
     """Return the place of the header among the first rows of a table.
 
-    It is the first row that names every column in use (but for the first, where pandas writes its index), or that
-    fills most of them and has one of the ``expected`` names.
+    Titles leave most cells empty. Of the other rows it is the one with the most ``expected`` names, or else the
+    first that names every column (but for the first, where pandas writes its index).
     """
-    filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in rows]
-    if not any(filled):
+    cells = [{place: key for place, cell in enumerate(row) if (key := name_key(cell))} for row in rows]
+    if not any(cells):
         raise InputError(f"{source} is empty. Give --data.path a table with a header and rows.")
-    used = set().union(*filled)
+    named = set().union(*cells) - {0}
+    widest = max(map(len, cells))
+    full = [place for place, row in enumerate(cells) if row and (2 * len(row) > widest or named <= row.keys())]
+    # Only the first full row may have numbers for names. Further down, they are data.
+    candidates = full[:1] + [place for place in full[1:] if not _count_numbers(cells[place])]
     keys = set(map(name_key, expected))
 
-    def is_header(place: int) -> bool:
-        known = any(name_key(cell) in keys for cell in rows[place])
-        return bool(filled[place]) and (used - {0} <= filled[place] or (known and 2 * len(filled[place]) > len(used)))
+    def rank(place: int) -> tuple[int, bool]:
+        # A word that comes again in its column is a value, such as the y of y and n.
+        known = [
+            all(row.get(column) != key for row in cells[place + 1 :]) or place == full[0]
+            for column, key in cells[place].items()
+            if key in keys
+        ]
+        return sum(known), named <= cells[place].keys()
 
-    # A header that fails both tests must not be passed over for a row of data.
-    widest = max(map(len, filled))
-    candidates = [place for place in range(len(rows)) if 2 * len(filled[place]) > widest]
-    for place in candidates:
-        if is_header(place):
-            has_numbers = any(map(_NUMBER.fullmatch, rows[place]))
-            header = candidates[0] if has_numbers and keys.isdisjoint(map(name_key, rows[place])) else place
-            break
-    else:
-        header = candidates[0]
-
-    names = [cell.strip() for cell in rows[header] if cell.strip()]
-    counts_up = names == [str(place) for place in range(len(names))]
-    if all(map(_NUMBER.fullmatch, names)) and not counts_up and keys.isdisjoint(names):
-        raise InputError(f"{source} has no header: row {header + 1} reads {listed(names)}. Add a row of column names.")
-    if titles := sum(map(bool, filled[:header])):
+    header = max(candidates, key=rank)
+    if _count_numbers(cells[header]) == len(cells[header]) and not rank(header)[0]:
+        names = listed(cells[header].values())
+        raise InputError(f"{source} has no header: row {header + 1} reads {names}. Add a row of column names.")
+    if titles := sum(map(bool, cells[:header])):
         notice(f"{source}: the header is row {header + 1}. Skipped {counted(titles, 'row')} of text above it.")
     return header
+
+
+def _count_numbers(row: dict[int, str]) -> int:
+    """Count the numbers in a row, unless they are 0, 1, 2 and so on, as pandas names columns by default."""
+    numbers = list(filter(_NUMBER.fullmatch, row.values()))
+    return 0 if len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))) else len(numbers)

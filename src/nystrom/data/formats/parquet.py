@@ -1,5 +1,6 @@
 """Parquet tables."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,13 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
+from nystrom.data.cells import name_key
 from nystrom.data.messages import reason
 from nystrom.data.table import Table
 
 
-def read_parquet(path: Path) -> Table:
-    """Return the table, with rows numbered from 0."""
+def read_parquet(path: Path, expected: Sequence[str]) -> Table:
+    """Return the table, with rows numbered from 0. An index stored by pandas loses its name, unless it is expected."""
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -20,6 +22,12 @@ def read_parquet(path: Path) -> Table:
             cells = file.metadata.num_rows * file.metadata.num_columns
             check_memory(16 * cells, f"Reading {path}", "Use fewer rows, or save them as an .npz.")
             found = file.read()
-    except (OSError, pa.ArrowException) as error:
+        found.validate(full=True)
+        index = (found.schema.pandas_metadata or {}).get("index_columns", ())
+        keys = set(map(name_key, expected))
+        names = ["" if name in index and name_key(name) not in keys else name for name in found.column_names]
+    except InputError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {reason(error)}. Save it again.") from error
-    return Table.of(str(path), found.column_names, found.columns, np.arange(found.num_rows))
+    return Table.of(str(path), names, found.columns, np.arange(found.num_rows))

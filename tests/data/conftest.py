@@ -1,0 +1,43 @@
+import logging
+
+import numpy as np
+import pytest
+from PIL import Image
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NYSTROM_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def notices():
+    """The notices given so far, whatever another test has done to the logger."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("nystrom")
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    yield messages
+    logger.removeHandler(handler)
+    logger.setLevel(level)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write text, bytes, an image or a dict of arrays under a name, and return the path."""
+
+    def write(name, content, **options):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            np.savez(path, **content)
+        elif isinstance(content, Image.Image):
+            content.save(path, **options)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
