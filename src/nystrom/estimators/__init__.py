@@ -1,6 +1,7 @@
 """The heads as scikit-learn estimators."""
 
 from nystrom.estimators.features import NystromFeatures
+from nystrom.estimators.few_shot import FewShotClassifier
 from nystrom.estimators.supervised import FastNystromClassifier, NystromClassifier, NystromRegressor
 
-__all__ = ["FastNystromClassifier", "NystromClassifier", "NystromFeatures", "NystromRegressor"]
+__all__ = ["FastNystromClassifier", "FewShotClassifier", "NystromClassifier", "NystromFeatures", "NystromRegressor"]

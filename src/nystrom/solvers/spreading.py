@@ -1,0 +1,188 @@
+"""Soft labels for unlabelled rows, from a neighbour graph and a ridge fit that check each other."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from nystrom.ops.distances import squared_distances
+from nystrom.solvers.neighbors import Graph
+
+RIDGE_ROWS = 2048
+RIDGE_PENALTY = 0.6
+#: The ridge scores' inverse temperature where every row is one edge from a label.
+RIDGE_VOICE = 8.0
+SMOOTHING_STEPS = 4.0
+#: How far classes are pulled towards the labels' proportions when nobody vouches for them: 0 is not, 1 is fully.
+SOFT_PULL = 0.6
+#: At this many labels a class, a guessed label counts half as much as a given one.
+HALF_TRUST = 20
+FOLDS = 5
+ENOUGH_HELD_OUT = 300
+LEAST_HELD_OUT = 8
+
+
+@dataclass(frozen=True)
+class Guess:
+    """Soft labels (n, c) and a weight (n,) for each point, and the accuracy to expect on the unlabelled ones."""
+
+    probabilities: Tensor
+    weights: Tensor
+    accuracy: float
+
+
+def spread_labels(points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None = None) -> Guess | None:
+    """Guess every point's class, or return None if held-out labels show that the graph misleads.
+
+    Args:
+        points: The pool, as ``embed`` returns it.
+        known: Which points are labelled, with classes taking turns as in ``round_robin``.
+        labels: Their classes. Every class from 0 up occurs.
+        prior: The classes' shares of the pool, where they are known.
+    """
+    spreader = _Spreader(points, known, labels, prior)
+    held_out = spreader.cross_validate()
+    if held_out and held_out.misled:
+        return None
+    probabilities, scores = spreader.run(torch.ones(len(known), dtype=torch.bool))
+    guessed = probabilities[spreader.unknown]
+    if held_out:
+        accuracy = held_out.accuracy_of(guessed)
+    else:
+        # With one label a class none can be spared, but two methods agree about as often as they are right.
+        accuracy = _share_of(guessed.argmax(1) == scores[spreader.unknown].argmax(1))
+    return Guess(probabilities, spreader.weights(probabilities), accuracy)
+
+
+def balance(probabilities: Tensor, prior: Tensor, pull: float) -> Tensor:
+    """Rescale classes so that their totals move towards ``prior``: Sinkhorn's iteration, stopped short by ``pull``."""
+    factors = torch.ones_like(prior)
+    for _ in range(30):
+        totals = (probabilities @ factors).reciprocal() @ probabilities
+        factors = (prior * len(probabilities) / totals) ** pull
+        factors /= factors.max()
+    return normalize(probabilities * factors, p=1, eps=1e-30)
+
+
+def sharpness_for(scores: Tensor, confidence: float) -> float:
+    """Return the inverse temperature at which the mean top probability of ``scores`` is ``confidence``."""
+    spread = float(scores.std(1).mean())
+    if not spread > 0:
+        return 1.0
+    low, high = -3.0, 5.0
+    for _ in range(14):
+        middle = (low + high) / 2
+        reached = float((scores * (math.exp(middle) / spread)).softmax(1).amax(1).mean())
+        low, high = (middle, high) if reached < confidence else (low, middle)
+    return math.exp(middle) / spread
+
+
+def _share_of(hits: Tensor) -> float:
+    """Return the share of hits by Jeffreys' rule: a few rows that are all right do not prove certainty."""
+    return (float(hits.sum()) + 0.5) / (len(hits) + 1)
+
+
+def _logits(probabilities: Tensor) -> Tensor:
+    return (probabilities + 1e-6).log()
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """What was guessed for labelled points while their labels were hidden."""
+
+    probabilities: Tensor
+    ridge_choices: Tensor
+    labels: Tensor
+
+    @property
+    def misled(self) -> bool:
+        """Whether the ridge fit alone was right more often, by two standard errors of McNemar's test."""
+        losses = (self.ridge_choices == self.labels).float() - (self.probabilities.argmax(1) == self.labels).float()
+        return bool(losses.sum() > 2 * losses.abs().sum().sqrt())
+
+    def accuracy_of(self, probabilities: Tensor) -> float:
+        """Return the accuracy to expect of other guesses, which may be harder, such as rows of no known class."""
+        factor = sharpness_for(_logits(self.probabilities), _share_of(self.probabilities.argmax(1) == self.labels))
+        return float((_logits(probabilities) * factor).softmax(1).amax(1).mean())
+
+
+class _Spreader:
+    """The graph and the kernel of one pool, which runs on different subsets of the labels share."""
+
+    def __init__(self, points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None) -> None:
+        self.known, self.labels, self.targets = known, labels, one_hot(labels).float()
+        self.unknown = torch.ones(len(points), dtype=torch.bool).index_fill_(0, known, False)
+        self.graph = Graph(points)
+        classes = self.targets.shape[1]
+        # The mean squared distance between embedded points is 2.
+        anchors = points[known[: max(RIDGE_ROWS, classes)]]
+        self.kernel = squared_distances(points, anchors).mul_(-0.5).exp_().cpu()
+
+        self.trust = HALF_TRUST / (HALF_TRUST + len(known) / classes)
+        self.vouched = prior is not None
+        self.prior = normalize(self.targets.sum(0) + 2 if prior is None else prior, p=1, dim=0)
+        # A small pool strays from the prior by chance alone.
+        guessed = len(points) - len(known)
+        self.pull = (1.0 if self.vouched else SOFT_PULL * self.trust) * guessed / (guessed + 2 * classes)
+
+    def run(self, shown: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each point's soft label and its ridge scores, given the labels that the mask shows."""
+        known, targets = self.known[shown], self.targets[shown]
+        free = torch.ones_like(self.unknown).index_fill_(0, known, False)
+
+        def settled(odds: Tensor) -> Tensor:
+            odds[free] = balance(normalize(odds[free] + 1e-12, p=1), self.prior, self.pull)
+            odds[known] = targets
+            return odds
+
+        # A random walk covers h edges in about h² steps.
+        hops = self.graph.mean_hops(known)
+        seeds = torch.zeros(len(free), len(self.prior)).index_copy_(0, known, targets)
+        reached = self.graph.diffuse(seeds, 2 * hops**2).clamp_(min=0)
+        # Without equal totals, the class whose labels sit on hubs floods the graph.
+        reached *= self.prior / reached.sum(0)
+        reached += 1e-6 * reached.mean()
+
+        # Far from the labels only the graph knows the way, so the ridge fit's voice falls with the distance.
+        scores = self._ridge_scores(shown)
+        unit = float(scores[free].amax(1).mean().clamp(min=1e-6))
+        first = settled((reached.log_() + scores * (RIDGE_VOICE / hops / unit)).softmax(1))
+        smoothed = normalize(self.graph.diffuse(first, SMOOTHING_STEPS).clamp_(min=0), p=1)
+        return settled(smoothed.square_()), scores
+
+    def _ridge_scores(self, shown: Tensor) -> Tensor:
+        """Return every point's scores, summing to zero, under exact kernel ridge regression with an intercept."""
+        anchors = shown[: self.kernel.shape[1]].nonzero()[:, 0]
+        gram, targets = self.kernel[self.known[anchors]][:, anchors], self.targets[anchors]
+        mean = gram.mean(0)
+        system = gram - mean - mean[:, None] + mean.mean() + RIDGE_PENALTY * torch.eye(len(anchors))
+        duals = torch.zeros(self.kernel.shape[1], targets.shape[1])
+        duals[anchors] = torch.linalg.solve(system, targets - targets.mean(0))
+        scores = self.kernel @ duals - mean @ duals[anchors] + targets.mean(0)
+        return scores - scores.mean(1, keepdim=True)
+
+    def cross_validate(self) -> _HeldOut | None:
+        """Hide the labels a fold at a time, until enough were hidden. A class never loses its last label."""
+        turns = (self.targets.cumsum(0) * self.targets).sum(1).long()
+        spare = self.targets.sum(0)[self.labels] > 1
+        if spare.sum() < max(LEAST_HELD_OUT, len(spare) / 2):
+            return None
+        parts, count = [], 0
+        for fold in range(FOLDS):
+            hidden = spare & ((turns + self.labels) % FOLDS == fold)
+            if hidden.any() and count < ENOUGH_HELD_OUT:
+                probabilities, scores = self.run(~hidden)
+                points = self.known[hidden]
+                parts.append((probabilities[points], scores[points].argmax(1), self.labels[hidden]))
+                count += len(points)
+        return _HeldOut(*map(torch.cat, zip(*parts, strict=True)))
+
+    def weights(self, probabilities: Tensor) -> Tensor:
+        """Return 1 for labelled points, and for the others less as labels get plentiful."""
+        weights = torch.ones(len(probabilities))
+        if not self.vouched:
+            # The pool may be lopsided. The head should still expect the classes as often as the labels show them.
+            weights = probabilities @ (self.prior / probabilities.mean(0)).clamp(0.2, 5)
+        return torch.where(self.unknown, self.trust * weights, 1.0)
