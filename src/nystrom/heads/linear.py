@@ -75,9 +75,14 @@ class LinearHead(Head):
         if self.solver:
             self._solve(data, self.solver)
             return
-        # The running statistics saw noisy rows, as the read-out did, so they are the ones to fold in.
-        weight = model.weight * (model.norm.running_var + model.norm.eps).rsqrt()[:, None]  # type: ignore[operator]
-        self._adopt(weight, model.bias - model.norm.running_mean @ weight, self.features.penalty())  # type: ignore[operator]
+        mean, variance = model.norm.get_buffer("running_mean"), model.norm.get_buffer("running_var")
+        weight = model.weight * (variance + model.norm.eps).rsqrt()[:, None]
+        bias = model.bias - mean @ weight
+        if isinstance(self.features, Nystrom) and self.features.own_bandwidths:
+            # Noise lengthens every distance, which shrinks each column by a factor that clean rows do not have.
+            clean = data.at_most(16_384).apply(self.features.columns).mean(0)
+            weight = weight * torch.where(clean > 0, mean / clean, 1.0).clamp(max=1)[:, None]
+        self._adopt(weight, bias, self.features.penalty())
         if data.validation:
             self.calibrate(data.validation)
 
@@ -109,7 +114,7 @@ class _Standardized(nn.Module):
     def __init__(self, features: FeatureMap, outputs: int) -> None:
         super().__init__()
         self.features = features
-        self.norm = nn.BatchNorm1d(features.width, eps=1e-8, momentum=0.02, affine=False)
+        self.norm = nn.BatchNorm1d(features.width, eps=1e-8, momentum=0.01, affine=False)
         self.weight = nn.Parameter(torch.zeros(features.width, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
 

@@ -2,14 +2,18 @@
 
 import math
 
+from torch import Tensor
+
 from nystrom.core.examples import Examples
-from nystrom.features import FeatureMap
+from nystrom.features import FeatureMap, Nystrom
 from nystrom.features.whitened import WhitenedMap
 from nystrom.kernels import SAMPLE_ROWS, ScaledKernel
+from nystrom.ops.linalg import floored
 from nystrom.solvers.base import Solution, walk
 from nystrom.solvers.ridge import Ridge
 
 PILOT_ROWS = 8192
+PILOT_LANDMARKS = 1024
 DOUBLINGS = 7
 
 
@@ -33,9 +37,18 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
     def attempt(step: int, normalize: bool = True) -> Solution:
         # A whitened map takes its penalty from the kernel itself, so its W can wait until the end.
         configure(step, normalize, whiten=not isinstance(features, WhitenedMap))
+        if isinstance(features, Nystrom) and features.width > PILOT_LANDMARKS:
+            return Ridge().solve(*_first_landmarks(features, pilot))
         return Ridge().solve(pilot.mapped(features.columns), features.penalty())
 
     reach = DOUBLINGS if scaled else 0
     step, best = walk(attempt, -reach, reach)
     plain = bool(undecided) and best.errors is not None and attempt(step, False).beats(best)
     configure(step, not plain, whiten=True)
+
+
+def _first_landmarks(features: Nystrom, data: Examples) -> tuple[Examples, Tensor | None]:
+    """Return the columns and the penalty of a prefix of the landmarks, which is a stratified sample too."""
+    kernel, points = features.kernel, features.points[:PILOT_LANDMARKS].flatten(1)
+    penalty = floored(kernel(points.double(), points.double()), points.dtype) if kernel.positive_definite else None
+    return data.mapped(lambda x: kernel(x.flatten(1), points)), penalty

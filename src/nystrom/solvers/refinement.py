@@ -94,4 +94,4 @@ class Refinement(Configurable):
             return 0.0
         points, labels = points - points.mean(0), labels.to(points.device)
         gaps = torch.cdist(points, points).masked_fill(labels[:, None] == labels, math.inf).amin(1)
-        return 0.05 * float(gaps.median())
+        return 0.1 * float(gaps.median()) / data.width**0.25

@@ -1,0 +1,41 @@
+"""List the unlabelled rows most worth labelling next. For images, also draw them on a contact sheet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nystrom.cli.terminal import Parser, check_not_input, print_summary, short_path
+from nystrom.core.errors import check_count
+
+SHEET_IMAGES = 400
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    parser = Parser(command, __doc__)
+    parser.add_config_flags()
+    parser.add_argument("--ckpt_path", help="Use this model's features and doubts: a file, a run id or `latest`.")
+    parser.add_argument("--count", type=int, default=20, help="How many rows to list (default: %(default)s).")
+    parser.add_argument("--output", type=Path, default=Path("next.csv"), help="The CSV (default: %(default)s).")
+    options, flags = parser.parse_known_args(arguments)
+    check_count("--count", options.count)
+
+    import torch
+
+    from nystrom.cli.settings import resolve
+    from nystrom.data import write_csv
+    from nystrom.training.config import stack
+    from nystrom.training.experiment import Saved
+    from nystrom.training.pictures import contact_sheet, save_figure
+    from nystrom.training.suggesting import suggested_rows
+
+    saved = options.ckpt_path and Saved.find(options.ckpt_path)
+    config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
+    check_not_input(options.output, config["data"]["path"])
+    rows = suggested_rows(config, saved, options.count, options.allow_import)
+    write_csv(options.output, ["id", "rank"], [(name, rank) for rank, name in enumerate(rows.ids, 1)])
+    lines = {}
+    if (images := rows[torch.arange(min(len(rows), SHEET_IMAGES))]).ndim == 4 and images.shape[1] in (1, 3):
+        captions = [f"{rank}: {Path(name).name[-16:]}" for rank, name in enumerate(rows.ids[:SHEET_IMAGES], 1)]
+        save_figure(contact_sheet(images, captions, "Label these next"), options.output.with_suffix(".png"))
+        lines["pictures"] = short_path(options.output.with_suffix(".png"))
+    title = f"Wrote {len(rows):,} suggestions to {short_path(options.output)}"
+    print_summary(title, {}, **lines, next="label them, then run nystrom fit")

@@ -1,0 +1,125 @@
+"""What the user sees: notices, bars, one-line errors and summaries."""
+
+import argparse
+import json
+import logging
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rich.console import Console
+
+from nystrom.core.errors import InputError
+from nystrom.core.files import replacing
+from nystrom.core.progress import show_progress
+from nystrom.core.secrets import redact
+from nystrom.core.signals import Interrupted, interruptible
+
+PERCENTAGES = ("accuracy", "balanced_accuracy", "macro_f1", "calibration_error")
+#: Libraries whose errors come from the state of a disk, a database or a server.
+STORAGE = ("mlflow", "sqlalchemy", "sqlite3", "psycopg2")
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a wrong flag like any other bad input."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(prog=f"nystrom {command}", description=description, allow_abbrev=False)
+
+    def add_import_flag(self) -> None:
+        self.add_argument(
+            "--allow_import", action="append", default=[], metavar="PACKAGE", help="Let class_path name this package."
+        )
+
+    def add_config_flags(self) -> None:
+        """Add the flags that must be known before any config is read."""
+        self.add_argument("-c", "--config", action="append", default=[], help="A file, or a shipped name. They stack.")
+        self.add_import_flag()
+        self.epilog = "Settings such as --data.path are flags too; `nystrom fit --help` lists them."
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(redact(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def terminal() -> Iterator[None]:
+    """Show our notices and bars, hide other libraries' routine talk, and end failures in one line."""
+    main = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    log, handler = logging.getLogger("nystrom"), _Notices()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if main else logging.ERROR)
+    show_progress(Console(stderr=True) if main else None)
+    try:
+        with warnings.catch_warnings(), interruptible():
+            if not sys.warnoptions:
+                warnings.simplefilter("ignore")
+            yield
+    except Interrupted as stop:
+        _fail(f"Stopped by {stop}. " + " ".join(getattr(stop, "__notes__", ())), stop.exit_code)
+    except InputError as error:
+        _fail(f"Error: {error}", 2)
+    except MemoryError:
+        _fail("Error: out of memory. Use fewer landmarks or a smaller --data.batch_size.", 1)
+    except Exception as error:
+        if not isinstance(error, OSError) and type(error).__module__.partition(".")[0] not in STORAGE:
+            raise
+        cause = (str(error).splitlines() or [type(error).__name__])[0][:400]
+        _fail(f"Error: {cause}. Check free space, permissions, and any server that holds the runs.", 1)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        show_progress(None)
+
+
+def quiet_lightning() -> None:
+    """Hide Lightning's tips and device lists. Call it after the import, which resets the levels."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric", "torch"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(redact(" ".join(message.split())), file=sys.stderr)
+    raise SystemExit(code) from None
+
+
+def check_not_input(output: Path, source: str | None) -> None:
+    """Refuse to write over the data."""
+    if source and output.resolve() == Path(source).resolve():
+        raise InputError(f"--output {output} would overwrite the input. Choose another name.")
+
+
+def short_path(path: Path) -> str:
+    """Return a path from the current folder if it is inside it, quoted for a shell."""
+    path = path.absolute()
+    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+
+
+def print_summary(title: str, metrics: Mapping[str, float], **lines: object) -> None:
+    """Print a title, then one aligned line for each metric and each further keyword."""
+    rows = {name: _shown(name, value) for name, value in metrics.items()} | lines
+    width = max(map(len, rows), default=0)
+    print("\n".join([title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())]))
+
+
+def _shown(name: str, value: float) -> str:
+    if name.rpartition("/")[2] in PERCENTAGES:
+        return f"{value:.2%}"
+    return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e4 else f"{value:.4g}"
+
+
+def write_results(path: str | None, run_id: str | None, checkpoint: Path | None, **entries: Any) -> None:
+    """Write the JSON of ``--results``, if it was asked for."""
+    if path:
+        results = {"run_id": run_id, "checkpoint": checkpoint and str(checkpoint), **entries}
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
