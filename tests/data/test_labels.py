@@ -37,9 +37,9 @@ def test_spellings_of_one_label_are_one_class(write):
 
 
 def test_likely_slips_are_pointed_out(write, notices):
-    read_dataset(write("t.csv", table(["cat", "Cat", "dog"])))
+    read_dataset(write("t.csv", table(["cat", "Cat", "ｃａｔ", "dog"])))
     read_dataset(write("t.csv", table([0, 1] * 20 + ["one"])))
-    assert said(notices, "'Cat', 'cat'")
+    assert said(notices, "'Cat', 'cat', 'ｃａｔ'")
     assert said(notices, "row 42", "'one'")
 
 

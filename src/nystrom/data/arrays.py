@@ -12,6 +12,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.examples import CHUNK_NUMBERS
 
 LARGEST = float(np.finfo(np.float32).max)
+STRETCH_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,18 @@ class DiskArray:
         return self.shape[0]
 
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
-        mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
-        return np.array(mapped[index])
+        if isinstance(index, slice):
+            return np.array(self._map()[index])
+        # The system maps a whole neighbourhood with each row, so scattered rows are read one stretch at a time.
+        stretch = index * (math.prod(self.shape[1:]) * self.dtype.itemsize) // STRETCH_BYTES
+        rows = np.empty((len(index), *self.shape[1:]), self.dtype)
+        for number in np.unique(stretch):
+            inside = stretch == number
+            rows[inside] = self._map()[index[inside]]
+        return rows
+
+    def _map(self) -> np.ndarray:
+        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)
 
 
 Array = np.ndarray | DiskArray

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -146,9 +147,9 @@ def find_classes(labels: Labels) -> list[Any]:
 
     alike: dict[str, list[Any]] = {}
     for label in classes:
-        alike.setdefault(label_key(label).casefold().rstrip("."), []).append(label)
+        alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
     if twins := [label for group in alike.values() if len(group) > 1 for label in group]:
-        notice(f"The labels {listed(twins)} differ only in case or a full stop, and are read as different classes.")
+        notice(f"The labels {listed(twins)} look alike, but are read as different classes.")
     words = labels.words
     if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
         notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")

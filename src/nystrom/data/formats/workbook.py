@@ -19,6 +19,18 @@ from nystrom.data.messages import notice, quoted, reason
 from nystrom.data.table import Table
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+# openpyxl has no error of its own: these come from the archive, from its XML, and from parts that are missing.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    LookupError,
+)
 
 
 def read_workbook(path: Path, expected: Sequence[str]) -> Table:
@@ -34,7 +46,7 @@ def read_workbook(path: Path, expected: Sequence[str]) -> Table:
             rows = _first_sheet(path)
     except InputError:
         raise
-    except (OSError, zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, TypeError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"Cannot read {path} as a workbook: {reason(error)}. Save it again, as .xlsx or CSV."
         ) from error
