@@ -9,12 +9,15 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom import __version__
+from nystrom.backbones.base import ImageBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 from nystrom.inference.folding import fold_network
@@ -43,12 +46,27 @@ def export(network: Network, path: str | os.PathLike[str]) -> Path:
     if network.training or not network.head.output_scale.is_cpu:
         network = copy.deepcopy(network).eval().cpu()
     folded, rows = fold_network(network), probes(network, sum(_BATCH_SIZES))
+    for part in folded.modules():
+        if isinstance(part, ImageBackbone):
+            part._run_until = partial(_run_past, part)  # type: ignore[method-assign]
     about = {"classes": network.classes, "preprocessing": network.schema.to_dict(), "nystrom_version": __version__}
     with replacing(path) as draft, _quiet():
         # Tracing takes sizes of 0 and 1 for constants, so the example has more rows.
         program = torch.export.export(folded, (rows[:3].clone(),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
         _check(write(program, draft, {key: json.dumps(value) for key, value in about.items()}), network, rows)
     return path
+
+
+def _run_past(backbone: ImageBackbone, layer: str, x: Tensor) -> Tensor:
+    """Return a layer's output. A backbone stops there by raising, which the tracer cannot follow."""
+    outputs = []
+
+    def keep(module: nn.Module, inputs: Any, output: Any) -> None:
+        outputs.append((output if isinstance(output, Tensor) else output[0]).clone())
+
+    with backbone.body.get_submodule(layer).register_forward_hook(keep):
+        backbone.run(x)
+    return outputs[0]
 
 
 def _write_program(program: torch.export.ExportedProgram, path: Path, metadata: dict[str, str]) -> Runner:

@@ -74,7 +74,10 @@ def _fold(head: Head, factor: Tensor, offset: Tensor) -> nn.Module:
 
 def _frozen_copy(module: Module, without: tuple[Tensor, ...] = ()) -> Module:
     """Return a copy in evaluation mode, in which the tensors ``without`` are empty."""
-    blanks = {id(tensor): tensor.new_empty(0) for tensor in without}
+    blanks = {
+        id(old): nn.Parameter(old.new_empty(0)) if isinstance(old, nn.Parameter) else old.new_empty(0)
+        for old in without
+    }
     return copy.deepcopy(module, blanks).eval().requires_grad_(False)
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nystrom.inference import stages
-from nystrom.inference.plan import DENSE, PANEL, Leaves, Plan, Tree
+from nystrom.inference.plan import PANEL, Leaves, Plan, Tree
 from nystrom.inference.stages import consecutive, gather
-from nystrom.ops.cpu.runtime import allocate, in_parallel, inlined, kernel
+from nystrom.ops.cpu.runtime import allocate, in_parallel, kernel, merged
 from nystrom.ops.cpu.simd import LANES, Pointer, at, load, store
 from nystrom.ops.cpu.tiles import TILE
 from nystrom.ops.cpu.transforms import seeded_row
@@ -42,7 +42,7 @@ class Scratch(NamedTuple):
     transform: np.ndarray
 
 
-@inlined
+@merged
 def _scaled(x: Pointer, count: int, width: int, tree: Tree, block: Pointer, d: int) -> Pointer:
     """Return the rows as the tree wants them, which may be as they are."""
     if width < d:
@@ -58,7 +58,7 @@ def _scaled(x: Pointer, count: int, width: int, tree: Tree, block: Pointer, d: i
     return x
 
 
-@inlined
+@merged
 def _route(x: Pointer, count: int, tree: Tree, orders: np.ndarray, ranges: np.ndarray) -> None:
     """Fill ``ranges``. A split comes after its parent, and the rows of a lone leaf are those of the root."""
     size, d = orders.shape[1], tree.normals.shape[1]
@@ -74,53 +74,76 @@ def _route(x: Pointer, count: int, tree: Tree, orders: np.ndarray, ranges: np.nd
         ranges[high, 0], ranges[high, 1], ranges[high, 2] = 1 - side, middle, stop
 
 
-@inlined
-def _score(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, out: Pointer, scratch: Scratch) -> None:
-    """Score a group of one leaf's rows."""
-    d, (_, outputs, m) = leaves.centres.shape[1], leaves.weights.shape
-    rows, squares, values = at(scratch.rows, 0), at(scratch.squares, 0), at(scratch.values, 0)
+@merged
+def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    """Copy a group of one leaf's rows to ``scratch.rows``, as that leaf's landmarks see them."""
+    d = leaves.centres.shape[1]
     for i in range(0, count, TILE):
-        given, centred = gather(x, order, i, count, d), consecutive(at(rows, i * d), d)
+        given = gather(x, order, i, count, d)
+        centred, squares = consecutive(at(scratch.rows, i * d), d), at(scratch.squares, i)
         if leaves.normalized[leaf]:
-            stages.subtract(given, at(leaves.spheres, leaf * d), centred, at(squares, i), d)
-            stages.normalize(centred[0], at(squares, i), d)
+            stages.subtract(given, at(leaves.spheres, leaf * d), centred, squares, d)
+            stages.normalize(centred[0], squares, d)
             given = centred
-        stages.subtract(given, at(leaves.centres, leaf * d), centred, at(squares, i), d)
+        stages.subtract(given, at(leaves.centres, leaf * d), centred, squares, d)
         if leaves.sparse:
-            scratch.columns[i // TILE, d] = stages.nonzero_columns(centred, at(scratch.columns, i // TILE * (d + 1)), d)
-    _, blocks, size = leaves.landmarks.shape
-    landmarks = at(leaves.landmarks, leaf * blocks * size)
-    if leaves.transform == DENSE:
-        for j in range(0, m, PANEL):
-            for i in range(0, count, TILE):
-                columns = at(scratch.columns, i // TILE * (d + 1))
-                centred, result = consecutive(at(rows, i * d), d), consecutive(at(values, i * m + j), m)
-                stages.products(centred, columns, columns[d], at(landmarks, j * d), result, j + LANES < m)
-    else:
-        for i in range(count + -count % TILE):
-            row, spare = at(rows, i * d), at(scratch.transform, 0)
-            seeded_row(leaves.transform, row, d, landmarks, blocks, size, at(values, i * m), leaves.rows, spare)
+            columns = at(scratch.columns, i // TILE * (d + 1))
+            columns[d] = stages.nonzero_columns(centred, columns, d)
+
+
+@merged
+def _dense_products(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
+    for j in range(0, m, PANEL):
+        panel = at(leaves.landmarks, (leaf * panels * PANEL + j) * d)
+        for i in range(0, count, TILE):
+            rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
+            columns = at(scratch.columns, i // TILE * (d + 1))
+            stages.products(rows, columns, columns[d], panel, values, j + LANES < m)
+
+
+@merged
+def _structured_products(code: int, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    d, m, (_, seeds, width) = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape
+    vectors, spare = at(leaves.landmarks, leaf * seeds * width), at(scratch.transform, 0)
+    for i in range(count + -count % TILE):
+        row, values = at(scratch.rows, i * d), at(scratch.values, i * m)
+        seeded_row(code, row, d, vectors, seeds, width, values, leaves.rows, spare)
+
+
+@merged
+def _finish(out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    """Turn a group's products into scores, and write those to the rows' own places."""
+    _, outputs, m = leaves.weights.shape
     gains, bases = at(leaves.gains, leaf * m), at(leaves.bases, leaf * m)
     for i in range(0, count, TILE):
-        stages.apply_kernel(consecutive(at(values, i * m), m), at(squares, i), gains, bases, leaves.degree, m)
+        values = consecutive(at(scratch.values, i * m), m)
+        stages.apply_kernel(values, at(scratch.squares, i), gains, bases, leaves.degree, m)
     weights, biases = at(leaves.weights, leaf * outputs * m), at(leaves.biases, leaf * outputs)
     for i in range(0, count, TILE):
-        scores = gather(out, order, i, count, outputs)
-        stages.read_out(consecutive(at(values, i * m), m), weights, biases, scores, outputs, m)
+        values = consecutive(at(scratch.values, i * m), m)
+        stages.read_out(values, weights, biases, gather(out, order, i, count, outputs), outputs, m)
 
 
 @kernel
-def _predict(x: np.ndarray, tree: Tree, leaves: Leaves, out: np.ndarray, scratch: Scratch) -> None:
+def _predict(
+    x: np.ndarray, tree: Tree, leaves: Leaves, transform: int | None, out: np.ndarray, scratch: Scratch
+) -> None:
     (n, width), (size, d), ranges = x.shape, scratch.block.shape, scratch.ranges
     for first in range(0, n, size):
-        count = min(size, n - first)
-        block = _scaled(at(x, first * width), count, width, tree, at(scratch.block, 0), d)
-        _route(block, count, tree, scratch.orders, ranges)
+        block = _scaled(at(x, first * width), min(size, n - first), width, tree, at(scratch.block, 0), d)
+        _route(block, min(size, n - first), tree, scratch.orders, ranges)
         for leaf in range(len(leaves.centres)):
             side, start, stop = ranges[~leaf, 0], ranges[~leaf, 1], ranges[~leaf, 2]
             for i in range(start, stop, _GROUP):
-                order, scores = at(scratch.orders, side * size + i), at(out, first * out.shape[1])
-                _score(block, order, min(_GROUP, stop - i), leaves, leaf, scores, scratch)
+                order, count = at(scratch.orders, side * size + i), min(_GROUP, stop - i)
+                _centre(block, order, count, leaves, leaf, scratch)
+                # Numba settles a test for None when it compiles, so a dense head never waits for the transforms.
+                if transform is None:
+                    _dense_products(count, leaves, leaf, scratch)
+                else:
+                    _structured_products(transform, count, leaves, leaf, scratch)
+                _finish(at(out, first * out.shape[1]), order, count, leaves, leaf, scratch)
 
 
 def _scratch(plan: Plan, n: int) -> Scratch:
@@ -138,7 +161,7 @@ def _scratch(plan: Plan, n: int) -> Scratch:
         np.empty(group + LANES, dtype),
         np.zeros((group, m), dtype),
         columns,
-        np.zeros(0 if plan.leaves.transform == DENSE else 3 * plan.leaves.landmarks.shape[2], dtype),
+        np.zeros(0 if plan.transform is None else 3 * plan.leaves.landmarks.shape[2], dtype),
     )
 
 
@@ -150,7 +173,7 @@ def scores(plan: Plan, x: np.ndarray) -> np.ndarray:
     x.flags.writeable = False
 
     def work(start: int, stop: int) -> None:
-        _predict(x[start:stop], plan.tree, plan.leaves, out[start:stop], _scratch(plan, stop - start))
+        _predict(x[start:stop], plan.tree, plan.leaves, plan.transform, out[start:stop], _scratch(plan, stop - start))
 
     if len(x):
         in_parallel(work, len(x), len(x) * plan.leaves.gains.shape[1] * (plan.width + 32) // 2)

@@ -16,7 +16,6 @@ from nystrom.ops.cpu.transforms import NARROWEST, code_of
 
 #: Landmarks are stored as (d, PANEL) blocks: one cache line for each column.
 PANEL = 2 * LANES
-DENSE = -1
 GAUSSIAN = 0
 
 # A transform costs about as much as this many dense landmarks.
@@ -43,7 +42,7 @@ class Leaves(NamedTuple):
     product with a landmark, the kernel is ``2^(gain (p - base - ‖y‖²/2))``, or ``(gain p + base)^degree``.
 
     Attributes:
-        landmarks: Panels if ``transform`` is ``DENSE``, and otherwise seeds of ``rows`` landmarks each.
+        landmarks: Panels or, for a fast transform, seeds of ``rows`` landmarks each.
         degree: Of the polynomial, or ``GAUSSIAN``.
         sparse: Whether to skip the columns in which a tile of rows equals the centre.
     """
@@ -56,7 +55,6 @@ class Leaves(NamedTuple):
     bases: np.ndarray
     weights: np.ndarray
     biases: np.ndarray
-    transform: int
     rows: int
     degree: int
     sparse: bool
@@ -65,6 +63,8 @@ class Leaves(NamedTuple):
 class Plan(NamedTuple):
     tree: Tree
     leaves: Leaves
+    #: The code of the fast transform; None for dense landmarks.
+    transform: int | None
     width: int
 
     def margin(self) -> "Plan":
@@ -81,7 +81,7 @@ class _Expert(NamedTuple):
     bases: Tensor
     weights: Tensor
     bias: Tensor
-    form: tuple[int, int, int]
+    form: tuple[int | None, int, int]
 
 
 def _describe(expert: Any) -> _Expert | None:
@@ -91,7 +91,7 @@ def _describe(expert: Any) -> _Expert | None:
     kernel = features.kernel
     if type(kernel) is not Gaussian and type(kernel) is not Polynomial:
         return None
-    gammas, transform, rows = kernel.gamma.double().expand(features.width), DENSE, 0
+    gammas, transform, rows = kernel.gamma.double().expand(features.width), None, 0
     if isinstance(features, Nystrom):
         points = kernel.sphere(features.points.flatten(1))
         # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
@@ -131,7 +131,7 @@ def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
     spheres, centres, landmarks, gains, bases, weights, biases, forms = map(list, zip(*experts, strict=True))
     (transform, rows, degree), m = forms[0], _whole(max(map(len, gains)), LANES)
     sparse = False
-    if transform == DENSE:
+    if transform is None:
         zeros = np.mean([float((points == 0).float().mean()) for points in landmarks])
         sparse = bool(m >= _LEAST_SPARSE_LANDMARKS and zeros >= _LEAST_ZEROS)
         padded = _stack(landmarks, (_whole(m, PANEL), d), like)
@@ -145,7 +145,6 @@ def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
         _stack(bases, (m,), like),
         _stack(weights, (len(biases[0]), m), like),
         _stack(biases, biases[0].shape, like),
-        transform,
         rows,
         degree,
         sparse,
@@ -173,4 +172,4 @@ def plan(folded: Folded) -> Plan | None:
         return None
     width = len(experts[0].centre)
     d = _whole(width, LANES)
-    return Plan(_tree(folded, width, d), _leaves(experts, d, folded.like), width)
+    return Plan(_tree(folded, width, d), _leaves(experts, d, folded.like), experts[0].form[0], width)

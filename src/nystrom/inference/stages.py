@@ -3,6 +3,8 @@
 ``d`` and ``m`` are padded to whole vectors, and a group of rows to whole tiles.
 """
 
+import math
+
 from nystrom.inference.plan import GAUSSIAN, PANEL
 from nystrom.ops.cpu.runtime import inlined
 from nystrom.ops.cpu.simd import LANES, Pointer, at, at_most, exp2, lane, load, splat, store
@@ -77,7 +79,7 @@ def subtract(rows: Pointers, origin: Pointer, out: Pointers, squares: Pointer, d
 @inlined
 def normalize(rows: Pointer, squares: Pointer, d: int) -> None:
     for i in range(TILE):
-        factor = 1 / squares[i] ** 0.5 if squares[i] > 0 else 1.0
+        factor = 1 / math.sqrt(squares[i]) if squares[i] > 0 else 1.0
         for k in range(i * d, (i + 1) * d, LANES):
             store(rows, k, load(rows, k) * factor)
 

@@ -6,6 +6,7 @@ Nothing here reads the batch size, so an exported graph takes any.
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -17,7 +18,7 @@ Metric = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
 
 _MOST_SLICES = 16
-_DENSE_HADAMARD = 64
+_DENSE_WIDTH = 64
 
 
 def _chi2_sum(x: Tensor, z: Tensor) -> Tensor:
@@ -62,20 +63,21 @@ def manhattan(x: Tensor, z: Tensor) -> Tensor:
 
 def matrix(transform: Transform, width: int, dtype: torch.dtype, device: torch.device | str | None) -> Tensor:
     """Return the dense matrix of a transform, by its defining recursion."""
-    result = torch.ones(1, 1, dtype=dtype, device=device)
+    # Built in NumPy, it enters an exported graph as one constant.
+    result = np.ones((1, 1), np.int8)
     while (size := result.shape[0]) < width:
         if transform == "hadamard":
-            result = torch.cat([torch.cat([result, result], 1), torch.cat([result, -result], 1)])
+            result = np.vstack([np.hstack([result, result]), np.hstack([result, -result])])
         else:
-            eye = torch.eye(size, dtype=dtype, device=device)
-            result = torch.cat([torch.stack([result, result], -1), torch.stack([eye, -eye], -1)]).flatten(1)
-    return result
+            eye = np.eye(size, dtype=np.int8)
+            result = np.vstack([np.stack([result, result], -1), np.stack([eye, -eye], -1)]).reshape(2 * size, -1)
+    return torch.from_numpy(result).to(device, dtype)
 
 
 def hadamard(x: Tensor) -> Tensor:
     """``H_ab = H_a ⊗ H_b``, so two small products do the work; a butterfly written in torch is slower."""
     width = x.shape[-1]
-    if width <= _DENSE_HADAMARD:
+    if width <= _DENSE_WIDTH:
         return x @ matrix("hadamard", width, x.dtype, x.device)
     inner = 1 << (width.bit_length() // 2)
     left, right = (matrix("hadamard", size, x.dtype, x.device) for size in (width // inner, inner))
@@ -84,11 +86,11 @@ def hadamard(x: Tensor) -> Tensor:
 
 def haar(x: Tensor) -> Tensor:
     details: list[Tensor] = []
-    while x.shape[-1] > 1:
+    while x.shape[-1] > _DENSE_WIDTH:
         even, odd = x[..., 0::2], x[..., 1::2]
         details.insert(0, even - odd)
         x = even + odd
-    return torch.cat([x, *details], -1)
+    return torch.cat([x @ matrix("haar", x.shape[-1], x.dtype, x.device).T, *details], -1)
 
 
 DISTANCES = {"squared": squared, "manhattan": manhattan, "chi2": chi2}

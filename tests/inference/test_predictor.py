@@ -1,0 +1,121 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from nystrom.backbones import LeNet
+from nystrom.core.errors import InputError
+from nystrom.core.images import ImageFormat
+from nystrom.features import FastNystrom, Nystrom
+from nystrom.heads import LinearHead, PartitionedHead
+from nystrom.inference import Predictor, fused
+from nystrom.kernels import Gaussian, Polynomial
+from nystrom.ops.cpu import runtime
+from nystrom.solvers import Refinement, Ridge
+
+
+def solved(features):
+    return LinearHead(features, Ridge(alpha=1.0))
+
+
+FUSED = {
+    "one landmark": lambda: solved(Nystrom(n_landmarks=1)),
+    "a panel and a half": lambda: solved(Nystrom(n_landmarks=21)),
+    "sparse": lambda: solved(Nystrom(n_landmarks=70)),
+    "normalized": lambda: solved(Nystrom(Gaussian(normalize=True), 16)),
+    "polynomial": lambda: solved(Nystrom(Polynomial(offset=0.5), 9)),
+    "own bandwidths": lambda: LinearHead(
+        Nystrom(n_landmarks=8, learn_landmarks=True, whitening="none"), refinement=Refinement(steps=5)
+    ),
+    "haar": lambda: solved(FastNystrom(seeds=2, rows=37, rounds=1)),
+    "hadamard": lambda: solved(FastNystrom(Polynomial(degree=2), 1, "hadamard", rounds=1)),
+    "few structured rows": lambda: solved(FastNystrom(seeds=3, rows=4, rounds=1)),
+    "partitioned": lambda: PartitionedHead(solved(Nystrom(Gaussian(scale=1), max_landmarks=50)), 7),
+    "partitioned haar": lambda: PartitionedHead(solved(FastNystrom(Gaussian(scale=1), 1, rounds=1)), 3),
+}
+
+
+def examples(width, classes=3, dtype=torch.float32):
+    x = (torch.randn(203, width, dtype=dtype, generator=torch.Generator().manual_seed(0)) - 1).relu()
+    return x, x[:, :classes].argmax(1)
+
+
+def assert_close(found, wanted, tolerance=1e-4):
+    wanted = wanted.detach().numpy()
+    assert found.dtype == wanted.dtype
+    np.testing.assert_allclose(found, wanted, atol=tolerance * np.abs(wanted).max(), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "dtype", "tolerance"),
+    [(name, 67, torch.float32, 1e-4) for name in FUSED]
+    + [(name, 72, torch.float64, 1e-11) for name in ("normalized", "polynomial", "own bandwidths", "partitioned")],
+)
+def test_fused_scores_equal_the_head(name, width, dtype, tolerance):
+    x, y = examples(width, dtype=dtype)
+    head = FUSED[name]().initialize(x, y).eval()
+    predictor = Predictor(head)
+    assert predictor._plan and (name != "sparse" or predictor._plan.leaves.sparse)
+    for rows in (x, x[:1], x[:6]):
+        assert_close(predictor.scores(rows.numpy()), head(rows), tolerance)
+    assert predictor.scores(x[:0].numpy()).shape == (0, 3)
+
+
+def test_every_shipped_head(network, table):
+    predictor, x = pickle.loads(pickle.dumps(Predictor.of_network(network))), table[0]
+    assert_close(predictor.scores(x.numpy()), network(x), 1e-3)
+    assert np.array_equal(predictor.labels(x.numpy()), predictor.scores(x.numpy()).argmax(1))
+
+
+def test_blocks_threads_and_the_margin_of_two_classes(monkeypatch):
+    x, y = examples(16, classes=2)
+    head = FUSED["partitioned"]().initialize(x, y).eval()
+    x = torch.cat([x + 0.01 * shift for shift in range(9)])
+    monkeypatch.setattr(fused, "_BLOCK_NUMBERS", 1)
+    monkeypatch.setattr(runtime, "_OPERATIONS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    predictor = Predictor(head)
+    assert_close(predictor.scores(x.numpy()), head(x))
+    assert np.array_equal(predictor.labels(x.numpy()), head(x).argmax(1))
+
+
+@pytest.mark.parametrize("name", ["a panel and a half", "partitioned"])
+def test_features_near_ten_thousand(name):
+    x, y = examples(16)
+    head = FUSED[name]().initialize(x + 10_000, y).eval()
+    assert_close(Predictor(head).scores((x + 10_000).numpy()), head(x + 10_000))
+
+
+@pytest.mark.parametrize("name", ["sparse", "normalized", "partitioned", "partitioned haar"])
+def test_nan_and_infinity_stay_in_their_rows(name):
+    x, y = examples(67)
+    predictor, rows = Predictor(FUSED[name]().initialize(x, y)), x.numpy()
+    wanted = predictor.scores(rows)
+    rows[0], rows[1, 3], rows[2, 5], rows[3], rows[4] = np.nan, np.nan, np.inf, -np.inf, 3e38
+    found = predictor.scores(rows)
+    assert np.isnan(found[:2]).all()
+    np.testing.assert_array_equal(found[5:], wanted[5:])
+
+
+@pytest.mark.parametrize("features", [Nystrom(n_landmarks=8), None])
+def test_any_layout_and_dtype_of_input(features):
+    x, y = examples(6)
+    x = (4 * x).round()
+    head = solved(features).initialize(x, y).eval()
+    predictor, frozen = Predictor(head), x.numpy().copy()
+    frozen.flags.writeable = False
+    backwards = frozen[::-1].copy()[::-1]
+    for rows in frozen, backwards, np.asfortranarray(frozen), frozen.astype(np.uint8), frozen.tolist():
+        assert_close(predictor.scores(rows), head(x))
+
+
+def test_the_wrong_width_is_refused():
+    with pytest.raises(InputError, match=r"takes \(n, 6\)"):
+        Predictor(solved(Nystrom(n_landmarks=8)).initialize(*examples(6))).scores(np.ones((3, 7)))
+
+
+def test_a_network_with_a_backbone(fit):
+    x, y = torch.rand(12, 1, 28, 28), torch.arange(12) % 3
+    network = fit(solved(Nystrom(n_landmarks=4)), LeNet().initialize(ImageFormat(1, 28, 28)), x, y)
+    assert_close(Predictor.of_network(network).scores(x.numpy()), network(x))
