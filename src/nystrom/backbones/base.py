@@ -82,6 +82,8 @@ class ImageBackbone(Backbone):
     def initialize(self, native: ImageFormat | None) -> Self:
         if native is None:
             raise InputError(f"{type(self).__name__} takes images, but the data has none. Use --config backbone/none.")
+        if self._format is not None:
+            return self
         body, blueprint = self.fetch(native)
         self.fill("blueprint", torch.tensor(list(json.dumps(blueprint).encode()), dtype=torch.uint8))
         self.fill("mean", torch.tensor(blueprint["mean"], dtype=torch.float32).reshape(-1, 1, 1))

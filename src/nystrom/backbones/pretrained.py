@@ -118,7 +118,9 @@ class Timm(PretrainedBackbone):
                 "std": usual["std"],
                 "architecture": usual["architecture"],
                 "pooling": getattr(body, "global_pool", None) if isinstance(body.global_pool, str) else None,
-                "options": json.loads((folder / "config.json").read_text()).get("model_args") if folder.is_dir() else {},
+                "options": json.loads((folder / "config.json").read_text()).get("model_args")
+                if folder.is_dir()
+                else {},
             }
 
     def construct(self, blueprint: Blueprint) -> nn.Module:

@@ -21,4 +21,6 @@ def main(command: str, arguments: Sequence[str]) -> None:
     network = load(resolve_checkpoint(options.ckpt_path), allow_import=options.allow_import)
     export(network, options.output)
     shape = ", ".join(map(str, network.schema.shape))
-    print_summary(f"Wrote {short_path(options.output)}", {"bytes": options.output.stat().st_size}, input=f"(n, {shape})")
+    print_summary(
+        f"Wrote {short_path(options.output)}", {"bytes": options.output.stat().st_size}, input=f"(n, {shape})"
+    )

@@ -24,7 +24,9 @@ def _parser(command: str) -> Parser:
     if command == "predict":
         parser.add_argument("--output", default="predictions.csv", help="The CSV to write (default: %(default)s).")
     else:
-        parser.add_argument("--results", help="Also write the run id, the checkpoint and the metrics to this JSON file.")
+        parser.add_argument(
+            "--results", help="Also write the run id, the checkpoint and the metrics to this JSON file."
+        )
     return parser
 
 
@@ -56,7 +58,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
             write_csv(output, ["id", "prediction", "confidence"], rows)
             print(f"Wrote {len(rows):,} predictions to {short_path(output)}")
     else:
-        named = any(flag.startswith("--data.path") for flag in flags) or config["data"]["path"] != base["data"].get("path")
+        named = any(flag.startswith("--data.path") for flag in flags) or config["data"]["path"] != base["data"].get(
+            "path"
+        )
         split = "test" if command == "test" else "val"
         outcome = experiment.evaluate(config, saved, split, whole=named, allow_import=options.allow_import)
         if outcome.main:
@@ -68,12 +72,16 @@ def _report_fit(outcome: Outcome, results: str | None) -> None:
     if not outcome.main or outcome.checkpoint is None:
         return
     write_results(results, outcome.run_id, outcome.checkpoint, metrics=outcome.metrics)
-    tested = "test" in outcome.module.data.selections
     print_summary(
         f"Fitted in {outcome.metrics['fit/seconds']:.1f} s as run {outcome.run_id}",
         {name: outcome.metrics[name] for name in HEADLINES if name in outcome.metrics},
         checkpoint=short_path(outcome.checkpoint),
-        next=f"nystrom test --ckpt_path {outcome.run_id}"
-        if tested
-        else f"nystrom predict --ckpt_path {outcome.run_id} --data.path NEW_DATA --output predictions.csv",
+        next=next_step(outcome),
     )
+
+
+def next_step(outcome: Outcome) -> str:
+    """Return the command to type after a fit."""
+    if "test" in outcome.module.data.selections:
+        return f"nystrom test --ckpt_path {outcome.run_id}"
+    return f"nystrom predict --ckpt_path {outcome.run_id} --data.path NEW_DATA --output predictions.csv"

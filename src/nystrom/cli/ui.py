@@ -44,7 +44,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
             while process.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if process.poll() is None:
-                print(f"MLflow is at http://{HOST}:{port}/#/experiments/{store.experiment}/runs (Ctrl-C stops it)", flush=True)
+                print(
+                    f"MLflow is at http://{HOST}:{port}/#/experiments/{store.experiment}/runs (Ctrl-C stops it)",
+                    flush=True,
+                )
             process.wait()
         finally:
             with suppress(psutil.NoSuchProcess):

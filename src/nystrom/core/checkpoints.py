@@ -32,7 +32,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(about, dict) or not isinstance(about.get("format"), int):
         raise InputError(f"{path} is not a nystrom checkpoint. Give a file that `nystrom fit` wrote.")
     if about["format"] > FORMAT:
-        raise InputError(f"{path} has format {about['format']}, and this release reads up to {FORMAT}. Upgrade nystrom.")
+        raise InputError(
+            f"{path} has format {about['format']}, and this release reads up to {FORMAT}. Upgrade nystrom."
+        )
     return checkpoint
 
 
@@ -48,4 +50,6 @@ def write_checkpoint(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -
 def stored_state(checkpoint: dict[str, Any], part: str = "") -> dict[str, torch.Tensor]:
     """Return the state dict of the network in a checkpoint, or of one ``part`` of it such as "backbone."."""
     prefix = NETWORK_PREFIX + part
-    return {key.removeprefix(prefix): value for key, value in checkpoint["state_dict"].items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): value for key, value in checkpoint["state_dict"].items() if key.startswith(prefix)
+    }

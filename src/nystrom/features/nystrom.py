@@ -60,7 +60,9 @@ class Nystrom(WhitenedMap):
             raise InputError("share_mixing shares W among channels. Set per_channel to true, or drop it.")
         self.n_landmarks, self.max_landmarks, self.landmarks = n_landmarks, max_landmarks, landmarks or Uniform()
         self.learn_landmarks, self.per_channel, self.share_mixing = learn_landmarks, per_channel, share_mixing
-        exponential = isinstance(self.kernel, DistanceKernel) and getattr(kernel, "form", "exponential") == "exponential"
+        exponential = (
+            isinstance(self.kernel, DistanceKernel) and getattr(kernel, "form", "exponential") == "exponential"
+        )
         self.own_bandwidths = learn_landmarks and whitening == "none" and exponential
         self.slot("points", learned=learn_landmarks)
         self.slot("log_bandwidths", learned=self.own_bandwidths)

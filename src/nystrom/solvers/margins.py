@@ -6,15 +6,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError, check_count
+from nystrom.core.errors import check_count
 from nystrom.core.examples import Examples
 from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
 from nystrom.solvers.calibration import judge, sharpness
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
+from nystrom.solvers.ridge import Ridge
 
 
 class MarginSolver(Solver):
-    """A convex loss on class scores.
+    """A convex loss on class scores. Regression targets have no margin, and get least squares.
 
     Args:
         alpha: The penalty, ``1 / (2C)`` for scikit-learn's ``C``. Left out, it is chosen on the validation rows, or
@@ -36,7 +37,7 @@ class MarginSolver(Solver):
 
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
         if data.n_classes is None:
-            raise InputError(f"{type(self).__name__} needs classes, but the task is regression. Use Ridge.")
+            return Ridge(self.alpha).solve(data, penalty)
         held_out = data.validation.at_most(JUDGED_ROWS).in_memory() if data.validation else None
         data = data.in_memory()
         moments = gather_moments(data)

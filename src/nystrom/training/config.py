@@ -18,7 +18,8 @@ DEFAULT_HEAD = "head/adaptive_nystrom"
 SECTIONS: dict[str, type] = {"model": KernelModule, "data": DataModule, "trainer": Trainer}
 #: Where classes in the trainer section may come from without the user's leave.
 LIGHTNING_PARTS = tuple(
-    f"lightning.pytorch.{part}" for part in ("accelerators", "callbacks", "loggers", "plugins", "profilers", "strategies")
+    f"lightning.pytorch.{part}"
+    for part in ("accelerators", "callbacks", "loggers", "plugins", "profilers", "strategies")
 )
 
 
@@ -63,7 +64,9 @@ def with_value(config: Config, key: str, value: Any) -> Config:
             place = place.setdefault("init_args", {})
         place[int(last) if isinstance(place, list) else last] = copy.deepcopy(value)
     except (TypeError, ValueError, IndexError, AttributeError) as error:
-        raise InputError(f"The config has no place for {key!r}. See its keys with `nystrom fit --print_config`.") from error
+        raise InputError(
+            f"The config has no place for {key!r}. See its keys with `nystrom fit --print_config`."
+        ) from error
     return config
 
 
@@ -91,7 +94,9 @@ def check_names(config: Config, allow_import: Sequence[str] = (), extra_keys: Se
     for key in ("backbone", "head"):
         part = config.get("model", {}).get(key)
         if part is not None and not (isinstance(part, dict) and "class_path" in part):
-            raise InputError(f"model.{key} names no class. Choose one with --config {key}/NAME, or give its class_path.")
+            raise InputError(
+                f"model.{key} names no class. Choose one with --config {key}/NAME, or give its class_path."
+            )
 
 
 def _check_classes(value: Any, allow_import: Sequence[str]) -> None:

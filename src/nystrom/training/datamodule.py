@@ -80,6 +80,7 @@ class DataModule(Configurable, LightningDataModule):
         #: Encode whole splits even for a few shots, because other draws will follow.
         self.encodes_all = False
         self.selections: dict[str, Selection] = {}
+        self._split_seed = self.seed
         self._dataset: Dataset | None = None
         self._unseen: Rows | None = None
         self._features: dict[tuple[str, str], Source] = {}
@@ -98,8 +99,8 @@ class DataModule(Configurable, LightningDataModule):
         return self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
 
     def read_from(self, other: "DataModule") -> Self:
-        """Take the data that ``other`` has read and the features it has cached, and draw our own splits."""
-        self._features, self.encodes_all = other._features, other.encodes_all
+        """Take the data that ``other`` has read, its validation split and its cached features; draw our own shots."""
+        self._features, self.encodes_all, self._split_seed = other._features, other.encodes_all, other._split_seed
         return self._select(other.dataset)
 
     def read_unseen(self, schema: Schema) -> Rows:
@@ -116,7 +117,9 @@ class DataModule(Configurable, LightningDataModule):
             raise InputError("data.augment shifts images, but the data has none. Leave it out.")
         validate = self.shots is None or self.shots_validation
         self._dataset = dataset
-        self.selections = select_rows(dataset, self.seed, self.shots, self.rest_unlabeled, self.val_fraction, validate)
+        self.selections = select_rows(
+            dataset, self._split_seed, self.seed, self.shots, self.rest_unlabeled, self.val_fraction, validate
+        )
         return self
 
     @property

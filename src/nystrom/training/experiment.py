@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from lightning import Callback, seed_everything
 
+from nystrom.backbones import Backbone
 from nystrom.core.checkpoints import KEY, read_checkpoint
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
@@ -22,7 +23,7 @@ from nystrom.training.config import Config, flatten, with_value
 from nystrom.training.datamodule import DataModule
 from nystrom.training.keeper import Keeper
 from nystrom.training.module import KernelModule
-from nystrom.training.recorder import Recorder, record_confusion, sizes
+from nystrom.training.recorder import OpenRun, Recorder, record_confusion, sizes
 from nystrom.training.store import BEST, Run, Store, resolve_checkpoint
 from nystrom.training.trainers import make_trainer
 
@@ -125,7 +126,8 @@ def fit(
     saved: Saved | None = None,
     *,
     data: DataModule | None = None,
-    open_run: Callable[[], Run] | None = None,
+    backbone: Backbone | None = None,
+    open_run: OpenRun | None = None,
     saves: bool = True,
     callbacks: Sequence[Callback] = (),
     allow_import: Sequence[str] = (),
@@ -134,11 +136,14 @@ def fit(
 
     Args:
         data: Stands in for the config's data module, so that many fits read and encode once.
-        open_run: Returns the run to log to, which ends with the fit. Left out, a new one in the store.
+        backbone: Stands in for the config's backbone, so that many fits fetch its weights once.
+        open_run: Gives a context with the run to log to. Left out, a new run in the store.
         saves: Write checkpoints and pictures, and show progress. Without it a fit costs little beyond its maths.
     """
     module, own_data = prepare(config, saved, allow_import)
     resolved = module.notes["config"]
+    if backbone:
+        module.parts = backbone, module.parts[1]
     if saved:
         _refuse_changes(saved.config, resolved, "data", FREE_ON_RESUME)
     data = (data or own_data).read(module.network.schema if saved else None)

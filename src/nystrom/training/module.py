@@ -195,7 +195,9 @@ class KernelModule(Configurable, LightningModule):
         values = self._scores.pop(split).compute()
         if "confusion" in values:
             self.confusions[split] = values.pop("confusion").cpu()
-        metrics = {f"{split}/{name}": int(value) if name == "samples" else float(value) for name, value in values.items()}
+        metrics = {
+            f"{split}/{name}": int(value) if name == "samples" else float(value) for name, value in values.items()
+        }
         self.results |= metrics
         return metrics
 

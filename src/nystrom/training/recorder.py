@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from typing import Any
 
@@ -24,6 +24,8 @@ from nystrom.training.module import KernelModule
 from nystrom.training.store import Run
 
 FLUSH_SECONDS = 5
+
+OpenRun = Callable[[], AbstractContextManager[Run | None]]
 
 
 @cache
@@ -46,11 +48,11 @@ class Recorder(Callback):
     """Opens the run on rank 0, once the ranks are known, and logs to it.
 
     Args:
-        open_run: Returns the run. ``endings`` closes it with the status that the fit earns.
+        open_run: Gives the run, or None to log nothing. ``endings`` leaves its context when the fit ends.
         keeper: Is told where checkpoints go, if ``saves``.
     """
 
-    def __init__(self, open_run: Callable[[], Run], endings: ExitStack, keeper: Keeper, saves: bool) -> None:
+    def __init__(self, open_run: OpenRun, endings: ExitStack, keeper: Keeper, saves: bool) -> None:
         self.open_run, self.endings, self.keeper, self.saves = open_run, endings, keeper, saves
         self.run: Run | None = None
         self._pending: list[tuple[int, dict[str, float]]] = []
@@ -59,6 +61,7 @@ class Recorder(Callback):
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         if trainer.is_global_zero:
             self.run = self.endings.enter_context(self.open_run())
+        if self.run:
             self.run.log_params({**flatten(module.notes["config"]), **_versions()})
             if self.saves:
                 self.run.expect_checkpoints()
@@ -131,7 +134,9 @@ def _record_landmarks(run: Run, module: KernelModule, train: Examples) -> None:
         rows = anchored[0].rows.cpu()
         names = dict(zip(train.rows.tolist(), train.require_targets().tolist(), strict=True))
         captions = [
-            "unlabelled" if row not in names else str(network.classes[names[row]] if network.classes else names[row])[:20]
+            "unlabelled"
+            if row not in names
+            else str(network.classes[names[row]] if network.classes else names[row])[:20]
             for row in rows[:64].tolist()
         ]
         images = module.data.examples("train", module.encoder, encoded=False).read(rows[:64])

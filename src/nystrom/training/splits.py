@@ -25,14 +25,22 @@ class Selection:
         return cls(name, torch.arange(len(split.rows)), split.targets)
 
     def take(self, positions: Tensor) -> "Selection":
-        return replace(self, index=self.index[positions], targets=None if self.targets is None else self.targets[positions])
+        return replace(
+            self, index=self.index[positions], targets=None if self.targets is None else self.targets[positions]
+        )
 
     def rows(self, dataset: Dataset) -> Rows:
         return dataset.splits[self.split].rows.subset(self.index)
 
 
 def select_rows(
-    dataset: Dataset, seed: int, shots: int | None, rest_unlabeled: bool, val_fraction: float | None, validate: bool
+    dataset: Dataset,
+    split_seed: int,
+    seed: int,
+    shots: int | None,
+    rest_unlabeled: bool,
+    val_fraction: float | None,
+    validate: bool,
 ) -> dict[str, Selection]:
     """Return those of train, val, test, unlabeled and rest (training rows stripped of labels) that have rows."""
     chosen = {name: Selection.whole(name, split) for name, split in dataset.splits.items()}
@@ -47,7 +55,7 @@ def select_rows(
         enough = len(train.index) >= LEAST_ROWS and typical >= LEAST_IN_CLASS
         fraction, most = (0.1 * enough, MOST_HELD_OUT) if val_fraction is None else (val_fraction, None)
         if fraction:
-            kept, held = hold_out(train.targets, fraction, seed, classes=classes, at_most=most)
+            kept, held = hold_out(train.targets, fraction, split_seed, classes=classes, at_most=most)
             train, chosen["val"] = train.take(kept), train.take(held)
     if shots is not None and train.targets is not None:
         drawn, rest = draw_shots(train.targets, shots, seed, dataset.schema.classes)

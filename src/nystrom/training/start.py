@@ -84,4 +84,6 @@ def _remember(data: Examples) -> Examples:
     rows = data.candidates()[:MOVING_ROWS].sort().values
     features = replace(data, rows=rows).apply(lambda x: x)
     sample = data.select(torch.isin(data.rows, rows))
-    return replace(sample, source=_Remembered(rows, features), unlabeled=data.unlabeled[torch.isin(data.unlabeled, rows)])
+    return replace(
+        sample, source=_Remembered(rows, features), unlabeled=data.unlabeled[torch.isin(data.unlabeled, rows)]
+    )

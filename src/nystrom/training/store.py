@@ -147,7 +147,9 @@ class Store:
                 if path := run.fetch(name):
                     return path
         where = self.folder if self.local else redact(self.uri)
-        raise InputError(f"{where} has no checkpoint of run {reference!r}. Run `nystrom fit` here, or give a .ckpt file.")
+        raise InputError(
+            f"{where} has no checkpoint of run {reference!r}. Run `nystrom fit` here, or give a .ckpt file."
+        )
 
 
 def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:

@@ -36,7 +36,9 @@ def make_trainer(
     settings: dict[str, Any], callbacks: Sequence[Callback] = (), allow_import: Sequence[str] = (), *, bars: bool = True
 ) -> Trainer:
     """Return the Trainer for the config's ``trainer`` section, with ``callbacks`` before the user's own."""
-    given = {key: build(value, [*allow_import, *LIGHTNING_PARTS]) for key, value in settings.items() if value is not None}
+    given = {
+        key: build(value, [*allow_import, *LIGHTNING_PARTS]) for key, value in settings.items() if value is not None
+    }
     options = {**DEFAULTS, **given, "use_distributed_sampler": False, "inference_mode": False}
     if options.get("accelerator", "auto") == "auto":
         # Apple's GPUs have no float64, which the solvers need.

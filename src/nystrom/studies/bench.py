@@ -1,0 +1,116 @@
+"""Many fits in one process, which read the data, fetch a backbone and encode the images once."""
+
+import json
+import math
+import statistics
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+from lightning import Callback
+
+from nystrom.backbones import Backbone
+from nystrom.inference import Predictor
+from nystrom.training import DataModule, KernelModule, experiment
+from nystrom.training.config import Config, flatten, merge
+from nystrom.training.experiment import Outcome
+from nystrom.training.store import Run
+
+FOLDS = 5
+TIMED_ROWS = 8192
+
+
+class Bench:
+    """Fits variants of one config on its data, each on one device.
+
+    Args:
+        config: Says which data to read. Variants may change the shots, the seed and the batches.
+        device: The index of the GPU to use, where there are any.
+    """
+
+    def __init__(self, config: Config, allow_import: Sequence[str] = (), device: int | None = None) -> None:
+        module, data = experiment.prepare(config, allow_import=allow_import)
+        self.data, self.allow_import, self.device = data.read(), allow_import, device
+        self.data.rows("train")
+        self.config: Config = {**config, "seed_everything": module.notes["config"]["seed_everything"]}
+        if earlier := flatten(module.notes["config"]).get("model.backbone.checkpoint"):
+            # "latest" would come to mean this study's own runs.
+            self.config = merge(self.config, {"model.backbone.checkpoint": earlier})
+        self._frozen: dict[str, Backbone] = {}
+
+    @property
+    def metric(self) -> str:
+        """The score to maximise."""
+        if self.data.dataset.schema.task == "regression":
+            return "r2"
+        return "balanced_accuracy" if self.config["model"].get("class_weight") else "accuracy"
+
+    def data_identity(self) -> str:
+        """Return what changes when the labelled rows do, and not when they move."""
+        labels = self.data.selections["train"].targets
+        assert labels is not None
+        return f"{self.data.rows('train').fingerprint()} {zlib.crc32(labels.numpy().tobytes())}"
+
+    def _data_for(self, config: Config) -> DataModule:
+        seed = config["data"].get("seed")
+        settings = {**config["data"], "seed": config["seed_everything"] if seed is None else seed}
+        return DataModule(**settings).read_from(self.data)
+
+    def fit(
+        self,
+        config: Config,
+        run: Run | None = None,
+        *,
+        data: DataModule | None = None,
+        saves: bool = False,
+        callbacks: Sequence[Callback] = (),
+    ) -> Outcome:
+        """Fit a variant, logging to ``run`` if there is one. The run stays open."""
+        # Under DDP each rank would draw its own trial, and together they would train one model.
+        alone = {"devices": 1 if self.device is None else [self.device], "num_nodes": 1, "strategy": "auto"}
+        if config["trainer"].keys() & alone.keys() or self.device is not None:
+            config = merge(config, {"trainer": alone})
+        key = json.dumps(config["model"].get("backbone"), sort_keys=True)
+        outcome = experiment.fit(
+            config,
+            data=data or self._data_for(config),
+            backbone=self._frozen.get(key),
+            open_run=lambda: nullcontext(run),
+            saves=saves,
+            callbacks=callbacks,
+            allow_import=self.allow_import,
+        )
+        if not (backbone := outcome.module.network.backbone).trainable:
+            self._frozen[key] = backbone
+        return outcome
+
+    def cross_validate(
+        self, config: Config, after_fold: Callable[[int, float], None] | None = None
+    ) -> tuple[float, Outcome | None]:
+        """Return the score over folds of the training labels alone, and the last fold's fit; NaN if there are too few."""
+        scores, counts, outcome = [], [], None
+        for fold in self._data_for(config).folds(FOLDS):
+            outcome = self.fit(config, data=fold)
+            held = outcome.module.measure("test")
+            scores.append(held[f"test/{self.metric}"])
+            counts.append(held["test/samples"])
+            if after_fold:
+                after_fold(len(scores), statistics.fmean(scores, counts))
+        return statistics.fmean(scores, counts) if scores else math.nan, outcome
+
+
+def prediction_microseconds(module: KernelModule) -> float:
+    """Return the folded head's time for a row of features, as the best of three passes over 8,192 of them."""
+    train = module.data.examples("train", module.encoder, encoded=True).at_most(1024)
+    rows = train.read(train.rows).cpu()
+    features = rows.repeat(max(1, min(TIMED_ROWS, 2**23 // train.width) // len(rows)), *[1] * (rows.ndim - 1)).numpy()
+    predictor = Predictor(module.network.head)
+    predict = predictor.labels if module.network.classes else predictor.scores
+    predict(features[:2])
+    seconds = []
+    for _ in range(3):
+        began = time.perf_counter()
+        predict(features)
+        seconds.append(time.perf_counter() - began)
+    return min(seconds) / len(features) * 1e6
