@@ -1,6 +1,8 @@
 """Fitting any head to a few labelled rows and many unlabelled ones."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Literal
 
@@ -9,10 +11,12 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.core.examples import Examples, round_robin
+from nystrom.core.sphere import WIDE
+from nystrom.features import FeatureMap
 from nystrom.heads.base import Head
-from nystrom.solvers.base import JUDGED_ROWS
+from nystrom.kernels import ScaledKernel
 from nystrom.solvers.neighbors import GRAPH_ROWS, embed
-from nystrom.solvers.spreading import Guess, sharpness_for, spread_labels
+from nystrom.solvers.spreading import LEAST_HELD_OUT, Guess, spread_labels
 
 ClassPrior = Literal["uniform"] | Sequence[float] | None
 
@@ -36,10 +40,16 @@ def initialize_with_unlabeled(head: Head, data: Examples, class_prior: ClassPrio
         head.initialize(data)
         return data
     rows, guess = spread
-    soft = _with_guesses(data, rows, guess)
-    head.initialize(soft)
+    # The head must not train on the witnesses, or it would be surer of them than of new rows.
+    witnesses = guess.witnesses & (head.solved and not data.validation and int(guess.witnesses.sum()) >= LEAST_HELD_OUT)
+    soft = _with_guesses(data, rows[~witnesses], guess.probabilities[~witnesses], guess.weights[~witnesses])
+    # Held-out guesses only tell how well a kernel copies the guesses, errors and all. That is worth a search on
+    # narrow rows, whose classes may wind. On wide ones the kernel that made the guesses does as well, and sooner.
+    settled = data.width >= WIDE and not data.validation and guess.weights.sum() > len(data)
+    with _without_search(head) if settled else nullcontext():
+        head.initialize(soft)
     if head.solved:
-        _calibrate(head, soft.select(torch.arange(len(data), len(soft))), guess.accuracy)
+        _calibrate(head, data, rows[witnesses], guess.accuracy)
     return soft
 
 
@@ -72,36 +82,68 @@ def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None
     drawn = data.unlabeled[torch.randperm(len(data.unlabeled), generator=generator)[:room]]
     # In the source's own order, a file is read front to back.
     rows, order = torch.cat([data.rows[taken], drawn]).sort(stable=True)
-    known, unknown = order.argsort()[: len(taken)], order >= len(taken)
+    known = order.argsort()[: len(taken)]
 
-    guess = spread_labels(embed(data, rows), known, labels[taken], None if prior is None else prior[classes])
+    prior = None if prior is None else prior[classes]
+    guess = spread_labels(embed(data, rows), known, labels[taken], prior, generator)
     if guess is None:
         return None
-    probabilities = torch.zeros(len(drawn), data.n_outputs).index_copy_(1, classes, guess.probabilities[unknown])
-    return rows[unknown], Guess(probabilities, guess.weights[unknown], guess.accuracy)
+    probabilities = torch.zeros(len(drawn), data.n_outputs).index_copy_(1, classes, guess.probabilities)
+    return rows[order >= len(taken)], replace(guess, probabilities=probabilities)
 
 
-def _with_guesses(data: Examples, rows: Tensor, guess: Guess) -> Examples:
+def _with_guesses(data: Examples, rows: Tensor, probabilities: Tensor, trust: Tensor) -> Examples:
     """Append the guessed rows. Each takes on the mean weight of its classes' labelled rows."""
     targets, weights = data.dense_targets().float().cpu(), data.dense_weights().float().cpu()
     class_weights = weights @ targets / targets.sum(0).clamp(min=1e-12)
     return replace(
         data,
         rows=torch.cat([data.rows, rows]),
-        targets=torch.cat([targets, guess.probabilities]),
-        weights=torch.cat([weights, guess.weights * (guess.probabilities @ class_weights)]),
+        targets=torch.cat([targets, probabilities]),
+        weights=torch.cat([weights, trust * (probabilities @ class_weights)]),
         unlabeled=data.unlabeled[~torch.isin(data.unlabeled, rows)],
         importance=None,
     )
 
 
-def _calibrate(head: Head, guessed: Examples, accuracy: float) -> None:
+@contextmanager
+def _without_search(head: Head) -> Iterator[None]:
+    """Within the block, whatever the head's kernels leave open has its default."""
+    kernels = {kernel for part in head.modules() if isinstance(part, FeatureMap) for kernel in part.kernels()}
+    scaled = [kernel for kernel in kernels if isinstance(kernel, ScaledKernel) and kernel.searchable]
+    undecided = [kernel for kernel in kernels if kernel.normalize is None]
+
+    def configure(scale: float | None, normalize: bool | None) -> None:
+        for searchable in scaled:
+            searchable.scale = scale
+        for kernel in undecided:
+            kernel.normalize = normalize
+
+    configure(1.0, True)
+    try:
+        yield
+    finally:
+        configure(None, None)
+
+
+def _calibrate(head: Head, data: Examples, witnesses: Tensor, accuracy: float) -> None:
     """Set the temperature. The solver's own measures agreement with the guesses, which are not the truth."""
     training = head.training
     head.eval()
-    if guessed.validation:
-        head.calibrate(guessed.validation)
-    else:
-        factor = sharpness_for(guessed.at_most(JUDGED_ROWS).apply(head), accuracy)
-        head.output_scale.mul_(guessed.world.agree(factor))
+    if data.validation:
+        head.calibrate(data.validation)
+    elif len(witnesses):
+        logits = Examples(data.source, witnesses).apply(head)
+        # No model is worse than chance on purpose, whatever a handful of held-out labels say.
+        head.output_scale.mul_(data.world.agree(_sharpness_for(logits, max(accuracy, 1.1 / data.n_outputs))))
     head.train(training)
+
+
+def _sharpness_for(logits: Tensor, confidence: float) -> float:
+    """Return the inverse temperature at which the mean top probability is ``confidence``, by bisection."""
+    low, high = -4.0, 4.0
+    for _ in range(14):
+        middle = (low + high) / 2
+        reached = float((logits * math.exp(middle)).softmax(1).amax(1).mean())
+        low, high = (middle, high) if reached < confidence else (low, middle)
+    return math.exp(middle)

@@ -1,7 +1,6 @@
 """The nearest-neighbour graph of a pool of rows, and diffusion over it."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ def embed(data: Examples, rows: Tensor) -> Tensor:
 
     Wide rows each get unit length. Very wide ones are first hashed into fewer columns, which keeps distances.
     """
-    pool = replace(data, rows=rows, targets=None, weights=None, importance=None)
+    pool = Examples(data.source, rows)
     points = pool.apply(lambda x: _narrowed(x.reshape(len(x), -1)))
     points -= points.mean(0)
     if pool.width >= WIDE:

@@ -1,12 +1,12 @@
 """Soft labels for unlabelled rows, from a neighbour graph and a ridge fit that check each other."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from nystrom.core.examples import round_robin
 from nystrom.ops.distances import squared_distances
 from nystrom.solvers.neighbors import Graph
 
@@ -22,38 +22,53 @@ HALF_TRUST = 20
 FOLDS = 5
 ENOUGH_HELD_OUT = 300
 LEAST_HELD_OUT = 8
+WITNESSES = 256
 
 
 @dataclass(frozen=True)
 class Guess:
-    """Soft labels (n, c) and a weight (n,) for each point, and the accuracy to expect on the unlabelled ones."""
+    """What is guessed for the unlabelled points, in their order.
+
+    Attributes:
+        probabilities: Soft labels (n, c).
+        weights: How much each counts beside a labelled point.
+        witnesses: A mask of a few that are as hard as the labelled points, unlike a row of no known class.
+        accuracy: The accuracy to expect on the witnesses.
+    """
 
     probabilities: Tensor
     weights: Tensor
+    witnesses: Tensor
     accuracy: float
 
 
-def spread_labels(points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None = None) -> Guess | None:
-    """Guess every point's class, or return None if held-out labels show that the graph misleads.
+def spread_labels(
+    points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None, generator: torch.Generator
+) -> Guess | None:
+    """Guess the unlabelled points' classes, or return None if held-out labels show that the graph misleads.
 
     Args:
         points: The pool, as ``embed`` returns it.
         known: Which points are labelled, with classes taking turns as in ``round_robin``.
         labels: Their classes. Every class from 0 up occurs.
         prior: The classes' shares of the pool, where they are known.
+        generator: Draws the witnesses.
     """
-    spreader = _Spreader(points, known, labels, prior)
+    graph = Graph(points)
+    spreader = _Spreader(points, graph, known, labels, prior)
     held_out = spreader.cross_validate()
     if held_out and held_out.misled:
         return None
-    probabilities, scores = spreader.run(torch.ones(len(known), dtype=torch.bool))
+    probabilities, _ = spreader.run(torch.ones(len(known), dtype=torch.bool))
     guessed = probabilities[spreader.unknown]
+    count = min(WITNESSES, len(guessed) // 8)
     if held_out:
-        accuracy = held_out.accuracy_of(guessed)
+        accuracy, witnesses = _share_of(held_out.hits), held_out.lookalikes(guessed, count, generator)
     else:
-        # With one label a class none can be spared, but two methods agree about as often as they are right.
-        accuracy = _share_of(guessed.argmax(1) == scores[spreader.unknown].argmax(1))
-    return Guess(probabilities, spreader.weights(probabilities), accuracy)
+        accuracy = _rehearsed_accuracy(points, graph, probabilities.argmax(1), prior, generator)
+        witnesses = torch.randperm(len(guessed), generator=generator)[:count]
+    mask = torch.zeros(len(guessed), dtype=torch.bool).index_fill_(0, witnesses, True)
+    return Guess(guessed, spreader.weights(probabilities), mask, accuracy)
 
 
 def balance(probabilities: Tensor, prior: Tensor, pull: float) -> Tensor:
@@ -66,26 +81,22 @@ def balance(probabilities: Tensor, prior: Tensor, pull: float) -> Tensor:
     return normalize(probabilities * factors, p=1, eps=1e-30)
 
 
-def sharpness_for(scores: Tensor, confidence: float) -> float:
-    """Return the inverse temperature at which the mean top probability of ``scores`` is ``confidence``."""
-    spread = float(scores.std(1).mean())
-    if not spread > 0:
-        return 1.0
-    low, high = -3.0, 5.0
-    for _ in range(14):
-        middle = (low + high) / 2
-        reached = float((scores * (math.exp(middle) / spread)).softmax(1).amax(1).mean())
-        low, high = (middle, high) if reached < confidence else (low, middle)
-    return math.exp(middle) / spread
+def _rehearsed_accuracy(
+    points: Tensor, graph: Graph, guessed: Tensor, prior: Tensor | None, generator: torch.Generator
+) -> float:
+    """Where no label can be spared, take the guesses for the truth, and see how well one of each class recovers it."""
+    classes, hits = int(guessed.max()) + 1, []
+    for _ in range(FOLDS if classes < 50 else 1):
+        known = round_robin(guessed, generator)[:classes]
+        spreader = _Spreader(points, graph, known, guessed[known], prior)
+        probabilities, _ = spreader.run(torch.ones(classes, dtype=torch.bool))
+        hits.append((probabilities.argmax(1) == guessed)[spreader.unknown])
+    return _share_of(torch.cat(hits))
 
 
 def _share_of(hits: Tensor) -> float:
     """Return the share of hits by Jeffreys' rule: a few rows that are all right do not prove certainty."""
     return (float(hits.sum()) + 0.5) / (len(hits) + 1)
-
-
-def _logits(probabilities: Tensor) -> Tensor:
-    return (probabilities + 1e-6).log()
 
 
 @dataclass(frozen=True)
@@ -97,35 +108,39 @@ class _HeldOut:
     labels: Tensor
 
     @property
+    def hits(self) -> Tensor:
+        return self.probabilities.argmax(1) == self.labels
+
+    @property
     def misled(self) -> bool:
         """Whether the ridge fit alone was right more often, by two standard errors of McNemar's test."""
-        losses = (self.ridge_choices == self.labels).float() - (self.probabilities.argmax(1) == self.labels).float()
+        losses = (self.ridge_choices == self.labels).float() - self.hits.float()
         return bool(losses.sum() > 2 * losses.abs().sum().sqrt())
 
-    def accuracy_of(self, probabilities: Tensor) -> float:
-        """Return the accuracy to expect of other guesses, which may be harder, such as rows of no known class."""
-        factor = sharpness_for(_logits(self.probabilities), _share_of(self.probabilities.argmax(1) == self.labels))
-        return float((_logits(probabilities) * factor).softmax(1).amax(1).mean())
+    def lookalikes(self, probabilities: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        """Draw other guesses so that each quarter of these, by confidence, is matched by a quarter of the draw."""
+        limits = self.probabilities.amax(1).quantile(torch.tensor([0.25, 0.5, 0.75]))
+        quarters = torch.bucketize(probabilities.amax(1), limits)
+        return round_robin(quarters, generator)[:count]
 
 
 class _Spreader:
     """The graph and the kernel of one pool, which runs on different subsets of the labels share."""
 
-    def __init__(self, points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None) -> None:
+    def __init__(self, points: Tensor, graph: Graph, known: Tensor, labels: Tensor, prior: Tensor | None) -> None:
         self.known, self.labels, self.targets = known, labels, one_hot(labels).float()
         self.unknown = torch.ones(len(points), dtype=torch.bool).index_fill_(0, known, False)
-        self.graph = Graph(points)
+        self.graph = graph
         classes = self.targets.shape[1]
         # The mean squared distance between embedded points is 2.
         anchors = points[known[: max(RIDGE_ROWS, classes)]]
         self.kernel = squared_distances(points, anchors).mul_(-0.5).exp_().cpu()
 
         self.trust = HALF_TRUST / (HALF_TRUST + len(known) / classes)
-        self.vouched = prior is not None
         self.prior = normalize(self.targets.sum(0) + 2 if prior is None else prior, p=1, dim=0)
         # A small pool strays from the prior by chance alone.
         guessed = len(points) - len(known)
-        self.pull = (1.0 if self.vouched else SOFT_PULL * self.trust) * guessed / (guessed + 2 * classes)
+        self.pull = (SOFT_PULL * self.trust if prior is None else 1.0) * guessed / (guessed + 2 * classes)
 
     def run(self, shown: Tensor) -> tuple[Tensor, Tensor]:
         """Return each point's soft label and its ridge scores, given the labels that the mask shows."""
@@ -180,9 +195,7 @@ class _Spreader:
         return _HeldOut(*map(torch.cat, zip(*parts, strict=True)))
 
     def weights(self, probabilities: Tensor) -> Tensor:
-        """Return 1 for labelled points, and for the others less as labels get plentiful."""
-        weights = torch.ones(len(probabilities))
-        if not self.vouched:
-            # The pool may be lopsided. The head should still expect the classes as often as the labels show them.
-            weights = probabilities @ (self.prior / probabilities.mean(0)).clamp(0.2, 5)
-        return torch.where(self.unknown, self.trust * weights, 1.0)
+        """Return the unlabelled points' weights, which fall as labels get plentiful."""
+        # The pool may be lopsided. The head should still expect the classes as often as the prior has them.
+        corrections = (self.prior / probabilities.mean(0)).clamp(0.2, 5)
+        return self.trust * probabilities[self.unknown] @ corrections

@@ -1,32 +1,35 @@
 """Choosing the unlabelled rows that are most worth labelling."""
 
 import heapq
+import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.examples import Examples
+from nystrom.core.sphere import WIDE
 from nystrom.ops.distances import squared_distances
 from nystrom.solvers.neighbors import GRAPH_ROWS, Graph, embed
 
 #: Every pair of candidates has its similarity in memory.
-CANDIDATES = 8192
-SMOOTHING_STEPS = 3.0
+CANDIDATES = 4096
+SMOOTHING_STEPS = 2.5
+#: ``γ`` of the similarity, over the mean squared distance.
+SCALE = 3.0
+ROUNDS = 5
 
 
 def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Return the positions in ``data.unlabeled`` of the ``count`` rows to label next, the most valuable first.
 
-    Each is the row that adds most to ``Σ_x need(x) · max_z similarity(x, z)`` over the labelled and chosen rows
-    ``z``: a typical member of a large group that has no label yet.
+    Each is the most typical member of a large group that has no label yet.
 
     Args:
         data: The labelled rows, of which there may be none, and the unlabelled ones.
         count: How many to choose.
-        scores: A trained head's logits for features. With it, the rows that it is unsure of have more need.
+        scores: A trained head's logits for features. With it, the rows that it is unsure of count for more.
     """
     check_count("count", count)
     if count > len(data.unlabeled):
@@ -34,51 +37,74 @@ def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | Non
     order = torch.randperm(len(data.unlabeled), generator=data.generator())
     if len(order) == 1:
         return order
-    labelled, drawn = data.at_most(CANDIDATES).rows, order[: GRAPH_ROWS // 2]
-    points = embed(data, torch.cat([labelled, data.unlabeled[drawn]]))
-    # Averaging over neighbours removes what is peculiar to a row, and leaves the group that it belongs to.
-    graph, points = Graph(points), points.cpu()
-    points = graph.diffuse(points, SMOOTHING_STEPS) / graph.diffuse(torch.ones(len(points), 1), SMOOTHING_STEPS)
-
-    positions = drawn[:CANDIDATES]
-    candidates = points[len(labelled) :][:CANDIDATES]
-    need = torch.ones(len(positions))
+    given, drawn = data.at_most(CANDIDATES).rows, data.unlabeled[order[: GRAPH_ROWS // 2]]
+    points = embed(data, torch.cat([given, drawn]))
+    labelled, pool = _smoothed(points).split([len(given), len(drawn)])
+    need = torch.ones(len(drawn))
     if scores is not None:
-        pool = replace(data, rows=data.unlabeled[positions], targets=None, weights=None, importance=None)
-        need = pool.apply(lambda x: _doubt(scores(x))).cpu()
-    chosen = _cover(candidates, points[: len(labelled)], need, min(count, len(positions)))
+        need = Examples(data.source, drawn).apply(lambda x: _doubt(scores(x))).cpu()
+
+    gaps = squared_distances(pool, labelled).amin(1) if len(labelled) else torch.full_like(need, math.inf)
+    starts = _cover(pool[:CANDIDATES], gaps[:CANDIDATES], need[:CANDIDATES], min(count, CANDIDATES))
+    centres = _recentred(pool[starts], pool, gaps, need)
+    chosen = _nearest_distinct(centres, points[len(given) :].cpu())
     # Whoever asks for more rows than there are candidates gets the rest at random.
-    return torch.cat([positions[chosen], order[len(positions) : count]])
+    rest = torch.ones(len(order), dtype=torch.bool).index_fill_(0, chosen, False)
+    return torch.cat([order[chosen], order[rest]])[:count]
+
+
+def _smoothed(points: Tensor) -> Tensor:
+    """Average over neighbours, which removes what is peculiar to a row and leaves the group that it belongs to."""
+    graph = Graph(points)
+    sums = graph.diffuse(points.cpu(), SMOOTHING_STEPS)
+    if points.shape[1] >= WIDE:
+        return torch.nn.functional.normalize(sums)
+    return sums / graph.diffuse(torch.ones(len(points), 1), SMOOTHING_STEPS)
 
 
 def _doubt(logits: Tensor) -> Tensor:
     """Return one less the margin between the two likeliest classes, but never zero: a sure head may be wrong."""
-    if logits.shape[1] < 2:
-        return logits.new_ones(len(logits), dtype=torch.float32)
-    best = logits.float().softmax(1).topk(2).values
+    best = torch.nn.functional.pad(logits.float().softmax(1), (0, 1)).topk(2).values
     return 1.05 - (best[:, 0] - best[:, 1])
 
 
-def _cover(candidates: Tensor, labelled: Tensor, need: Tensor, count: int) -> Tensor:
-    """Solve facility location greedily. Gains only ever shrink, so most need no second look."""
-    spread = 2 * float(candidates.var(0, correction=0).sum()) or 1.0
-
-    def served(points: Tensor) -> Tensor:
-        return squared_distances(points, candidates).mul_(-2 / spread).exp_().mul_(need)
-
-    covered = served(labelled).amax(0) if len(labelled) else torch.zeros_like(need)
-    offers = served(candidates)
+def _cover(points: Tensor, gaps: Tensor, need: Tensor, count: int) -> Tensor:
+    """Greedily maximise ``Σ_x need(x) · max_z similarity(x, z)`` over the labelled and the chosen points ``z``."""
+    gamma = SCALE / (2 * float(points.var(0, correction=0).sum()) or 1.0)
+    offers = squared_distances(points, points).mul_(-gamma).exp_().mul_(need)
+    covered = (-gamma * gaps).exp() * need
 
     def entry(index: int) -> tuple[float, int]:
         return -float((offers[index] - covered).clamp_(min=0).sum()), index
 
-    queue = sorted(map(entry, range(len(candidates))))
+    # Gains only ever shrink, so a point that still leads after a second look is the best.
+    queue = sorted(map(entry, range(len(points))))
     chosen: list[int] = []
-    while len(chosen) < count:
+    while queue and len(chosen) < count:
         fresh = entry(heapq.heappop(queue)[1])
         if queue and fresh > queue[0]:
             heapq.heappush(queue, fresh)
         else:
             chosen.append(fresh[1])
             covered = torch.maximum(covered, offers[fresh[1]])
+    return torch.tensor(chosen)
+
+
+def _recentred(centres: Tensor, points: Tensor, gaps: Tensor, need: Tensor) -> Tensor:
+    """Run rounds of k-means in which the labelled rows, ``gaps`` away, are centres that stay where they are."""
+    for _ in range(ROUNDS):
+        distances, nearest = squared_distances(points, centres).min(1)
+        weights = (need * (distances < gaps))[:, None]
+        totals = torch.zeros(len(centres), 1).index_add_(0, nearest, weights)
+        means = torch.zeros_like(centres).index_add_(0, nearest, points * weights) / totals
+        centres = torch.where(totals > 0, means, centres)
+    return centres
+
+
+def _nearest_distinct(centres: Tensor, points: Tensor) -> Tensor:
+    """Return the point nearest to each centre in turn, passing over those that are taken."""
+    distances, chosen = squared_distances(centres, points), []
+    for row in distances:
+        chosen.append(int(row.argmin()))
+        distances[:, chosen[-1]] = math.inf
     return torch.tensor(chosen)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from nystrom.core.errors import InputError
+from nystrom.estimators import FewShotClassifier
+from tests.few_labels.pools import blobs
+
+
+@parametrize_with_checks(
+    [FewShotClassifier(n_components=16)],
+    expected_failed_checks=lambda _: {"check_classifiers_classes": "-1 marks an unlabelled row"},
+)
+def test_scikit_learn_s_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("names", "dtype"),
+    [([3, 5, 8], int), (["ant", "bee", "fly"], object), (["a", "b", "c"], None), ([3, 5, 8], object)],
+)
+def test_minus_one_marks_unlabelled_rows(names, dtype):
+    data, truth = blobs([40] * 3, 2, noise=1)
+    y = np.array([names[label] if row in data.rows else -1 for row, label in enumerate(truth)], dtype)
+    model = FewShotClassifier(class_prior="uniform", random_state=0).fit(data.source.numpy(), y)
+    assert model.classes_.tolist() == names
+    assert model.predict(data.source.numpy()).tolist() == [names[label] for label in truth]
+
+
+def test_sparse_rows_give_the_same_model():
+    data, truth = blobs([40] * 3, 2)
+    X, y = data.source.numpy(), truth.index_fill(0, data.unlabeled, -1).numpy()
+    dense, packed = (FewShotClassifier(random_state=0).fit(rows, y) for rows in (X, sparse.csr_array(X)))
+    np.testing.assert_allclose(dense.predict_proba(X), packed.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("y", [[-1, -1, -1], [0, -1, -1]])
+def test_two_classes_are_needed(y):
+    with pytest.raises(InputError, match="at least two classes"):
+        FewShotClassifier().fit(np.eye(3), y)
