@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import logging
+from functools import cache
 
 import pytest
 import torch
@@ -32,9 +33,18 @@ def _no_trace_log(monkeypatch):
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
 
 
-@pytest.fixture
-def onnx_path(tmp_path):
+@pytest.fixture(scope="session")
+def operator_table():
+    """Torch builds the same table of ONNX operators for every export, which is half the time of a small one."""
     pytest.importorskip("onnxscript")
+    registry = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "from_torchlib", staticmethod(cache(registry.from_torchlib)))
+        yield
+
+
+@pytest.fixture
+def onnx_path(tmp_path, operator_table):
     return tmp_path / "model.onnx"
 
 

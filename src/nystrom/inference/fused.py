@@ -10,7 +10,7 @@ import numpy as np
 from nystrom.inference import stages
 from nystrom.inference.plan import PANEL, Leaves, Plan, Tree
 from nystrom.inference.stages import consecutive, gather
-from nystrom.ops.cpu.runtime import allocate, in_parallel, kernel, merged
+from nystrom.ops.cpu.runtime import allocate, in_parallel, inlined, kernel
 from nystrom.ops.cpu.simd import LANES, Pointer, at, load, store
 from nystrom.ops.cpu.tiles import TILE
 from nystrom.ops.cpu.transforms import seeded_row
@@ -42,7 +42,7 @@ class Scratch(NamedTuple):
     transform: np.ndarray
 
 
-@merged
+@inlined
 def _scaled(x: Pointer, count: int, width: int, tree: Tree, block: Pointer, d: int) -> Pointer:
     """Return the rows as the tree wants them, which may be as they are."""
     if width < d:
@@ -58,7 +58,7 @@ def _scaled(x: Pointer, count: int, width: int, tree: Tree, block: Pointer, d: i
     return x
 
 
-@merged
+@inlined
 def _route(x: Pointer, count: int, tree: Tree, orders: np.ndarray, ranges: np.ndarray) -> None:
     """Fill ``ranges``. A split comes after its parent, and the rows of a lone leaf are those of the root."""
     size, d = orders.shape[1], tree.normals.shape[1]
@@ -74,7 +74,7 @@ def _route(x: Pointer, count: int, tree: Tree, orders: np.ndarray, ranges: np.nd
         ranges[high, 0], ranges[high, 1], ranges[high, 2] = 1 - side, middle, stop
 
 
-@merged
+@inlined
 def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
     """Copy a group of one leaf's rows to ``scratch.rows``, as that leaf's landmarks see them."""
     d = leaves.centres.shape[1]
@@ -91,7 +91,7 @@ def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, s
             columns[d] = stages.nonzero_columns(centred, columns, d)
 
 
-@merged
+@inlined
 def _dense_products(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
     d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
     for j in range(0, m, PANEL):
@@ -102,7 +102,7 @@ def _dense_products(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> 
             stages.products(rows, columns, columns[d], panel, values, j + LANES < m)
 
 
-@merged
+@inlined
 def _structured_products(code: int, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
     d, m, (_, seeds, width) = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape
     vectors, spare = at(leaves.landmarks, leaf * seeds * width), at(scratch.transform, 0)
@@ -111,7 +111,7 @@ def _structured_products(code: int, count: int, leaves: Leaves, leaf: int, scrat
         seeded_row(code, row, d, vectors, seeds, width, values, leaves.rows, spare)
 
 
-@merged
+@inlined
 def _finish(out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
     """Turn a group's products into scores, and write those to the rows' own places."""
     _, outputs, m = leaves.weights.shape

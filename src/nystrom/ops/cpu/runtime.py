@@ -53,11 +53,6 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
-def merged(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Treat a long routine as part of its one caller. Compiled alone, all that it calls would be optimised twice."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
-
-
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nystrom")
