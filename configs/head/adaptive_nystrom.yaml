@@ -10,6 +10,8 @@ model:
             class_path: nystrom.kernels.Gaussian
             init_args:
               normalize: null
+          landmarks:
+            class_path: nystrom.landmarks.Automatic
           adaptive: true
           whitening: cholesky
       solver:

@@ -14,7 +14,7 @@ from nystrom.core.examples import Examples
 from nystrom.core.spec import Configurable
 from nystrom.ops.transforms import seeded_products, transform_matrix
 
-__all__ = ["Given", "KMeans", "Landmarks", "RPCholesky", "Uniform"]
+__all__ = ["Automatic", "Given", "KMeans", "Landmarks", "RPCholesky", "Uniform"]
 
 Similarity = Callable[[Tensor, Tensor], Tensor]
 
@@ -81,6 +81,17 @@ class KMeans(Landmarks):
             return Choice(centroids(data.sample(size), count, data.seed, rounds=self.rounds))
         data = data.at_most(size)
         return Choice(centroids(data.read(data.rows), count, data.seed, rounds=self.rounds, weights=data.importance))
+
+
+class Automatic(Landmarks):
+    """Four rounds of k-means where there are four rows a landmark, and a stratified uniform sample otherwise.
+
+    Under a trained backbone it is always the sample, because only real rows can follow the backbone.
+    """
+
+    def choose(self, data: Examples, count: int, kernel: Similarity) -> Choice:
+        clustered = not data.moving and data.n_candidates >= 4 * count
+        return (KMeans(rounds=4, max_rows=20_000) if clustered else Uniform()).choose(data, count, kernel)
 
 
 class RPCholesky(Landmarks):

@@ -10,6 +10,7 @@ from nystrom.features import FeatureMap, Nystrom, Plain
 from nystrom.heads.base import Head
 from nystrom.heads.search import search_kernels
 from nystrom.kernels import Gaussian
+from nystrom.landmarks import Automatic
 from nystrom.solvers import Refinement, Ridge, Solver
 
 
@@ -29,7 +30,10 @@ class LinearHead(Head):
     """
 
     weight: Tensor
-    bias: Tensor
+    #: The scores at ``center``, the mean of the columns. Measured from there, a step in the weights shifts no score
+    #: by the large part that all kernel values share, and Adam can take useful steps.
+    level: Tensor
+    center: Tensor
 
     def __init__(
         self, features: FeatureMap | None = None, solver: Solver | None = None, refinement: Refinement | None = None
@@ -37,7 +41,13 @@ class LinearHead(Head):
         super().__init__()
         self.features, self.solver, self.refinement = features or Plain(), solver, refinement
         self.slot("weight", learned=True)
-        self.slot("bias", learned=True)
+        self.slot("level", learned=True)
+        self.slot("center")
+
+    @property
+    def bias(self) -> Tensor:
+        """The scores where all features are zero."""
+        return self.level - self.center @ self.features.pull_back(self.weight)
 
     def create(self, data: Examples) -> None:
         self.features.create(data)
@@ -51,20 +61,22 @@ class LinearHead(Head):
             width = self.features.width
             uniform = torch.rand(width, data.n_outputs, generator=data.generator()) * 2 - 1
             self.fill("weight", (uniform * (6 / (width + data.n_outputs)) ** 0.5).to(data.first))
-            self.fill("bias", data.first.new_zeros(data.n_outputs))
+            self.fill("level", data.first.new_zeros(data.n_outputs))
+            self.fill("center", data.first.new_zeros(width))
 
     def _solve(self, data: Examples, solver: Solver) -> None:
         penalty = self.features.penalty()
         solution = solver.solve(data.mapped(self.features.columns), penalty)
-        self._adopt(solution.weight, solution.bias, penalty)
+        self._adopt(data, solution.weight, solution.bias, penalty)
         self.output_scale.mul_(solution.sharpness)
 
-    def _adopt(self, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
+    def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
+        self.fill("center", data.at_most(512).apply(self.features.columns).mean(0))
+        self.fill("level", (bias + self.center.to(weight) @ weight).to(self.output_scale))
         if penalty is not None:
             weight = self.features.project((penalty @ weight.double()).T).T
         self.fill("weight", weight.to(self.output_scale))
-        self.fill("bias", bias.to(self.output_scale))
 
     def _refine(self, data: Examples, refinement: Refinement) -> None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
@@ -82,13 +94,13 @@ class LinearHead(Head):
             # Noise lengthens every distance, which shrinks each column by a factor that clean rows do not have.
             clean = data.at_most(16_384).apply(self.features.columns).mean(0)
             weight = weight * torch.where(clean > 0, mean / clean, 1.0).clamp(max=1)[:, None]
-        self._adopt(weight, bias, self.features.penalty())
+        self._adopt(data, weight, bias, self.features.penalty())
         if data.validation:
             self.calibrate(data.validation)
 
     def scores(self, x: Tensor) -> Tensor:
         # W meets the c columns of the read-out, not the n rows of the batch.
-        return self.features.columns(x) @ self.features.pull_back(self.weight) + self.bias
+        return (self.features.columns(x) - self.center) @ self.features.pull_back(self.weight) + self.level
 
     @property
     def has_intercept(self) -> bool:
@@ -105,7 +117,7 @@ class LinearHead(Head):
     def step_sizes(self) -> dict[str, float]:
         if not self.solved:
             return {}
-        return {"weight": 30 * float(self.weight.detach().square().mean().sqrt()) or 1.0}
+        return {"weight": 15 * float(self.weight.detach().square().mean().sqrt()) or 1.0}
 
 
 class _Standardized(nn.Module):
@@ -124,4 +136,5 @@ class _Standardized(nn.Module):
 
 def default_head() -> LinearHead:
     """Return the head of ``configs/head/adaptive_nystrom.yaml``."""
-    return LinearHead(Nystrom(Gaussian(normalize=None), adaptive=True, whitening="cholesky"), Ridge())
+    features = Nystrom(Gaussian(normalize=None), adaptive=True, landmarks=Automatic(), whitening="cholesky")
+    return LinearHead(features, Ridge())
