@@ -38,7 +38,8 @@ def _hadamard_peers(x: Tensor) -> dict[str, Work]:
     with suppress(ImportError):
         import pyfwht
 
-        peers["pyfwht"] = partial(pyfwht.fwht, x.numpy())
+        # On a CPU it has no float32.
+        peers["pyfwht"] = partial(pyfwht.fwht, x.double().numpy(), backend="auto")
     return peers
 
 

@@ -25,6 +25,10 @@ def shrunk(spec):
     arguments = {key: LIMITS.get(key) or shrunk(value) for key, value in given.items()}
     if name == "Nystrom":
         arguments.update(n_landmarks=None, max_landmarks=9)
+    if name == "RandomFourier":
+        arguments["n_directions"] = 16
+    if name == "Fastfood":
+        arguments["stacks"] = 2
     if name == "Refinement":
         arguments["steps"] = LIMITS["steps"]
     if name == "LocalDeepKernel":

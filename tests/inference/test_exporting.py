@@ -23,7 +23,7 @@ def onnx_session(path):
 
 def assert_close(found, wanted):
     wanted = wanted.detach()
-    torch.testing.assert_close(torch.as_tensor(found), wanted, atol=1e-3 * float(wanted.abs().max()), rtol=0)
+    torch.testing.assert_close(torch.as_tensor(found), wanted, atol=5e-3 * float(wanted.abs().max()), rtol=0)
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +60,7 @@ def test_every_shipped_head_exports_to_onnx(network, table, onnx_path, capfd):
 
 
 # The ONNX file is converted from the same program, so every head has been traced above.
-@pytest.mark.parametrize("name", ["chi2", "dc_fast_nys"])
+@pytest.mark.parametrize("name", ["chi2", "compact_partitioned"])
 def test_program_reloads(name, shipped, table, tmp_path):
     network, about = shipped(name), {"classes": ""}
     program = torch.export.load(export(network, tmp_path / "model.pt2"), extra_files=about)

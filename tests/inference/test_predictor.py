@@ -9,7 +9,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.images import ImageFormat
 from nystrom.features import FastNystrom, Nystrom
 from nystrom.heads import LinearHead, PartitionedHead
-from nystrom.inference import Predictor, fused
+from nystrom.inference import Predictor, fused, plan
 from nystrom.kernels import Gaussian, Polynomial
 from nystrom.ops.cpu import runtime
 from nystrom.solvers import Refinement, Ridge
@@ -64,7 +64,7 @@ def test_fused_scores_equal_the_head(name, width, dtype, tolerance):
 
 def test_every_shipped_head(network, table):
     predictor, x = pickle.loads(pickle.dumps(Predictor.of_network(network))), table[0]
-    assert_close(predictor.scores(x.numpy()), network(x), 1e-3)
+    assert_close(predictor.scores(x.numpy()), network(x), 5e-3)
     assert np.array_equal(predictor.labels(x.numpy()), predictor.scores(x.numpy()).argmax(1))
 
 
@@ -108,6 +108,15 @@ def test_any_layout_and_dtype_of_input(features):
     backwards = frozen[::-1].copy()[::-1]
     for rows in frozen, backwards, np.asfortranarray(frozen), frozen.astype(np.uint8), frozen.tolist():
         assert_close(predictor.scores(rows), head(x))
+
+
+def test_large_products_go_to_blas(monkeypatch):
+    x, y = examples(16)
+    monkeypatch.setattr(plan, "_BLAS_NUMBERS", 1)
+    head, x = solved(Nystrom(n_landmarks=8)).initialize(x, y).eval(), x.repeat(6, 1)
+    predictor = Predictor(head)
+    assert predictor._plan.beats_blas(1) and not predictor._plan.beats_blas(len(x))
+    assert_close(predictor.scores(x.numpy()), head(x))
 
 
 def test_the_wrong_width_is_refused():

@@ -92,14 +92,14 @@ def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, s
 
 
 @inlined
-def _dense_products(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+def _dense_products(count: int, leaves: Leaves, leaf: int, ahead: Pointer, scratch: Scratch) -> None:
     d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
     for j in range(0, m, PANEL):
         panel = at(leaves.landmarks, (leaf * panels * PANEL + j) * d)
         for i in range(0, count, TILE):
             rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
             columns = at(scratch.columns, i // TILE * (d + 1))
-            stages.products(rows, columns, columns[d], panel, values, j + LANES < m)
+            stages.products(rows, columns, columns[d], panel, values, j + LANES < m, at(ahead, i * d))
 
 
 @inlined
@@ -140,7 +140,7 @@ def _predict(
                 _centre(block, order, count, leaves, leaf, scratch)
                 # Numba settles a test for None when it compiles, so a dense head never waits for the transforms.
                 if transform is None:
-                    _dense_products(count, leaves, leaf, scratch)
+                    _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
                 else:
                     _structured_products(transform, count, leaves, leaf, scratch)
                 _finish(at(out, first * out.shape[1]), order, count, leaves, leaf, scratch)

@@ -22,6 +22,8 @@ GAUSSIAN = 0
 _LEAST_STRUCTURED_ROWS = 16
 # Finding the columns that a tile can skip pays from this many landmarks, and this share of zeros.
 _LEAST_SPARSE_LANDMARKS, _LEAST_ZEROS = 64, 0.6
+# From this many numbers in the landmarks, and this many rows, BLAS blocks the product at least as well.
+_BLAS_NUMBERS, _BLAS_ROWS = 2**19, 256
 
 
 class Tree(NamedTuple):
@@ -66,6 +68,11 @@ class Plan(NamedTuple):
     #: The code of the fast transform; None for dense landmarks.
     transform: int | None
     width: int
+
+    def beats_blas(self, rows: int) -> bool:
+        """Return whether the fused pass is the faster way to score this many rows."""
+        is_one_product = self.transform is None and not self.leaves.sparse and len(self.leaves.landmarks) == 1
+        return not (is_one_product and self.leaves.landmarks.size >= _BLAS_NUMBERS and rows >= _BLAS_ROWS)
 
     def margin(self) -> "Plan":
         """Return a plan for the second of two scores minus the first, which is all that a label needs."""

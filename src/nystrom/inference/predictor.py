@@ -28,7 +28,7 @@ class Predictor:
     """A frozen copy of a trained head that scores arrays. It can be pickled, and shared among threads.
 
     Gaussian and polynomial Nyström and Fast-Nys heads, alone or in partitions, run in one fused pass on a CPU.
-    Other heads, backbones and other devices run the folded module.
+    Other heads, backbones, other devices and products large enough for BLAS run the folded module.
 
     Args:
         head: A trained head, which sees ``(x - shift) * scale``.
@@ -65,19 +65,24 @@ class Predictor:
     def scores(self, x: ArrayLike) -> np.ndarray:
         """Return (n, c) calibrated logits or regression targets, in float32 unless the head is float64."""
         x = np.asarray(x)
-        return self._fused(self._plan, x) if self._plan else self._blocked(x)
+        return self._fused(self._plan, x) if self._plan and self._fuses(self._plan, x) else self._blocked(x)
 
     def labels(self, x: ArrayLike) -> np.ndarray:
         """Return the (n,) indices of the likeliest classes."""
-        if self._margin:
-            return (self._fused(self._margin, np.asarray(x))[:, 0] > 0).astype(np.intp)
+        x = np.asarray(x)
+        if self._margin and self._fuses(self._margin, x):
+            return (self._fused(self._margin, x)[:, 0] > 0).astype(np.intp)
         return self.scores(x).argmax(1)
+
+    @staticmethod
+    def _fuses(plan: Plan, x: np.ndarray) -> bool:
+        if x.ndim < 2 or math.prod(x.shape[1:]) != plan.width:
+            raise InputError(f"The input has shape {x.shape}, but the model takes (n, {plan.width}). Give such rows.")
+        return plan.beats_blas(len(x))
 
     def _fused(self, plan: Plan, x: np.ndarray) -> np.ndarray:
         from nystrom.inference.fused import scores
 
-        if x.ndim < 2 or math.prod(x.shape[1:]) != plan.width:
-            raise InputError(f"The input has shape {x.shape}, but the model takes (n, {plan.width}). Give such rows.")
         dtype = plan.leaves.gains.dtype
         if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned:
             return scores(plan, x.reshape(-1, plan.width))

@@ -7,7 +7,7 @@ import math
 
 from nystrom.inference.plan import GAUSSIAN, PANEL
 from nystrom.ops.cpu.runtime import inlined
-from nystrom.ops.cpu.simd import LANES, Pointer, at, at_most, exp2, lane, load, splat, store
+from nystrom.ops.cpu.simd import LANES, Pointer, at, at_most, exp2, lane, load, prefetch, splat, store
 from nystrom.ops.cpu.tiles import TILE, Tile, totals
 
 Pointers = tuple[Pointer, Pointer, Pointer, Pointer]
@@ -95,12 +95,18 @@ def nonzero_columns(rows: Pointers, columns: Pointer, d: int) -> int:
 
 
 @inlined
-def products(rows: Pointers, columns: Pointer, count: int, panel: Pointer, out: Pointers, whole: bool) -> None:
-    """Write the products with a panel's landmarks, or with only its first half, summed over the listed columns."""
+def products(
+    rows: Pointers, columns: Pointer, count: int, panel: Pointer, out: Pointers, whole: bool, ahead: Pointer
+) -> None:
+    """Write the products with a panel's landmarks, or with only its first half, summed over the listed columns.
+
+    Memory is idle meanwhile, so four later rows are fetched from ``ahead``.
+    """
     s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = splat(0, panel)
     if whole:
         for index in range(count):
             k = columns[index]
+            prefetch(ahead, TILE * k)
             u, v = load(panel, k * PANEL), load(panel, k * PANEL + LANES)
             a, b, c, e = rows[0][k], rows[1][k], rows[2][k], rows[3][k]
             s0, s1, s2, s3 = s0 + a * u, s1 + b * u, s2 + c * u, s3 + e * u

@@ -107,6 +107,20 @@ def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Ask for the cache line of ``pointer[offset]``. An address outside the array does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        reading, into_second_level, data = _INDEX(0), _INDEX(2), _INDEX(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, reading, into_second_level, data])
+
+    return types.void(pointer, types.intp), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any, like: Any) -> Any:
     """Return ``value`` in every lane, in the precision of the vector, pointer or array ``like``."""
 
