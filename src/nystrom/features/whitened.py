@@ -11,7 +11,7 @@ from nystrom.core.examples import Examples
 from nystrom.core.memory import check_memory
 from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.kernels import Kernel
-from nystrom.ops.linalg import floored, inverse_factor, inverse_root
+from nystrom.ops.linalg import floored, inverse_factor, inverse_root, times
 
 Whitening = Literal["symmetric", "cholesky", "random", "none"]
 
@@ -97,7 +97,7 @@ class WhitenedMap(FeatureMap):
             return weight
         matrix = self._matrix().to(weight.dtype)
         if len(weight) == matrix.shape[-1] and matrix.ndim == 2:
-            return matrix @ weight
+            return times(matrix, weight)
         return (matrix @ weight.unflatten(0, (-1, matrix.shape[-1]))).flatten(0, 1)
 
     def penalty(self) -> Tensor | None:

@@ -11,6 +11,7 @@ from nystrom.heads.base import Head
 from nystrom.heads.search import search_kernels
 from nystrom.kernels import Gaussian
 from nystrom.landmarks import Automatic
+from nystrom.ops.linalg import times
 from nystrom.solvers import Refinement, Ridge, Solver
 
 
@@ -81,7 +82,7 @@ class LinearHead(Head):
     def _refine(self, data: Examples, refinement: Refinement) -> None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
         classes = data.n_classes is not None
-        refinement.run(model, data, partial(self.criterion, classes=classes))
+        refinement.run(model, data, partial(self.criterion, classes=classes), model.follow)
         data.world.share(model)
         self.features.whiten(data)
         if self.solver:
@@ -100,7 +101,7 @@ class LinearHead(Head):
 
     def scores(self, x: Tensor) -> Tensor:
         # W meets the c columns of the read-out, not the n rows of the batch.
-        return (self.features.columns(x) - self.center) @ self.features.pull_back(self.weight) + self.level
+        return times(self.features.columns(x) - self.center, self.features.pull_back(self.weight)) + self.level
 
     @property
     def has_intercept(self) -> bool:
@@ -117,7 +118,7 @@ class LinearHead(Head):
     def step_sizes(self) -> dict[str, float]:
         if not self.solved:
             return {}
-        return {"weight": 15 * float(self.weight.detach().square().mean().sqrt()) or 1.0}
+        return {"weight": 10 * float(self.weight.detach().square().mean().sqrt()) or 1.0}
 
 
 class _Standardized(nn.Module):
@@ -126,12 +127,18 @@ class _Standardized(nn.Module):
     def __init__(self, features: FeatureMap, outputs: int) -> None:
         super().__init__()
         self.features = features
-        self.norm = nn.BatchNorm1d(features.width, eps=1e-8, momentum=0.01, affine=False)
+        self.norm = nn.BatchNorm1d(features.width, eps=1e-8, affine=False)
         self.weight = nn.Parameter(torch.zeros(features.width, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
+    def follow(self, progress: float) -> None:
+        """Keep the statistics of the last steps alone, by which the landmarks have come to rest."""
+        if progress >= 0.95 and self.norm.momentum is not None:
+            self.norm.reset_running_stats()
+            self.norm.momentum = None
+
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.norm(self.features.columns(x)), self.weight)
+        return times(self.norm(self.features.columns(x)), self.weight) + self.bias
 
 
 def default_head() -> LinearHead:

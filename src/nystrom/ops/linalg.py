@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 
+def times(wide: Tensor, narrow: Tensor) -> Tensor:
+    """Return ``wide @ narrow`` in a layout whose backward avoids ``wideᵀ @ few columns``, which MKL can run 50× slower."""
+    return torch.nn.functional.linear(wide, narrow.T.contiguous())
+
+
 def floored(gram: Tensor, precision: torch.dtype) -> Tensor:
     """Return ``K + εI`` in float64, with ε at the rounding error that ``precision`` leaves in the top eigenvalue."""
     gram = gram.double()

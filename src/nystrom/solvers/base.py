@@ -31,7 +31,7 @@ class Solution:
         if self.errors is None or other.errors is None or len(self.errors) < 2:
             return False
         gains = other.errors - self.errors
-        return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5 + 1e-3 * other.errors.mean())
+        return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5)
 
 
 class Solver(Configurable, ABC):
@@ -55,14 +55,18 @@ class Solver(Configurable, ABC):
 
 
 def walk(attempt: Callable[[int], Solution], low: int, high: int) -> tuple[int, Solution]:
-    """Step from 0 through the integers in ``[low, high]``, up or else down, while each step is clearly better."""
-    place, best = 0, attempt(0)
+    """Step from 0 through the integers in ``[low, high]`` while the error falls: up, and if that is no use, down.
+
+    Returns the end of the walk if it clearly beats the start, and otherwise the start.
+    """
+    start = attempt(0)
     for direction in (1, -1):
+        place, best = 0, start
         while best.errors is not None and low <= place + direction <= high:
             trial = attempt(place + direction)
-            if not trial.beats(best):
+            if trial.errors is None or not trial.errors.mean() < best.errors.mean() * (1 - 2e-3):
                 break
             place, best = place + direction, trial
-        if place:
-            break
-    return place, best
+        if best.beats(start):
+            return place, best
+    return 0, start

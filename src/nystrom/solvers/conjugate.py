@@ -7,7 +7,7 @@ from nystrom.core.examples import Examples
 from nystrom.core.progress import track
 
 STEPS = 60
-TOLERANCE = 1e-3
+TOLERANCE = 2e-4
 
 
 def conjugate_gradients(
@@ -19,7 +19,7 @@ def conjugate_gradients(
     for positions, columns in data.chunks(sharded=True):
         share = weights[positions, None]
         targets = torch.cat([data.dense_targets(positions) * share, share], 1)
-        sums += torch.cat([columns.double().T @ targets, targets.sum(0, keepdim=True)])
+        sums += torch.cat([(targets.T @ columns.double()).T, targets.sum(0, keepdim=True)])
     sums = data.world.sum(sums)
     mean, target_mean = sums[:-1, -1] / sums[-1, -1] * center, sums[-1, :-1] / sums[-1, -1] * center
     cross = sums[:-1, :-1] - torch.outer(mean, sums[-1, :-1])
@@ -28,7 +28,7 @@ def conjugate_gradients(
         product = torch.zeros_like(vectors)
         for positions, columns in data.chunks(sharded=True):
             centred = columns - mean
-            product += centred.T @ (weights[positions, None] * (centred @ vectors))
+            product += ((weights[positions, None] * (centred @ vectors)).T @ centred).T
         return data.world.sum(product) + alpha * (vectors if penalty is None else penalty @ vectors)
 
     # All outputs advance together, each with its own step lengths.
@@ -40,9 +40,9 @@ def conjugate_gradients(
         if data.world.agree(bool(size.sum() <= goal)):
             break
         moved = apply(direction)
-        step = size / (direction * moved).sum(0).clamp(min=1e-300)
+        step = size / (direction * moved).sum(0).clamp(min=2e-400)
         weight, residual = weight + step * direction, residual - step * moved
         preconditioned = torch.cholesky_solve(residual, factor)
         size, previous = (residual * preconditioned).sum(0), size
-        direction = preconditioned + size / previous.clamp(min=1e-300) * direction
+        direction = preconditioned + size / previous.clamp(min=2e-400) * direction
     return weight, target_mean - mean @ weight

@@ -1,0 +1,124 @@
+"""Bad input ends in one line that names the cause."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from nystrom.core.secrets import redact
+from nystrom.training.config_files import read_config
+from nystrom.training.store import Store
+from tests.samples import blobs, write_tables
+
+X, Y = (tensor.numpy() for tensor in blobs(30))
+KERNEL = "model: {head: {init_args: {features: {init_args: {kernel: {init_args: {%s}}}}}}}"
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.fixture
+def data(project):
+    np.savez("data.npz", x_train=X, y_train=Y)
+    return "data.npz"
+
+
+@pytest.mark.parametrize(
+    ("arrays", "flags", "cause"),
+    [
+        ({}, ["--data.path", "missing.csv"], "missing.csv"),
+        ({"x_train": X * np.nan}, [], "NaN"),
+        ({"y_train": 0 * Y}, [], "class"),
+        ({"x_train": X - 1}, ["--config", "head/chi2"], "negative"),
+        ({}, ["--data.shots", 11], "10"),
+        ({}, ["--data.shots", "many"], "data.shots"),
+        ({}, ["--data.shot", 1], "Did you mean 'shots'"),
+        ({}, ["--model.head.features.n_landmarks", 31], "only 30"),
+        ({}, ["--model.head.features.n_landmark", 3], "n_landmark"),
+        ({}, ["--config", "head/nystorm"], "Did you mean 'head/nystrom'"),
+        ({}, ["--config", "backbone/lenet"], "takes images"),
+        ({}, ["--trainer.precision", "bf16-true"], "precision"),
+        ({}, ["--trainer.accelerator", "quantum"], "accelerator"),
+        ({}, ["--ckpt_path", "latest"], "no checkpoint"),
+    ],
+)
+def test_bad_data_and_flags(arrays, flags, cause, refusal):
+    np.savez("data.npz", **{"x_train": X, "y_train": Y, **arrays})
+    assert cause in refusal("fit", "--data.path", "data.npz", *flags)
+    assert all(run.info.status == "FAILED" for run in Store().search(""))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("data:\n  shots: 1\n  shots: 2\n", "line 3: duplicate key 'shots'"),
+        ("modle: {}", "Did you mean 'model'"),
+        ("trainer: {max_epoch: 1}", "Did you mean 'max_epochs'"),
+        (KERNEL % "gama: 1", "Did you mean 'gamma'"),
+        (KERNEL % "gamma: -1", "gamma is -1"),
+        (KERNEL % "gamma: .nan", "gamma is nan"),
+        ("model: {head: {class_path: nystrom.heads.Linear}}", "Did you mean 'LinearHead'"),
+        ("model: {head: {class_path: subprocess.Popen}}", "--allow_import subprocess"),
+        ("data: !!python/object/apply:os.getcwd []", "Cannot read"),
+        ("- a list", "not a mapping"),
+        (BOMB, "aliases expand"),
+        ("#" * 2**20 + "\n", "1 MiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_configs(text, cause, data, refusal):
+    Path("own.yaml").write_text(text)
+    assert cause in refusal("fit", "--data.path", data, "--config", "own.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_configs_as_editors_save_them(encoding, tmp_path):
+    (tmp_path / "own.yaml").write_text("data:\r\n  target: qualité\r\n  val_fraction: 1e-1\r\n", encoding=encoding)
+    assert read_config(str(tmp_path / "own.yaml")) == {"data": {"target": "qualité", "val_fraction": 0.1}}
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_bad_checkpoints(data, cli, refusal):
+    good = Path(cli("fit", "--data.path", data)["checkpoint"])
+    content = torch.load(good, weights_only=True)
+    Path("cut.ckpt").write_bytes(good.read_bytes()[:2000])
+    torch.save({**content, "nystrom": {**content["nystrom"], "format": 2}}, "newer.ckpt")
+    torch.save({**content, "extra": Trap()}, "pickled.ckpt")
+    torch.save({**content, "nystrom": {**content["nystrom"], "head": {"class_path": "this.Head"}}}, "foreign.ckpt")
+    torch.save({"state_dict": {}}, "other.ckpt")
+    causes = {
+        "cut": "truncated",
+        "newer": "Upgrade",
+        "pickled": "plain data",
+        "foreign": "outside",
+        "other": "not a nystrom",
+    }
+    for name, cause in causes.items():
+        assert cause in refusal("predict", "--ckpt_path", f"{name}.ckpt", "--data.path", data)
+    assert not Path("sprung").exists()
+    assert "this" not in sys.modules
+
+    np.savez("narrow.npz", x_test=X[:, :4])
+    assert "4 values a row" in refusal("predict", "--ckpt_path", good, "--data.path", "narrow.npz")
+    assert "fitted with" in refusal("fit", "--ckpt_path", good, "--model.learning_rate", 0.5)
+    assert "fitted with" in refusal("fit", "--ckpt_path", good, "--data.shots", 2)
+    assert "fitted with" in refusal("test", "--ckpt_path", good, "--config", "head/linear")
+
+
+def test_a_users_own_head_needs_their_leave(cli, refusal, monkeypatch):
+    Path("own_heads.py").write_text("from nystrom.heads import Prototypes\nclass Mine(Prototypes):\n    pass\n")
+    Path("own.yaml").write_text("model: {head: {class_path: own_heads.Mine}}")
+    monkeypatch.syspath_prepend(Path.cwd())
+    cli("fit", "--data.path", write_tables("data"), "--config", "own.yaml", "--allow_import", "own_heads")
+    assert "--allow_import own_heads" in refusal("test", "--ckpt_path", "latest")
+    assert cli("test", "--ckpt_path", "latest", "--allow_import", "own_heads")["metrics"]["test/accuracy"] == 1
+
+
+def test_passwords_are_hidden():
+    assert redact("at postgresql://me:p@ss/w@host/db now") == "at postgresql://me:***@host/db now"
+    assert redact("postgresql://host/db?password=secret&x=1") == "postgresql://host/db?password=***&x=1"
+    assert redact("http://127.0.0.1:5000/runs") == "http://127.0.0.1:5000/runs"

@@ -1,0 +1,28 @@
+"""Run by each rank: several commands in one process group, keeping every rank's weights."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from nystrom.cli import main
+from nystrom.training import experiment
+from nystrom.training.encoder import Encoder
+
+RANK, fit, encode, encoded = os.environ["RANK"], experiment.fit, Encoder.__call__, []
+
+
+def fit_and_keep(*args, **kwargs):
+    outcome = fit(*args, **kwargs)
+    torch.save({"state": outcome.module.network.state_dict(), "encoded": sum(encoded)}, f"{name}{RANK}.pt")
+    return outcome
+
+
+experiment.fit = fit_and_keep
+Encoder.__call__ = lambda self, x: encoded.append(len(x)) or encode(self, x)
+for name, arguments in json.loads(Path(sys.argv[1]).read_text()).items():
+    encoded.clear()
+    main([*arguments, *(["--results", f"{name}.json"] if arguments[0] != "predict" else [])])
+    torch.distributed.barrier()
