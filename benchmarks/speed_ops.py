@@ -39,7 +39,7 @@ def _hadamard_peers(x: Tensor) -> dict[str, Work]:
         import pyfwht
 
         # On a CPU it has no float32.
-        peers["pyfwht"] = partial(pyfwht.fwht, x.double().numpy(), backend="auto")
+        peers["pyfwht"] = partial(pyfwht.fwht, x.double().numpy(), backend="cpu")
     return peers
 
 

@@ -68,6 +68,12 @@ def test_landmarks_catch_up_with_a_backbone_in_training(fit):
     assert_close(folded(x), network.eval()(x))
 
 
+def test_a_linear_probe_far_from_the_origin(table):
+    x = 1e6 + table[0]
+    head = LinearHead(solver=Ridge()).initialize(x, table[1])
+    assert_close(fold(head)(x), head(x))
+
+
 def test_stored_numbers(table):
     assert stored_numbers(LinearHead().initialize(*table)) == 5 * 3 + 3
     assert stored_numbers(LinearHead(Nystrom(n_landmarks=50, adaptive=True)).initialize(*table)) == 50 * (5 + 3) + 1 + 3

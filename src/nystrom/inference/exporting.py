@@ -70,8 +70,10 @@ def _run_past(backbone: ImageBackbone, layer: str, x: Tensor) -> Tensor:
 
 
 def _write_program(program: torch.export.ExportedProgram, path: Path, metadata: dict[str, str]) -> Runner:
-    # The example rows were made from landmarks, and the file has no use for them.
+    # The file has no use for the example rows, or for stack traces with the paths of this machine.
     program.example_inputs = None
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
     with path.open("wb") as file:
         torch.export.save(program, file, extra_files=metadata)
     with path.open("rb") as file:
@@ -84,8 +86,8 @@ def _write_onnx(program: torch.export.ExportedProgram, path: Path, metadata: dic
     names = {"input_names": ["input"], "output_names": ["scores"], "dynamic_shapes": ({0: "batch"},)}
     converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
+    # These hold stack traces too.
     for node in converted.model.graph.all_nodes():
-        # These are stack traces, which would publish the paths of this machine.
         node.metadata_props.clear()
     converted.model.metadata_props.update(metadata)
     path.write_bytes(converted.model_proto.SerializeToString())

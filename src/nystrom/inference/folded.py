@@ -41,19 +41,22 @@ class Folded(nn.Module):
 
 
 class Readout(nn.Module):
-    """``features.columns(x) @ weight + bias``, for a map that has given up its ``W``."""
+    """``(features.columns(x) - center) @ weight + bias``, for a map without its ``W``. Few need a ``center``."""
 
     weight: Tensor
     bias: Tensor
+    center: Tensor | None
 
-    def __init__(self, features: FeatureMap, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, features: FeatureMap, weight: Tensor, bias: Tensor, center: Tensor | None = None) -> None:
         super().__init__()
         self.register_buffer("weight", weight.contiguous())
         self.register_buffer("bias", bias)
+        self.register_buffer("center", center)
         self.features = features
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.features.columns(x), self.weight)
+        columns = self.features.columns(x)
+        return torch.addmm(self.bias, columns if self.center is None else columns - self.center, self.weight)
 
 
 class Routed(nn.Module):

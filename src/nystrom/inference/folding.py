@@ -18,6 +18,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # Types are matched exactly, here and below: a user's subclass may compute anything, so it is copied whole.
 _MIXED = (Nystrom, FastNystrom, PseudoLandmarks)
+# A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
+_FAR = 100
 
 
 def fold(head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> Folded:
@@ -51,8 +53,9 @@ def _assemble(head: Head, scale: Tensor | None, shift: Tensor | None, backbone: 
     scale = None if scale is None or bool((scale == 1).all()) else scale.to(like, copy=True)
     shift = None if shift is None or not shift.any() else shift.to(like, copy=True)
     scorer = _fold(head, torch.ones_like(like), torch.zeros_like(like))
-    if scale is not None and backbone is None and isinstance(scorer, Readout) and _is_identity(scorer.features):
-        scorer.weight, scale = scorer.weight * scale.reshape(-1, 1), None
+    is_linear = isinstance(scorer, Readout) and _is_identity(scorer.features) and scorer.center is None
+    if is_linear and scale is not None and backbone is None:
+        scorer.weight, scale = scorer.get_buffer("weight") * scale.reshape(-1, 1), None
     return Folded(scorer, scale, shift, backbone).eval()
 
 
@@ -60,8 +63,11 @@ def _fold(head: Head, factor: Tensor, offset: Tensor) -> nn.Module:
     """Return a module for ``head(x) * factor + offset``."""
     factor, offset = head.output_scale * factor, head.output_shift * factor + offset
     if type(head) is LinearHead:
-        weight = head.features.pull_back(head.weight)
-        return Readout(_without_mixing(head.features), weight * factor, head.bias * factor + offset)
+        features, weight = _without_mixing(head.features), head.features.pull_back(head.weight) * factor
+        level = head.level * factor + offset
+        if _is_identity(features) and (head.center.abs() @ weight.abs() > _FAR * factor.abs()).any():
+            return Readout(features, weight, level, head.center.clone())
+        return Readout(features, weight, (level - head.center.double() @ weight.double()).to(level))
     if type(head) is DistilledHead:
         return _fold(head.student, factor, offset)
     if type(head) is PartitionedHead:

@@ -94,7 +94,7 @@ class Predictor:
         like = self.module.like
         dtype = np.float64 if like.dtype == torch.float64 else np.float32
         blocks = _blocks(x, min(_BLOCK_ROWS, _BLOCK_NUMBERS // max(math.prod(x.shape[1:]), 1)))
-        tensors = (torch.from_numpy(np.require(block, dtype, "CAW")).to(like.device) for block in blocks)
+        tensors = (torch.from_numpy(np.require(block, dtype, ["C", "A", "W"])).to(like.device) for block in blocks)
         return np.concatenate([self.module(tensor).cpu().numpy() for tensor in tensors])
 
 
