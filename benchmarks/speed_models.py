@@ -100,8 +100,8 @@ def _halves(work: str, path: Path, head: Head, about: str, wanted: float, factor
 
 # The sizes of these two heads were chosen on a held-out fifth of the training rows.
 def letter(data: Path) -> Iterator[Row]:
-    head = PartitionedHead(_learned(32, steps=2000), parts=8, overlap=0.5)
-    yield _halves("letter A–M", data / "letter", head, "8 leaves of 32 learned landmarks", 95.9, 1 / 3)
+    head = PartitionedHead(_learned(40, steps=3000), parts=8, overlap=0.5)
+    yield _halves("letter A–M", data / "letter", head, "8 leaves of 40 learned landmarks", 95.9, 1 / 3)
 
 
 def usps(data: Path) -> Iterator[Row]:
