@@ -47,7 +47,9 @@ def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | Non
     gaps = squared_distances(pool, labelled).amin(1) if len(labelled) else torch.full_like(need, math.inf)
     starts = _cover(pool[:CANDIDATES], gaps[:CANDIDATES], need[:CANDIDATES], min(count, CANDIDATES))
     centres = _recentred(pool[starts], pool, gaps, need)
-    chosen = _nearest_distinct(centres, points[len(given) :].cpu())
+    # A typical row is near the centre itself, and so are its neighbours.
+    distances = squared_distances(centres, points[len(given) :].cpu()).add_(squared_distances(centres, pool))
+    chosen = _nearest_distinct(distances)
     # Whoever asks for more rows than there are candidates gets the rest at random.
     rest = torch.ones(len(order), dtype=torch.bool).index_fill_(0, chosen, False)
     return torch.cat([order[chosen], order[rest]])[:count]
@@ -101,9 +103,9 @@ def _recentred(centres: Tensor, points: Tensor, gaps: Tensor, need: Tensor) -> T
     return centres
 
 
-def _nearest_distinct(centres: Tensor, points: Tensor) -> Tensor:
-    """Return the point nearest to each centre in turn, passing over those that are taken."""
-    distances, chosen = squared_distances(centres, points), []
+def _nearest_distinct(distances: Tensor) -> Tensor:
+    """Return each row's nearest column in turn, passing over those that are taken."""
+    chosen = []
     for row in distances:
         chosen.append(int(row.argmin()))
         distances[:, chosen[-1]] = math.inf
