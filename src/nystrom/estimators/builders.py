@@ -1,5 +1,6 @@
 """From scikit-learn's flat parameters to kernels, landmarks and solvers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nystrom.core.errors import check_choice
@@ -10,7 +11,7 @@ from nystrom.solvers import SVM, Logistic, Ridge, Solver
 
 def make_kernel(name: str, gamma: float | None, degree: int = 3, coef0: float = 1.0) -> Kernel:
     """Return the kernel of that name; a ``gamma`` of None is taken from the data."""
-    makers = {
+    makers: dict[str, Callable[[], Kernel]] = {
         "rbf": lambda: Gaussian(gamma),
         "laplacian": lambda: Laplacian(gamma),
         "chi2": lambda: Chi2(gamma),
@@ -28,7 +29,7 @@ def make_landmarks(choice: Any) -> Landmarks:
     """Return the method of that name, or the given array of landmarks."""
     if not isinstance(choice, str):
         return Given(choice)
-    methods: dict[str, type[Landmarks]] = {"uniform": Uniform, "kmeans": KMeans, "rpcholesky": RPCholesky}
+    methods: dict[str, type[Landmarks]] = {"uniform": Uniform, "stratified": Uniform, "kmeans": KMeans, "rpcholesky": RPCholesky}
     check_choice("landmarks", choice, methods)
     return methods[choice]()
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
@@ -43,11 +43,16 @@ class _NystromModel(HeadEstimator):
             warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
             count = len(data)
         method = self.landmarks if self.landmarks is not None else "kmeans" if learn else "uniform"
+        most = 128 if learn else 1024
+        if isinstance(method, str) and method == "uniform" and self.n_partitions == 1:
+            # Nystroem's own draw, so that one random_state gives the same model in both libraries.
+            drawn = check_random_state(self.random_state).permutation(len(data))[: count or most]
+            method = data.read(torch.from_numpy(drawn))
         features = Nystrom(
             make_kernel(self.kernel, self.gamma, self.degree, self.coef0),
             count,
             landmarks=make_landmarks(method),
-            max_landmarks=128 if learn else 1024,
+            max_landmarks=most,
             whitening="none" if learn else "cholesky",
             learn_landmarks=learn,
         )
@@ -84,7 +89,8 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
         kernel: "rbf", "laplacian", "poly", "linear", "chi2", "additive_chi2" or "arc_cosine".
         gamma: The bandwidth, as in scikit-learn. None is chosen from the data.
         alpha: The penalty, as in Ridge. None is chosen by leave-one-out.
-        landmarks: "uniform", "kmeans", "rpcholesky" or an array. None is uniform, or k-means to start learning from.
+        landmarks: "uniform" (as Nystroem draws them), "stratified", "kmeans", "rpcholesky" or an array. None is
+            uniform, or k-means to start learning from.
         learn_landmarks: Train the landmarks, their bandwidths and the read-out by gradient; ``alpha`` and
             ``solver`` then play no part.
         n_partitions: Leaves, each with its own landmarks; a row visits one.

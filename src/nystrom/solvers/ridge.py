@@ -16,8 +16,8 @@ from nystrom.solvers.moments import Moments, feature_variance, gather_moments
 #: The penalty from which the search starts, as a share of the features' variance.
 START = 1.0
 LEFT_OUT_ROWS = 1024
-#: Above this many multiplications, single precision saves seconds.
-LARGE = 1e11
+#: Above this many multiplications the sums are tried in single precision, and kept unless too much is blurred.
+LARGE, BLURRED = 5e10, 0.15
 PRECONDITIONER_ROWS = 4
 WIDE = 8192
 
@@ -47,8 +47,20 @@ class Ridge(Solver):
         iterate = self.method == "cg" or (self.method == "auto" and WIDE <= data.width <= len(data) / 32)
         summed = data.at_most(PRECONDITIONER_ROWS * data.width) if iterate else data
         single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > LARGE
-        moments = gather_moments(summed, center=self.intercept, precision=torch.float32 if single else torch.float64)
-        critic = _Critic(summed, moments, self.intercept)
+        solution, moments, factor = self._direct(summed, penalty, torch.float32 if single else torch.float64)
+        if single and data.world.agree(_blurred_share(factor, moments.noise)) > BLURRED:
+            del moments, factor
+            solution, moments, factor = self._direct(summed, penalty, torch.float64)
+        if len(summed) == len(data):
+            return solution
+        factor = moments.factor(solution.alpha, penalty, weight=len(data) / len(summed))
+        weight, bias = conjugate_gradients(data, penalty, solution.alpha, factor, solution.weight, center=self.intercept)
+        solution = replace(solution, weight=weight, bias=bias)
+        return _Critic(data, moments, self.intercept)(solution, factor) if data.validation else solution
+
+    def _direct(self, data: Examples, penalty: Tensor | None, precision: torch.dtype) -> tuple[Solution, Moments, Tensor]:
+        moments = gather_moments(data, center=self.intercept, precision=precision)
+        critic = _Critic(data, moments, self.intercept)
 
         def attempt(alpha: float) -> tuple[Solution, Tensor]:
             factor = moments.factor(alpha, penalty)
@@ -60,13 +72,7 @@ class Ridge(Solver):
             start = START * feature_variance(data, penalty)
             alpha = walk(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha
         solution, factor = attempt(alpha)
-        if len(summed) < len(data):
-            factor = moments.factor(alpha, penalty, weight=len(data) / len(summed))
-        elif not single or data.world.agree(_blurred_share(factor, moments.noise)) < 0.05:
-            return solution
-        weight, bias = conjugate_gradients(data, penalty, alpha, factor, solution.weight, center=self.intercept)
-        solution = replace(solution, weight=weight, bias=bias)
-        return critic(solution, factor) if data.validation else solution
+        return solution, moments, factor
 
 
 def _blurred_share(factor: Tensor, noise: float) -> float:
