@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

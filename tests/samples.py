@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nystrom.training.config_files import shipped_names
+from nystrom.training.config import flatten
+from nystrom.training.config_files import read_config, shipped_names
 
 HEADS = [name for name in shipped_names() if name.startswith("head/")]
 NYSTROM = [sys.executable, "-m", "nystrom"]
@@ -95,3 +96,21 @@ def stop_tree(process):
         for member in [*psutil.Process(process.pid).children(recursive=True), process]:
             member.kill()
     process.wait()
+
+
+def quickly(head):
+    """Return the flags for a shipped head, with the sizes cut that cost time and change no logic."""
+    smaller = {
+        "Nystrom": {"max_landmarks": 24},
+        "RandomFourier": {"n_directions": 32},
+        "Fastfood": {"stacks": 4},
+        "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
+        "PartitionedHead": {"parts": 2},
+        "Refinement": {"steps": 50},
+        "LocalDeepKernel": {"refinement": '{"class_path": "nystrom.solvers.Refinement", "init_args": {"steps": 50}}'},
+    }
+    flags = ["--config", head]
+    for key, value in flatten(read_config(head)).items():
+        for name, size in smaller.get(str(value).rpartition(".")[2], {}).items():
+            flags += [] if ".maps." in key else [f"--{key}.{name}", str(size)]
+    return flags

@@ -35,7 +35,9 @@ compare:
         model.head.features.whitening: symmetric
     dense:
       configs: [head/dense, paper/giffon_recipe]
-      sizes: [2, 4, 8, 16, 32, 64, 128, 1024]
+    wide dense:
+      configs: [head/dense, paper/giffon_recipe]
+      sizes: [1024]
     Deep Fried:
       configs: [head/deep_fried, paper/giffon_recipe]
       set:

@@ -31,7 +31,7 @@ compare:
         model.head.features.kernel: {class_path: nystrom.kernels.Chi2, init_args: {form: negative}}
         trainer.max_steps: 1000
     our default: head/adaptive_nystrom
-    our default with the rest unlabelled:
+    ours with the rest unlabelled:
       configs: [head/adaptive_nystrom]
       set:
         data.rest_unlabeled: true

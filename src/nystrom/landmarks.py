@@ -12,7 +12,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.examples import Examples
 from nystrom.core.spec import Configurable
-from nystrom.ops.transforms import seeded_products, transform_matrix
+from nystrom.ops.transforms import Transform, seeded_products, transform_matrix
 
 __all__ = ["Automatic", "Given", "KMeans", "Landmarks", "RPCholesky", "Uniform"]
 
@@ -152,7 +152,9 @@ class Given(Landmarks):
         return Choice(points)
 
 
-def learn_seeds(points: Tensor, seeds: Tensor, transform: str, rows: int, rounds: int) -> tuple[Tensor, list[float]]:
+def learn_seeds(
+    points: Tensor, seeds: Tensor, transform: Transform, rows: int, rounds: int
+) -> tuple[Tensor, list[float]]:
     """Run k-means in which centre ``(g, q)`` must be ``H[q] ⊙ seeds[g]``.
 
     Returns:

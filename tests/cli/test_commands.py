@@ -15,21 +15,14 @@ from PIL import Image
 import nystrom
 from nystrom.cli import COMMANDS, main
 from nystrom.training.store import Store
-from tests.samples import HEADS, blobs, read_csv, write_images, write_table, write_tables
-
-QUICK = {
-    "head/compact": ["--model.head.refinement.steps", 50],
-    "head/compact_partitioned": ["--model.head.parts", 2, "--model.head.expert.refinement.steps", 50],
-    "head/dc_fast_nys": ["--model.head.parts", 3],
-    "head/dc_pred": ["--model.head.parts", 3],
-    "head/paper": ["--model.learning_rate", 0.02],
-}
+from tests.samples import HEADS, blobs, quickly, read_csv, write_images, write_table, write_tables
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_every_head_fits_tests_predicts_and_reloads(head, cli):
     write_tables("data")
-    fitted = cli("fit", "--config", head, "--data.path", "data", "--trainer.max_epochs", 8, *QUICK.get(head, ()))
+    rate = ["--model.learning_rate", 0.05] if head == "head/paper" else ["--data.batch_size", 64]
+    fitted = cli("fit", *quickly(head), "--data.path", "data", "--trainer.max_epochs", 5, *rate)
     metrics = cli("test", "--ckpt_path", "latest")["metrics"]
     cli("predict", "--ckpt_path", fitted["run_id"], "--data.path", "data", "--output", "out.csv")
     frame, rows, model = pd.read_csv("data/test.csv"), read_csv("out.csv"), nystrom.load(fitted["checkpoint"])

@@ -59,6 +59,8 @@ def test_gamma_and_alpha_mean_what_they_do_in_scikit_learn():
     peer = make_pipeline(Nystroem(gamma=0.2, n_components=15, random_state=0), Ridge(2.0)).fit(X, X[:, :2] ** 2)
     ours = NystromRegressor(gamma=0.2, alpha=2.0, landmarks=peer[0].components_).fit(X, X[:, :2] ** 2)
     np.testing.assert_allclose(ours.predict(X), peer.predict(X), atol=1e-6)
+    same_draw = NystromRegressor(15, gamma=0.2, alpha=2.0, random_state=0).fit(X, X[:, :2] ** 2)
+    np.testing.assert_allclose(same_draw.predict(X), peer.predict(X), atol=1e-6)
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, sparse.csr_matrix, sparse.coo_array])

@@ -32,7 +32,7 @@ def test_ridge_equals_the_normal_equations(method, large, monkeypatch):
     )
 
 
-def test_single_precision_sums_are_polished_where_they_blur(monkeypatch):
+def test_single_precision_sums_are_redone_where_they_blur(monkeypatch):
     monkeypatch.setattr(ridge, "LARGE", 0)
     x = torch.linspace(0, 1, 500)[:, None]
     columns, y = (-20 * (x - x[::20].T).square()).exp(), (14 * x).sin()

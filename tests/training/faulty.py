@@ -5,6 +5,7 @@ thread. So tests start this as a program, and send it one JSON request a line.
 """
 
 import functools
+import gc
 import importlib
 import json
 import os
@@ -69,6 +70,7 @@ def start(request, index):
 
 
 if __name__ == "__main__":
+    gc.disable()
     import_mlflow()
     for name in (
         "nystrom.cli.lightning",
@@ -80,7 +82,9 @@ if __name__ == "__main__":
         "sklearn.cluster",
     ):
         importlib.import_module(name)
+    gc.freeze()
     for line in sys.stdin:
         request = json.loads(line)
         children = [start(request, index) for index in range(request["copies"])]
         print(json.dumps([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]), flush=True)
+    os._exit(0)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from nystrom.cli import main
-from nystrom.training import experiment
+from nystrom.training import experiment, recorder
 from nystrom.training.encoder import Encoder
 
 RANK, fit, encode, encoded = os.environ["RANK"], experiment.fit, Encoder.__call__, []
@@ -21,6 +21,8 @@ def fit_and_keep(*args, **kwargs):
 
 
 experiment.fit = fit_and_keep
+# Pictures take as long as these fits, and have tests of their own.
+recorder.record_model = lambda *_: None
 Encoder.__call__ = lambda self, x: encoded.append(len(x)) or encode(self, x)
 for name, arguments in json.loads(Path(sys.argv[1]).read_text()).items():
     encoded.clear()

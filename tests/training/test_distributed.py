@@ -12,18 +12,25 @@ import torch
 
 import nystrom
 from nystrom.training.store import Store
-from tests.samples import HEADS, blobs, command, free_port, read_csv, stop_tree, write_images, write_table, write_tables
+from tests.samples import (
+    HEADS,
+    blobs,
+    command,
+    free_port,
+    quickly,
+    read_csv,
+    stop_tree,
+    write_images,
+    write_table,
+    write_tables,
+)
 
 pytestmark = pytest.mark.xdist_group("distributed")
 
 TABLE = ["fit", "--data.path", "data", "--trainer.max_epochs"]
 IMAGES = ["fit", "--data.path", "images", "--data.val_fraction", "0.1", "--trainer.max_epochs", "2"]
-SMALLER = {"head/compact_partitioned": "2", "head/dc_fast_nys": "3", "head/dc_pred": "3"}
 FITS = {
-    **{
-        head[5:]: [*TABLE, "1", "--config", head, *(["--model.head.parts", SMALLER[head]] if head in SMALLER else [])]
-        for head in HEADS
-    },
+    **{head[5:]: [*TABLE, "1", *quickly(head)] for head in HEADS},
     "frozen": [*IMAGES, "--config", "backbone/lenet", "--model.backbone.trainable", "false"],
     "fine_tuned": [
         *IMAGES,

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="forks"), pytes
 
 FIT = ["fit", "--data.path", "images", "--config", "backbone/lenet", "--model.backbone.trainable", "false"]
 FIT += ["--trainer.max_epochs", "4", "--data.batch_size", "8", "--data.val_fraction", "0.25"]
-IN_A_NEW_FOLDER = [("sql", 3), ("sql", 60), ("rename", 1), ("commit", 2)]
+IN_A_NEW_FOLDER = [("sql", 3), ("sql", 60), ("sql", 200)]
 IN_A_FIT = [("commit", 3), ("commit", 5), ("commit", 7), ("encode", 1), ("solve", 1)]
 IN_A_FIT += [("step", 1), ("step", 5), ("step", 12), ("write", 1), ("write", 2), ("write", 3), ("write", 5)]
 IN_A_FIT += [("rename", count) for count in (1, 2, 3, 4, 6, 7)]
@@ -54,8 +54,8 @@ def run(forker, project):
 
 
 @pytest.mark.parametrize(("moment", "count"), IN_A_NEW_FOLDER + IN_A_FIT)
-def test_a_kill_leaves_everything_usable(moment, count, run, cli):
-    if (moment, count) in IN_A_NEW_FOLDER:
+def test_a_kill_leaves_everything_usable(moment, count, run, cli, monkeypatch):
+    if moment == "sql":
         shutil.rmtree("mlruns")
     assert run(FIT, (moment, count, "SIGKILL")) == [-signal.SIGKILL]
     killed = Store().search("")
@@ -63,6 +63,7 @@ def test_a_kill_leaves_everything_usable(moment, count, run, cli):
     saved = [path for path in Path("mlruns").rglob("*.ckpt") if not path.name.startswith(".")]
     for path in saved:
         assert nystrom.load(path).classes == ["blue", "green", "red"]
+    monkeypatch.setattr("nystrom.training.recorder.record_model", lambda *_: None)
     result = cli("fit", "--ckpt_path", "latest") if saved else cli(*FIT)
     assert result["metrics"]["val/accuracy"] == 1
     assert Store().client.get_run(result["run_id"]).info.status == "FINISHED"

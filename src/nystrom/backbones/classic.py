@@ -22,7 +22,7 @@ class ScratchBackbone(ImageBackbone):
 
 
 class LeNet(ScratchBackbone):
-    """6 and 16 filters of 5×5 on 28×28 images give 16×4×4 features. Layers: conv1, relu1, pool1, and the same with 2."""
+    """6 and 16 filters of 5×5 on 28×28 images give 16×4×4 features. Layers: conv1, relu1, pool1, ..., pool2."""
 
     size = 28
 

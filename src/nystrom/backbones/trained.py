@@ -1,7 +1,5 @@
 """The backbone of an earlier fit."""
 
-from dataclasses import astuple
-
 from torch import nn
 
 from nystrom.backbones.base import Blueprint, ImageBackbone
@@ -33,8 +31,7 @@ class Trained(ImageBackbone):
             raise InputError(f"{self.checkpoint} was trained without a backbone. Use --config backbone/none.")
         body = self.construct({"backbone": spec})
         body.load_state_dict(stored_state(stored, "backbone."))
-        shape = astuple(body.image_format)  # type: ignore[arg-type]
-        return body, {"shape": shape, "mean": [0.0], "std": [1.0], "backbone": spec}
+        return body, {"shape": stored[KEY]["schema"]["shape"], "mean": [0.0], "std": [1.0], "backbone": spec}
 
     def construct(self, blueprint: Blueprint) -> nn.Module:
         spec = blueprint["backbone"]

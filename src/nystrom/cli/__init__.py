@@ -1,5 +1,6 @@
 """The ``nystrom`` command. Nothing slow is imported until a subcommand needs it."""
 
+import gc
 import importlib
 import os
 import sys
@@ -52,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def run() -> NoReturn:
     """The console script."""
+    # Imports create a million objects, which the collector would otherwise walk again and again.
+    gc.set_threshold(100_000)
     # Libraries read these when they are imported.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -60,4 +63,5 @@ def run() -> NoReturn:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     main()
+    gc.freeze()
     raise SystemExit(0)

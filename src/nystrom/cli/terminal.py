@@ -71,6 +71,8 @@ def terminal() -> Iterator[None]:
     except MemoryError:
         _fail("Error: out of memory. Use fewer landmarks or a smaller --data.batch_size.", 1)
     except Exception as error:
+        if type(error).__name__ == "MisconfigurationException":
+            _fail(f"Error: {error} Change the --trainer settings.", 2)
         if not isinstance(error, OSError) and type(error).__module__.partition(".")[0] not in STORAGE:
             raise
         cause = (str(error).splitlines() or [type(error).__name__])[0][:400]

@@ -85,6 +85,9 @@ class ArrayRows(Rows):
         values = self.array[self.chosen[_positions(index)]]
         if self.image:
             return convert_pixels(values, self.image)
+        if values.dtype == np.float16:
+            # NumPy widens half precision ten times slower than torch.
+            return torch.from_numpy(np.ascontiguousarray(values)).float()
         return torch.from_numpy(np.ascontiguousarray(values, dtype=np.float32))
 
     @cached_property

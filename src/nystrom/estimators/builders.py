@@ -29,7 +29,12 @@ def make_landmarks(choice: Any) -> Landmarks:
     """Return the method of that name, or the given array of landmarks."""
     if not isinstance(choice, str):
         return Given(choice)
-    methods: dict[str, type[Landmarks]] = {"uniform": Uniform, "stratified": Uniform, "kmeans": KMeans, "rpcholesky": RPCholesky}
+    methods: dict[str, type[Landmarks]] = {
+        "uniform": Uniform,
+        "stratified": Uniform,
+        "kmeans": KMeans,
+        "rpcholesky": RPCholesky,
+    }
     check_choice("landmarks", choice, methods)
     return methods[choice]()
 

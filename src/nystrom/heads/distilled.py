@@ -10,7 +10,7 @@ from nystrom.core.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.kernels import Gaussian, Kernel
 from nystrom.solvers.base import JUDGED_ROWS
-from nystrom.solvers.calibration import sharpness
+from nystrom.solvers.calibration import SEEN_SMOOTHING, sharpness
 
 
 class DistilledHead(Head):
@@ -52,7 +52,7 @@ class DistilledHead(Head):
             self.calibrate(data.validation)
         elif data.n_classes is not None:
             seen = data.at_most(JUDGED_ROWS)
-            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=0.05))
+            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=SEEN_SMOOTHING))
 
     def scores(self, x: Tensor) -> Tensor:
         return self.student(x)

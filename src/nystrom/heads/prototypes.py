@@ -8,7 +8,7 @@ from nystrom.core.examples import Examples
 from nystrom.features import Plain
 from nystrom.heads.base import Head
 from nystrom.solvers.base import JUDGED_ROWS
-from nystrom.solvers.calibration import sharpness
+from nystrom.solvers.calibration import SEEN_SMOOTHING, sharpness
 
 
 class Prototypes(Head):
@@ -49,7 +49,7 @@ class Prototypes(Head):
             self.calibrate(data.validation)
         else:
             seen = data.at_most(JUDGED_ROWS)
-            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=0.05))
+            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=SEEN_SMOOTHING))
 
     def scores(self, x: Tensor) -> Tensor:
         return (self.features.columns(x) - self.origin) @ self.weight + self.bias

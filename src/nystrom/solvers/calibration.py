@@ -7,6 +7,11 @@ from torch import Tensor
 
 from nystrom.core.examples import Examples
 
+#: Added to every Brier score, so that a search for relative gains ends once the classes are as good as separated.
+BRIER_FLOOR = 0.05
+#: The smoothing where no row can be held out, and the temperature is a guess from the training rows themselves.
+SEEN_SMOOTHING = 0.01
+
 
 def sharpness(scores: Tensor, targets: Tensor, weights: Tensor | None = None, smoothing: float | None = None) -> float:
     """Return the inverse temperature that minimises cross-entropy against (n, c) one-hot or soft ``targets``.
@@ -43,6 +48,6 @@ def judge(scores: Tensor, held_out: Examples) -> tuple[Tensor, float]:
     if held_out.n_classes is not None:
         factor = sharpness(scores, targets, weights)
         scores = (scores * factor).softmax(1)
-    errors = (scores - targets).square().sum(1) * weights
+    errors = ((scores - targets).square().sum(1) + BRIER_FLOOR * (held_out.n_classes is not None)) * weights
     # Ranks that disagreed by a rounding error would take different turns in a search, and then hang.
     return held_out.world.agree((errors.cpu(), factor))

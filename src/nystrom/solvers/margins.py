@@ -9,7 +9,7 @@ from torch import Tensor
 from nystrom.core.errors import check_count
 from nystrom.core.examples import Examples
 from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
-from nystrom.solvers.calibration import judge, sharpness
+from nystrom.solvers.calibration import SEEN_SMOOTHING, judge, sharpness
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
 from nystrom.solvers.ridge import Ridge
 
@@ -50,7 +50,7 @@ class MarginSolver(Solver):
             judged = held_out or data.at_most(JUDGED_ROWS)
             scores = judged.apply(lambda columns: columns.double() @ latest.weight + latest.bias)
             if held_out is None:
-                return replace(latest, sharpness=sharpness(scores, judged.dense_targets(), smoothing=0.05))
+                return replace(latest, sharpness=sharpness(scores, judged.dense_targets(), smoothing=SEEN_SMOOTHING))
             errors, factor = judge(scores, held_out)
             return replace(latest, errors=errors, sharpness=factor)
 

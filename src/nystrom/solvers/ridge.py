@@ -9,7 +9,7 @@ from torch import Tensor
 from nystrom.core.errors import check_choice
 from nystrom.core.examples import Examples
 from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
-from nystrom.solvers.calibration import judge, sharpness
+from nystrom.solvers.calibration import SEEN_SMOOTHING, judge, sharpness
 from nystrom.solvers.conjugate import conjugate_gradients
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
 
@@ -54,11 +54,15 @@ class Ridge(Solver):
         if len(summed) == len(data):
             return solution
         factor = moments.factor(solution.alpha, penalty, weight=len(data) / len(summed))
-        weight, bias = conjugate_gradients(data, penalty, solution.alpha, factor, solution.weight, center=self.intercept)
+        weight, bias = conjugate_gradients(
+            data, penalty, solution.alpha, factor, solution.weight, center=self.intercept
+        )
         solution = replace(solution, weight=weight, bias=bias)
         return _Critic(data, moments, self.intercept)(solution, factor) if data.validation else solution
 
-    def _direct(self, data: Examples, penalty: Tensor | None, precision: torch.dtype) -> tuple[Solution, Moments, Tensor]:
+    def _direct(
+        self, data: Examples, penalty: Tensor | None, precision: torch.dtype
+    ) -> tuple[Solution, Moments, Tensor]:
         moments = gather_moments(data, center=self.intercept, precision=precision)
         critic = _Critic(data, moments, self.intercept)
 
@@ -97,7 +101,8 @@ class _Critic:
         scores = self.columns @ solution.weight + solution.bias
         targets = self.rows.dense_targets().double()
         if self.blind:
-            return replace(solution, sharpness=sharpness(scores, targets, smoothing=0.05))
+            # No new row is as like a landmark as the landmark itself, so new rows need a sharper scale.
+            return replace(solution, sharpness=sharpness(scores, targets, smoothing=SEEN_SMOOTHING / 5))
         if self.leave_one_out:
             whitened = torch.linalg.solve_triangular(factor, (self.columns - self.moments.mean).T, upper=False)
             leverage = (whitened.square().sum(0) + self.intercept / self.moments.total) * self.rows.dense_weights()

@@ -3,11 +3,12 @@
 import json
 import math
 import statistics
-import time
+import timeit
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
+import numpy as np
 from lightning import Callback
 
 from nystrom.backbones import Backbone
@@ -18,7 +19,6 @@ from nystrom.training.experiment import Outcome
 from nystrom.training.store import Run
 
 FOLDS = 5
-TIMED_ROWS = 8192
 
 
 class Bench:
@@ -88,7 +88,7 @@ class Bench:
     def cross_validate(
         self, config: Config, after_fold: Callable[[int, float], None] | None = None
     ) -> tuple[float, Outcome | None]:
-        """Return the score over folds of the training labels alone, and the last fold's fit; NaN if there are too few."""
+        """Return the score over folds of the training labels alone (NaN if too few), and the last fold's fit."""
         scores, counts, outcome = [], [], None
         for fold in self._data_for(config).folds(FOLDS):
             outcome = self.fit(config, data=fold)
@@ -101,16 +101,11 @@ class Bench:
 
 
 def prediction_microseconds(module: KernelModule) -> float:
-    """Return the folded head's time for a row of features, as the best of three passes over 8,192 of them."""
-    train = module.data.examples("train", module.encoder, encoded=True).at_most(1024)
-    rows = train.read(train.rows).cpu()
-    features = rows.repeat(max(1, min(TIMED_ROWS, 2**23 // train.width) // len(rows)), *[1] * (rows.ndim - 1)).numpy()
-    predictor = Predictor(module.network.head)
+    """Return the folded head's time for a row of features: the best of three passes that take 20 ms or 65,536 rows."""
+    train = module.data.examples("train", module.encoder, encoded=True).at_most(512)
+    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(module.network.head)
     predict = predictor.labels if module.network.classes else predictor.scores
-    predict(features[:2])
-    seconds = []
-    for _ in range(3):
-        began = time.perf_counter()
-        predict(features)
-        seconds.append(time.perf_counter() - began)
-    return min(seconds) / len(features) * 1e6
+    predict(rows[:2])
+    copies = min(0.02 / timeit.timeit(lambda: predict(rows), number=1), 2**16 / len(rows), 2**23 / rows.size)
+    rows = np.concatenate([rows] * max(1, int(copies)))
+    return min(timeit.repeat(lambda: predict(rows), number=1, repeat=3)) / len(rows) * 1e6

@@ -104,7 +104,7 @@ def _with_frozen_backbone(bench: Bench, identity: str, output: Path, parent: Run
             shutil.copyfile(str(best), draft)
     frozen = {"class_path": "nystrom.backbones.Trained", "init_args": {"checkpoint": str(checkpoint)}}
     labels = len(bench.data.selections["train"].index)
-    note = f"The {type(backbone).__name__} backbone was first trained on {labels:,} labelled rows, then frozen for all heads."
+    note = f"The {type(backbone).__name__} backbone was first trained on {labels:,} labelled rows, then frozen."
     return merge(config, {"model.backbone": frozen, "data.augment": False}), [note]
 
 

@@ -24,7 +24,7 @@ PROCESS, RUN_ID, ERROR = "process", "run_id", "error"
 class Ledger:
     """One study in a database: the given one, or SQLite beside the runs."""
 
-    def __init__(self, url: str | None, name: str, directions: list[str], store: Store) -> None:
+    def __init__(self, url: str | None, name: str, two_objectives: bool, store: Store) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.store, self._lock_file = store, store.folder / ".studies.lock"
         default = store.folder / "optuna.db"
@@ -43,7 +43,10 @@ class Ledger:
                     grace_period=GRACE_SECONDS,
                 )
                 self.study = optuna.create_study(
-                    storage=storage, study_name=name, directions=directions, load_if_exists=True
+                    storage=storage,
+                    study_name=name,
+                    directions=["maximize", "minimize"] if two_objectives else ["maximize"],
+                    load_if_exists=True,
                 )
         except ImportError as error:
             raise InputError(

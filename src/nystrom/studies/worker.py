@@ -56,7 +56,7 @@ class Worker:
                 "With one label a class nothing can be held out to tune on. Use `nystrom fit`, or label more."
             )
         self.store = Store()
-        self.ledger = Ledger(plan.storage, plan.study, ["maximize", "minimize"][: 1 + bool(plan.against)], self.store)
+        self.ledger = Ledger(plan.storage, plan.study, bool(plan.against), self.store)
         self.study = self.ledger.study
         self.study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
         self._turn = ExitStack()

@@ -76,7 +76,7 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {} if value is None else {prefix: value}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, item in value.items():
         flat |= flatten(item, prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip("."))
     return flat

@@ -63,7 +63,7 @@ class _Loader(yaml.SafeLoader):
 
 # YAML 1.1 reads 1e-4 as text, and a folder called 2024-01-01 as a date.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def parse_yaml(text: str, source: str) -> Any:

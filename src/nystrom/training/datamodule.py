@@ -132,7 +132,7 @@ class DataModule(Configurable, LightningDataModule):
             self._dataset = self.dataset.with_image_format(image)
 
     def folds(self, count: int) -> list[Self]:
-        """Return copies for cross-validation: each tests on one stratified part of the labels, and trains on the rest."""
+        """Return copies that each test on one stratified part of the training labels, and train on the rest."""
         train, generator = self.read().selections["train"], torch.Generator().manual_seed(self.seed)
         classes = self.dataset.schema.task == "classification" and train.targets is not None
         labels = train.targets if classes and train.targets is not None else torch.zeros_like(train.index)

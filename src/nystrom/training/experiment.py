@@ -163,7 +163,7 @@ def fit(
         recorder = Recorder(open_run or open_own_run, endings, keeper, saves)
         stopwatch = _Stopwatch()
         trainer = make_trainer(settings, [keeper, recorder, stopwatch, *callbacks], allow_import, bars=saves)
-        trainer.fit(module, datamodule=data, ckpt_path=saved and saved.path)
+        trainer.fit(module, datamodule=data, ckpt_path=saved.path if saved else None)
         module.results |= {**sizes(module), "fit/seconds": time.perf_counter() - stopwatch.began}
         module.results["train/samples"] = len(data.selections["train"].index)
         recorder.conclude(trainer, module, resolved)

@@ -77,6 +77,7 @@ class KernelModule(Configurable, LightningModule):
         self.confusions: dict[str, Tensor] = {}
         self._spread: dict[str, Tensor | None] | None = None
         self._scores: dict[str, Metric] = {}
+        self._losses: list[Tensor] = []
 
     # Setting up
 
@@ -149,7 +150,6 @@ class KernelModule(Configurable, LightningModule):
 
     def on_train_epoch_start(self) -> None:
         self.network.train()
-        self._losses: list[Tensor] = []
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         # The rate is a function of the step alone, so a resumed run needs no scheduler state.
@@ -161,16 +161,20 @@ class KernelModule(Configurable, LightningModule):
             flip = batch.inputs.shape[1] == 3 if self.data.flip is None else self.data.flip
             batch = batch._replace(inputs=augment(batch.inputs, flip=flip))
         outputs, targets = self._outputs(batch), batch.targets
+        assert targets is not None
         if not schema.classes:
-            outputs, targets = outputs / head.output_scale, targets / head.output_scale  # type: ignore[operator]
-        loss = head.criterion(outputs, targets, batch.weights, classes=bool(schema.classes))  # type: ignore[arg-type]
+            outputs, targets = outputs / head.output_scale, targets / head.output_scale
+        loss = head.criterion(outputs, targets, batch.weights, classes=bool(schema.classes))
         self._losses.append(loss.detach())
         return loss
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
             self.results["train/loss"] = self.encoder.world.agree(float(torch.stack(self._losses).mean()))
-            self.log("train/loss", self.results["train/loss"], prog_bar=True)
+            self._losses.clear()
+            # With few labels an epoch is one step, and logging to nobody would cost as much.
+            if self.trainer.progress_bar_callback or self.trainer.loggers:
+                self.log("train/loss", self.results["train/loss"], prog_bar=True)
 
     def settle(self) -> None:
         """Put the network in evaluation mode with fresh landmark features, the same on every rank."""

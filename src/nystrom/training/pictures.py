@@ -60,9 +60,10 @@ def landmark_map(features: Tensor, labels: Tensor | None, landmarks: Tensor) -> 
     directions = torch.linalg.svd(features - mean, full_matrices=False).Vh[:2].T
     figure = Figure(figsize=(6.5, 6), layout="constrained")
     axes = figure.subplots()
-    colours = {"c": "grey"} if labels is None else {"c": labels % 10, "cmap": "tab10"}
-    axes.scatter(*((features - mean) @ directions).T, s=14, alpha=0.5, lw=0, label="Training rows", **colours)  # type: ignore[arg-type]
-    axes.scatter(*((landmarks[:200] - mean) @ directions).T, s=22, c="black", marker="x", lw=1, label="Landmarks")
+    rows, marks = (features - mean) @ directions, (landmarks[:200] - mean) @ directions
+    colours = "grey" if labels is None else [f"C{label}" for label in labels.tolist()]
+    axes.scatter(rows[:, 0], rows[:, 1], s=14, c=colours, alpha=0.5, lw=0, label="Training rows")
+    axes.scatter(marks[:, 0], marks[:, 1], s=22, c="black", marker="x", lw=1, label="Landmarks")
     shown = f"200 of {len(landmarks):,}" if len(landmarks) > 200 else str(len(landmarks))
     axes.set(title=f"{shown} landmarks", xlabel="First principal direction", ylabel="Second principal direction")
     axes.legend()

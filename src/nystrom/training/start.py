@@ -66,13 +66,12 @@ def start_network(
     train = train.weighted(class_weight)
 
     spread = None
-    # Neighbours under an untrained backbone say nothing, and with one the sample would stand in for all labels.
-    if len(train.unlabeled) and train.n_classes and not moving:
+    if len(train.unlabeled) and train.n_classes:
         log.info("Spreading %s labels over %s unlabelled rows.", f"{len(train):,}", f"{len(train.unlabeled):,}")
         spread = initialize_with_unlabeled(network.head, train, class_prior)
     else:
         if len(train.unlabeled):
-            log.info("Unlabelled rows only stand as landmarks: spreading needs classes and a frozen backbone.")
+            log.info("In regression, unlabelled rows only stand as landmarks.")
         network.head.initialize(train)
     if moving:
         network.keep_landmarks(raw.source)
@@ -80,7 +79,7 @@ def start_network(
 
 
 def _remember(data: Examples) -> Examples:
-    """Return a stratified sample of the examples, encoded once."""
+    """Return a stratified sample, encoded once. It has unlabelled rows only if it has every labelled one."""
     rows = data.candidates()[:MOVING_ROWS].sort().values
     features = replace(data, rows=rows).apply(lambda x: x)
     sample = data.select(torch.isin(data.rows, rows))

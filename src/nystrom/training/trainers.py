@@ -25,7 +25,7 @@ DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": Fal
 class _OwnSignals(Callback):
     """Takes SIGTERM back from Lightning, whose handler exits with 0 and can hang a process group."""
 
-    def on_validation_start(self, trainer: Trainer, module: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
             handle_stops(interrupt)
 
