@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def times(wide: Tensor, narrow: Tensor) -> Tensor:
-    """Return ``wide @ narrow`` in a layout whose backward avoids ``wideᵀ @ few columns``, which MKL can run 50× slower."""
+    """Return ``wide @ narrow`` so that the backward avoids ``wideᵀ @ few columns``, which MKL can run 50× slower."""
     return torch.nn.functional.linear(wide, narrow.T.contiguous())
 
 
