@@ -8,14 +8,13 @@ from torch import Tensor
 
 from nystrom.core.errors import check_choice
 from nystrom.core.examples import Examples
-from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
-from nystrom.solvers.calibration import SEEN_SMOOTHING, judge, sharpness
+from nystrom.solvers.base import Solution, Solver, walk
 from nystrom.solvers.conjugate import conjugate_gradients
+from nystrom.solvers.critic import Critic
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
 
 #: The penalty from which the search starts, as a share of the features' variance.
 START = 1.0
-LEFT_OUT_ROWS = 1024
 #: Above this many multiplications the sums are tried in single precision, and kept unless too much is blurred.
 LARGE, BLURRED = 5e10, 0.15
 PRECONDITIONER_ROWS = 4
@@ -27,7 +26,8 @@ class Ridge(Solver):
 
     Args:
         alpha: The penalty, as in scikit-learn's Ridge. Left out, it is chosen on the validation rows, or by exact
-            leave-one-out where there are none.
+            leave-one-out where there are none. Classes whose few labels differ in number only by chance then also get
+            read-outs of equal length.
         intercept: Fit an unpenalised constant.
         method: "direct" sums the normal equations at O(nm²). "cg" sums them on four rows a column and uses that to
             precondition conjugate gradients, at O(m³) and some tens of passes. "auto" takes "cg" from 8,192 columns
@@ -58,54 +58,28 @@ class Ridge(Solver):
             data, penalty, solution.alpha, factor, solution.weight, center=self.intercept
         )
         solution = replace(solution, weight=weight, bias=bias)
-        return _Critic(data, moments, self.intercept)(solution, factor) if data.validation else solution
+        return Critic(data, moments, self.intercept)(solution, factor) if data.validation else solution
 
     def _direct(
         self, data: Examples, penalty: Tensor | None, precision: torch.dtype
     ) -> tuple[Solution, Moments, Tensor]:
         moments = gather_moments(data, center=self.intercept, precision=precision)
-        critic = _Critic(data, moments, self.intercept)
+        critic = Critic(data, moments, self.intercept)
 
         def attempt(alpha: float) -> tuple[Solution, Tensor]:
             factor = moments.factor(alpha, penalty)
             weight = torch.cholesky_solve(moments.cross, factor)
             return critic(Solution(weight, moments.target_mean - moments.mean @ weight, alpha), factor), factor
 
-        alpha = self.alpha
-        if alpha is None:
-            start = START * feature_variance(data, penalty)
-            alpha = walk(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha
-        solution, factor = attempt(alpha)
-        return solution, moments, factor
+        if self.alpha is not None:
+            solution, factor = attempt(self.alpha)
+            return solution, moments, factor
+        start = START * feature_variance(data, penalty)
+        solution, factor = attempt(walk(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha)
+        return critic.level(solution, factor, penalty), moments, factor
 
 
 def _blurred_share(factor: Tensor, noise: float) -> float:
     """Estimate the share of directions in which the system is no larger than its rounding error."""
     probes = torch.randn(len(factor), 8, generator=torch.Generator().manual_seed(0)).to(factor)
     return noise * float(torch.linalg.solve_triangular(factor, probes, upper=False).square().mean())
-
-
-class _Critic:
-    """Adds the held-out error and the temperature to a solution."""
-
-    def __init__(self, data: Examples, moments: Moments, intercept: bool) -> None:
-        self.moments, self.intercept = moments, intercept
-        self.leave_one_out = not data.validation
-        self.rows = data.validation.at_most(JUDGED_ROWS) if data.validation else data.at_most(LEFT_OUT_ROWS)
-        self.columns = self.rows.read(self.rows.rows).double()
-        labels = data.labels
-        # Leaving out the only row of a class leaves nothing to learn it from.
-        self.blind = self.leave_one_out and labels is not None and labels.unique(return_counts=True)[1].median() < 2
-
-    def __call__(self, solution: Solution, factor: Tensor) -> Solution:
-        scores = self.columns @ solution.weight + solution.bias
-        targets = self.rows.dense_targets().double()
-        if self.blind:
-            # No new row is as like a landmark as the landmark itself, so new rows need a sharper scale.
-            return replace(solution, sharpness=sharpness(scores, targets, smoothing=SEEN_SMOOTHING / 5))
-        if self.leave_one_out:
-            whitened = torch.linalg.solve_triangular(factor, (self.columns - self.moments.mean).T, upper=False)
-            leverage = (whitened.square().sum(0) + self.intercept / self.moments.total) * self.rows.dense_weights()
-            scores = targets - (targets - scores) / (1 - leverage).clamp(min=1e-9)[:, None]
-        errors, inverse_temperature = judge(scores, self.rows)
-        return replace(solution, errors=errors, sharpness=inverse_temperature)

@@ -1,0 +1,52 @@
+"""Giving every class a read-out of the same length, where few labels are shared out unevenly.
+
+Ridge gives a class with three labels a longer read-out and a higher bias than a class with one. Among so few labels
+the counts are mostly chance, and the larger class then takes the rows of the smaller.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nystrom.solvers.base import Solution
+
+SIGNIFICANCE = 0.05
+
+
+def uneven_by_chance(counts: Tensor) -> bool:
+    """Whether the classes' label counts differ, but no more than draws from equally common classes would."""
+    from scipy.stats import chisquare
+
+    return len(counts[counts > 0].unique()) > 1 and chisquare(counts.cpu()).pvalue > SIGNIFICANCE
+
+
+def levelled(solution: Solution, mean: Tensor, penalty: Tensor | None, counts: Tensor) -> Solution:
+    """Return ``solution`` with read-outs of one length, and scores of zero at ``mean``, the mean of the columns."""
+    lengths = (solution.weight * _times(penalty, solution.weight)).sum(0).clamp(min=1e-30).sqrt()
+    weight = solution.weight * torch.where(counts > 0, lengths.max() / lengths, 0.0)
+    return replace(solution, weight=weight, bias=-mean @ weight)
+
+
+def levelled_scores(
+    weight: Tensor, penalty: Tensor | None, rows: Tensor, pulls: Tensor, misses: Tensor, counts: Tensor
+) -> Tensor:
+    """Return each row's levelled scores (n, c) under the fit that leaves it out.
+
+    Args:
+        weight: (m, c), fitted to all rows. Without row i it is ``weight - outer(pulls[i], misses[i])``.
+        penalty: The matrix in which lengths are measured.
+        rows: (n, m) columns, less the mean of the other rows.
+        pulls: (n, m).
+        misses: (n, c).
+        counts: (n, c) labels a class among the other rows.
+    """
+    stretched = _times(penalty, weight)
+    own = (weight * stretched).sum(0)
+    squares = own - 2 * misses * (pulls @ stretched) + misses**2 * (pulls * _times(penalty, pulls.T).T).sum(1, True)
+    scores = rows @ weight - misses * (rows * pulls).sum(1, True)
+    return torch.where(counts > 0, scores * (own.max() / squares.clamp(min=1e-30)).sqrt(), 0.0)
+
+
+def _times(penalty: Tensor | None, matrix: Tensor) -> Tensor:
+    return matrix if penalty is None else penalty @ matrix
