@@ -16,6 +16,14 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 gc.set_threshold(100_000)
 
 
+def pytest_configure():
+    import torch
+
+    # Triton reads this when it is first imported, which collecting any test may cause.
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     from nystrom.training.store import Store
@@ -34,9 +42,12 @@ def project(tmp_path, monkeypatch, empty_store):
 
 
 @pytest.fixture
-def cli(project):
+def cli(project, request, monkeypatch):
     """Runs the command in this process, and returns what it writes to --results."""
     from nystrom.cli import main
+
+    if "pictures" not in request.fixturenames:
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
 
     def run(*arguments):
         reports = arguments[0] in ("fit", "validate", "test", "tune")
@@ -76,6 +87,11 @@ def page():
 
 
 @pytest.fixture
+def pictures():
+    """Asks for figures to be rendered. That takes as long as a small fit, so other tests leave empty files."""
+
+
+@pytest.fixture(scope="session")
 def mlflow_server(tmp_path_factory):
     """The address of a real MLflow server on loopback, which holds the artifacts too."""
     from nystrom.cli.ui import LIGHTER

@@ -103,6 +103,7 @@ def quickly(head):
     smaller = {
         "Nystrom": {"max_landmarks": 24},
         "RandomFourier": {"n_directions": 32},
+        "FastNystrom": {"seeds": 4},
         "Fastfood": {"stacks": 4},
         "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
         "PartitionedHead": {"parts": 2},

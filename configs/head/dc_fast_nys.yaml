@@ -3,7 +3,8 @@ model:
   head:
     class_path: nystrom.heads.PartitionedHead
     init_args:
-      parts: 16
+      parts: 32
+      overlap: 1.0
       expert:
         class_path: nystrom.heads.LinearHead
         init_args:
@@ -12,7 +13,12 @@ model:
             init_args:
               kernel:
                 class_path: nystrom.kernels.Gaussian
-              seeds: 8
-              rows: 32
+                init_args:
+                  scale: 1.0
+              transform: hadamard
+              seeds: 24
+              rows: 16
           solver:
             class_path: nystrom.solvers.SVM
+            init_args:
+              alpha: 0.02

@@ -35,7 +35,7 @@ def test_every_head_fits_tests_predicts_and_reloads(head, cli):
     assert metrics["test/accuracy"] == np.mean([row["prediction"] for row in rows] == frame.label)
 
 
-def test_the_run_holds_everything(cli, capsys):
+def test_the_run_holds_everything(cli, pictures, capsys):
     fitted = cli("fit", "--data.path", write_tables("data"), "--seed_everything", 7)
     assert f"nystrom test --ckpt_path {fitted['run_id']}" in capsys.readouterr().out
     validated = cli("validate", "--ckpt_path", fitted["checkpoint"])
@@ -119,10 +119,10 @@ def test_a_trained_backbone_is_the_next_one_frozen(cli, capsys):
     assert read_csv("predictions.csv")[0]["id"] == "test/blue/0.png"
 
 
-def test_the_other_shipped_backbones_and_data(cli, capsys):
+def test_the_other_shipped_backbones_and_data(cli):
     write_images("images", train=3)
     for settings in (
-        ["backbone/vgg19", "--model.backbone.layer", "pool2", "--trainer.precision", "bf16-mixed"],
+        ["backbone/vgg19", "--model.backbone.layer", "pool1", "--trainer.precision", "bf16-mixed"],
         ["backbone/torchvision", "--model.backbone.weights", "null", "--model.backbone.image_size", 32],
         ["backbone/none", "--config", "head/per_channel"],
     ):
@@ -147,7 +147,7 @@ def test_shots_use_no_other_label(cli):
     assert len(first.head.features.points) > 6
 
 
-def test_suggest_with_and_without_labels(cli):
+def test_suggest_with_and_without_labels(cli, pictures):
     write_images("images", unlabeled=6)
     cli("suggest", "--data.path", "images/unlabeled", "--config", "backbone/none", "--count", 3, "--output", "next.csv")
     rows = read_csv("next.csv")

@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from tests.samples import NYSTROM, free_port, listens, stop_tree, wait_until, write_tables
 
@@ -45,8 +46,10 @@ def test_mlflow_serves_the_model(cli, monkeypatch):
     assert [answer["prediction"] for answer in answers] == ["ant", "bee", "cat"]
 
 
+@pytest.mark.xdist_group("tracking server")
 def test_a_tracking_server_holds_the_checkpoint(cli, mlflow_server, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "checkpoints")
     run_id = cli("fit", "--data.path", write_tables("data"))["run_id"]
     shutil.rmtree("mlruns")
     tested = cli("test", "--ckpt_path", "latest")

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nystrom.core.spec import build, describe
+from nystrom.features import Fastfood, RandomFourier
 from nystrom.heads import PartitionedHead, default_head
 from nystrom.solvers import Refinement
 from nystrom.training.config_files import read_config
@@ -23,6 +24,10 @@ def blank(name):
     for part in head.modules():
         if isinstance(getattr(part, "refinement", None), Refinement):
             part.refinement.steps = 60
+        if isinstance(part, RandomFourier):
+            part.n_directions = 64
+        if isinstance(part, Fastfood):
+            part.stacks = 8
     return head
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import os
 
 import pytest
 import torch
@@ -13,9 +12,6 @@ from nystrom.ops.autograd import Distances, SeededProducts, Transformed
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed.")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-if DEVICE == "cpu":
-    # Triton reads this when it is first imported, which another test may cause.
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def kernels(family):

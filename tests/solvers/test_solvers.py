@@ -36,8 +36,15 @@ def test_single_precision_sums_are_redone_where_they_blur(monkeypatch):
     monkeypatch.setattr(ridge, "LARGE", 0)
     x = torch.linspace(0, 1, 500)[:, None]
     columns, y = (-20 * (x - x[::20].T).square()).exp(), (14 * x).sin()
-    solution, (weight, bias) = Ridge(1e-7).solve(Examples.of(columns, y)), naive.ridge(columns, y, 1e-7)
-    assert (columns.double() @ (solution.weight - weight) + solution.bias - bias).abs().max() < 5e-3
+    weight, bias = naive.ridge(columns, y, 1e-7)
+
+    def error():
+        solution = Ridge(1e-7).solve(Examples.of(columns, y))
+        return (columns.double() @ (solution.weight - weight) + solution.bias - bias).abs().max()
+
+    redone = error()
+    monkeypatch.setattr(ridge, "BLURRED", 2)
+    assert redone < 5e-3 < error()
 
 
 def test_leave_one_out_is_exact():
@@ -51,8 +58,9 @@ def test_leave_one_out_is_exact():
 
 
 def test_the_penalty_follows_the_noise():
-    x, y, _ = problem(60, 40)
-    assert Ridge().solve(Examples.of(x, x[:, -3:])).alpha < Ridge().solve(Examples.of(x, y)).alpha / 100
+    x, _, _ = problem(60, 40)
+    noise = torch.randn(60, 3, generator=torch.Generator().manual_seed(1))
+    assert Ridge().solve(Examples.of(x, x[:, :3])).alpha < Ridge().solve(Examples.of(x, noise)).alpha / 100
 
 
 def test_ridge_reads_one_chunk_at_a_time():

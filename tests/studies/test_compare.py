@@ -13,7 +13,7 @@ EXPERIMENTS = [name for name in shipped_names() if "compare" in read_config(name
 GRID = ["compare", "--data.path", "data", "--output", "out", "--compare.heads", "[head/nystrom]"]
 
 
-def test_a_grid_resumes_and_reports(cli, page):
+def test_a_grid_resumes_and_reports(cli, page, pictures):
     write_tables("data", ("<b>&", "=1+1", "$x_$"))
     cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 1)
     first = read_csv("out/results.csv")

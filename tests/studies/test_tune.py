@@ -35,7 +35,7 @@ def children(parent_id):
     return sorted(runs, key=lambda run: int(run.info.run_name.split()[1]))
 
 
-def test_a_study_resumes_and_ends_with_a_model(cli, refusal):
+def test_a_study_resumes_and_ends_with_a_model(cli, pictures, refusal):
     first = cli(*TUNE, "--trials", 4)
     second = cli(*TUNE, "--trials", 10)
     trials = second["trials"]
@@ -139,6 +139,7 @@ def postgres():
             call("pg_ctl", "stop", "-m", "immediate")
 
 
+@pytest.mark.xdist_group("tracking server")
 def test_two_workers_share_postgresql_and_a_tracking_server(postgres, mlflow_server, monkeypatch, refusal):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
     done = command(*TUNE, "--trials", 12, "--workers", 2, "--storage", postgres, "--results", "results.json")

@@ -54,7 +54,7 @@ def run(forker, project):
 
 
 @pytest.mark.parametrize(("moment", "count"), IN_A_NEW_FOLDER + IN_A_FIT)
-def test_a_kill_leaves_everything_usable(moment, count, run, cli, monkeypatch):
+def test_a_kill_leaves_everything_usable(moment, count, run, cli):
     if moment == "sql":
         shutil.rmtree("mlruns")
     assert run(FIT, (moment, count, "SIGKILL")) == [-signal.SIGKILL]
@@ -63,7 +63,6 @@ def test_a_kill_leaves_everything_usable(moment, count, run, cli, monkeypatch):
     saved = [path for path in Path("mlruns").rglob("*.ckpt") if not path.name.startswith(".")]
     for path in saved:
         assert nystrom.load(path).classes == ["blue", "green", "red"]
-    monkeypatch.setattr("nystrom.training.recorder.record_model", lambda *_: None)
     result = cli("fit", "--ckpt_path", "latest") if saved else cli(*FIT)
     assert result["metrics"]["val/accuracy"] == 1
     assert Store().client.get_run(result["run_id"]).info.status == "FINISHED"

@@ -12,7 +12,7 @@ from nystrom.core.progress import track
 from nystrom.ops.linalg import GramSum
 
 
-@dataclass(frozen=True)
+@dataclass
 class Moments:
     """Weighted, centred float64 sums ``CᵀC`` and ``CᵀY``; ``noise`` estimates the norm of the error in ``gram``."""
 
@@ -36,7 +36,8 @@ class Moments:
             factor, failed = torch.linalg.cholesky_ex(system)
             if not failed:
                 return factor
-            lift *= 10
+            # The failure shows that the error is larger than was estimated.
+            lift, self.noise = 10 * lift, 10 * self.noise
         raise InputError("The features are not finite. Scale the inputs down, or choose a smaller gamma or degree.")
 
 
@@ -48,7 +49,7 @@ def gather_moments(data: Examples, *, center: bool = True, precision: torch.dtyp
     # With a column of ones beside the targets, one product gives Σ w c and Σ w c y; its last row Σ w and Σ w y.
     sums = guess.new_zeros(data.width + 1, data.n_outputs + 1, dtype=torch.float64)
     for positions in track(data.chunk_positions(sharded=True), "Solving"):
-        columns = (data.read(data.rows[positions]) - guess).to(precision)
+        columns = data.read(data.rows[positions]).to(precision) - guess.to(precision)
         weights = data.dense_weights(positions).to(precision)[:, None]
         targets = torch.cat([data.dense_targets(positions).to(precision) * weights, weights], 1)
         sums[:-1] += (targets.T @ columns).T

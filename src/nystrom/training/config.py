@@ -30,7 +30,8 @@ def merge(base: Config, later: Config) -> Config:
         merged["data"].pop("path", None)
     for key, value in later.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict) and "class_path" not in value:
-            merged[key] = merge(merged[key], value)
+            # Keys inside a grid are labels and settings for later, whose dots are no paths here.
+            merged[key] = merged[key] | copy.deepcopy(value) if key == "compare" else merge(merged[key], value)
         elif "." in str(key):
             merged = with_value(merged, key, value)
         elif value is not None or key not in SECTIONS:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import TracebackType
 from typing import Any, Self
 from urllib.parse import urlparse
@@ -206,9 +207,9 @@ class Run:
         """Return the local path of an artifact, downloading it if need be; None if the run has no such file."""
         path = self.folder / name
         if self._remote and not path.is_file():
-            with suppress(self.store.mlflow.MlflowException):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                self.client.download_artifacts(self.id, name, str(self.folder))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(self.store.mlflow.MlflowException), TemporaryDirectory(dir=self.store.folder) as staging:
+                Path(self.client.download_artifacts(self.id, name, staging)).replace(path)
         return path if path.is_file() else None
 
     def publish(self) -> None:
