@@ -1,5 +1,5 @@
 # How Giffon et al. train every head: Adam at a constant 1e-4 from a random start. The paper gives no batch size or
-# length. To try a longer run, copy an experiment and raise trainer.max_steps in its heads.
+# length. With few landmarks, a tenth of these steps leaves the head near chance.
 model:
   learning_rate: 1.0e-4
   schedule: constant
@@ -7,4 +7,4 @@ model:
 data:
   batch_size: 128
 trainer:
-  max_steps: 3000
+  max_steps: 30000

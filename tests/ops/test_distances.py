@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.ops import reference
+from nystrom.ops import distances, reference
 from nystrom.ops.cpu import harmonic
 from nystrom.ops.distances import chi2_distances, manhattan_distances, squared_distances
 
@@ -128,3 +128,14 @@ def test_works_under_torch_func():
     x, z = torch.rand(3, 20), torch.rand(4, 20)
     grads = [torch.func.grad(lambda x, f=f: f(x, z).sum())(x) for f in (chi2_distances, lambda *a: naive("chi2", *a))]
     torch.testing.assert_close(*grads)
+
+
+@pytest.mark.parametrize(("offset", "skips"), [(0, True), (10_000, False)])
+def test_zeros_are_skipped_unless_the_rows_need_centring(offset, skips, monkeypatch):
+    monkeypatch.setattr(distances, "_LARGE", 0)
+    x, z = ((torch.randn(rows, 37) - 1.2).relu() for rows in (261, 130))
+    x[0], z[1] = 0, x[1]
+    x[:, 0], z[:, 0] = x[:, 0] + offset, z[:, 0] + offset
+    assert distances._skips_zeros(x, z) == skips
+    torch.testing.assert_close(squared_distances(x, z).double(), naive("squared", x, z), atol=1e-3, rtol=1e-5)
+    assert squared_distances(x.requires_grad_(), z).requires_grad

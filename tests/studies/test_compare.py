@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nystrom.studies.grid import Grid
 from nystrom.studies.results import Results
+from nystrom.training.config import stack
 from nystrom.training.config_files import read_config, shipped_names
 from nystrom.training.store import Store
 from tests.samples import blobs, read_csv, write_images, write_table, write_tables
@@ -36,6 +38,12 @@ def test_a_grid_resumes_and_reports(cli, page, pictures):
     assert page.locator("b").count() == 0
     assert page.locator("tbody tr").count() == 4
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
+
+
+def test_a_config_can_be_swapped_in_every_head():
+    grid = Grid({"one": ["head/dense", "paper/giffon_recipe"]}, swap={"paper/giffon_recipe": "paper/giffon_quick"})
+    *_, cell = grid.cells({**stack([]), "seed_everything": 0}, classes=True)
+    assert cell.config["trainer"] == read_config("paper/giffon_quick")["trainer"]
 
 
 def test_the_advice_ignores_test_scores():

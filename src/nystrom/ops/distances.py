@@ -14,6 +14,8 @@ from nystrom.ops.reference import Metric
 
 # Up to this width, summing squares directly beats a batch of thin matrix products.
 _NARROW = 8
+# Skipping zeros pays below this share of other values, and for products of at least this size.
+_SPARSE, _LARGE = 0.25, 2**28
 
 
 def _check_shapes(x: Tensor, z: Tensor) -> None:
@@ -33,11 +35,26 @@ def check_non_negative(least: float) -> None:
         )
 
 
+def _skips_zeros(x: Tensor, z: Tensor) -> bool:
+    """Whether the rows are mostly zero, and near enough to the origin that nothing needs centring."""
+    learns = torch.is_grad_enabled() and (x.requires_grad or z.requires_grad)
+    if is_traced() or learns or not (x.is_cpu and x.ndim == z.ndim == 2 and x.dtype == torch.float32):
+        return False
+    if len(x) * z.numel() < _LARGE or min(len(x), len(z)) < 128 or tuned("distances", x, z) is None:
+        return False
+    rows = x[:: len(x) // 32]
+    return bool(rows.count_nonzero() < _SPARSE * rows.numel() and rows.square().mean() < 4 * rows.var(0).mean())
+
+
 def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     _check_shapes(x, z)
     x, z = widened(x, z)
     if metric == "chi2" and not is_traced() and x.numel() and z.numel():
         check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
+    if metric == "squared" and _skips_zeros(x, z):
+        from nystrom.ops.cpu import sparse
+
+        return sparse.squared(x, z)
     is_product = metric == "squared" and not (x.ndim > 2 and x.shape[-1] <= _NARROW)
     kernels = None if is_product else tuned("distances", x, z)
     if kernels is None:

@@ -60,6 +60,7 @@ class Grid:
         sizes: Sizes for every head that has one. Left out, each head's own.
         max_size: Skip larger sizes, for a shorter run.
         only: Run just the heads whose labels contain one of these texts, and the baselines.
+        swap: Config names to replace wherever a head stacks them, each mapped to its stand-in.
         shots: Labels for each class. Left out, as the data section says.
         seeds: How many seeds, counted from seed_everything.
         plots: The horizontal axes to draw the score against.
@@ -72,6 +73,7 @@ class Grid:
     sizes: list[float] | None = None
     max_size: float | None = None
     only: list[str] | None = None
+    swap: dict[str, str] = field(default_factory=dict)
     shots: list[int] | None = None
     seeds: int = 3
     plots: list[str] = field(default_factory=lambda: ["stored_numbers", "fit_seconds", "predict_microseconds"])
@@ -86,6 +88,8 @@ class Grid:
                 raise InputError(f"compare.{name} is {value!r}. Give a list, such as [{value}].")
         if not isinstance(self.heads, list | dict):
             raise InputError(f"compare.heads is {self.heads!r}. Give a list, such as [head/nystrom, head/compact].")
+        if not isinstance(self.swap, dict):
+            raise InputError(f"compare.swap is {self.swap!r}. Map old config names to new: {{head/dense: mine.yaml}}.")
         for shots in self.shots or ():
             check_count("A value of compare.shots", shots)
         for axis in self.plots:
@@ -107,7 +111,7 @@ class Grid:
         """Yield every fit, a whole seed at a time."""
         variants = []
         for label, entry in self.entries(classes=classes).items():
-            config = merge(stack(entry.configs, base), entry.set)
+            config = merge(stack([self.swap.get(name, name) for name in entry.configs], base), entry.set)
             keys = [entry.vary] if entry.vary else _size_keys(config)
             sizes = (self.sizes if entry.sizes is None else entry.sizes) if keys else None
             for size in sizes or [None]:  # type: ignore[list-item]
