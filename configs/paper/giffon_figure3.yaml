@@ -1,9 +1,9 @@
-# Giffon et al., Figure 3 (CIFAR-10): a bank of Gaussian bandwidths against single ones. A size here is the
-# bandwidth γ, in units of the paper's default.
+# Giffon et al., Figure 3 (CIFAR-10): a bank of Gaussian bandwidths against single ones.
 compare:
   title: Giffon et al., Figure 3
   seeds: 10
   plots: [size]
+  size_name: γ, in units of the paper's default
   heads:
     single, m = 2:
       configs: [head/paper, paper/giffon_recipe]

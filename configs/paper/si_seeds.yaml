@@ -10,6 +10,7 @@ compare:
   sizes: [2, 4, 8]
   approximation: true
   plots: [size]
+  size_name: Seeds
   heads:
     random seeds:
       configs: [head/fast_nys_haar]

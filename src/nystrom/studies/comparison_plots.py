@@ -3,11 +3,11 @@
 from itertools import cycle
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from nystrom.studies.results import Results, Row
 
+COLOURS = [*(f"C{index}" for index in range(10)), "black", "gold", "navy", "lime"]
 LABELS = {
     "size": "Size",
     "shots": "Labels a class",
@@ -35,7 +35,7 @@ def _text(name: object) -> str:
     return str(name).replace("$", r"\$").replace("_", "\u200b_", str(name).startswith("_"))
 
 
-def score_figure(results: Results, axes_names: list[str], measure: str) -> Figure:
+def score_figure(results: Results, axes_names: list[str], measure: str, size_name: str) -> Figure:
     """Draw ``measure`` against each axis, one line a head. A head with no place on an axis is a level line."""
     figure = Figure(figsize=(3.2 + 4.2 * len(axes_names), 4.4), layout="constrained")
     panels = figure.subplots(1, len(axes_names), sharey=True, squeeze=False)[0]
@@ -47,7 +47,7 @@ def score_figure(results: Results, axes_names: list[str], measure: str) -> Figur
             name = row.name if axis == "shots" else row.head + f", {row.shots} shots" * several_shots
             if measure in row.mean:
                 series.setdefault(name, []).append(row)
-        styles = zip(cycle(colormaps["tab10"].colors), cycle("osD^v<>PX*h"))  # type: ignore[attr-defined]
+        styles = zip(cycle(COLOURS), cycle("osD^v<>PX*h"))
         for (name, rows), (colour, marker) in zip(series.items(), styles, strict=False):
             places = [getattr(row, axis, None) or row.mean.get(axis) for row in rows]
             scores = [scale * row.mean[measure] for row in rows]
@@ -56,7 +56,7 @@ def score_figure(results: Results, axes_names: list[str], measure: str) -> Figur
             else:
                 spread = [scale * row.deviation.get(measure, 0) for row in rows]
                 axes.errorbar(places, scores, spread, color=colour, marker=marker, ms=5, capsize=2, label=_text(name))
-        axes.set(xlabel=LABELS[axis], xscale="log")
+        axes.set(xlabel=_text(size_name) if axis == "size" else LABELS[axis], xscale="log")
         if axis == "shots":
             counts = sorted({row.shots or 0 for row in results.rows} - {0})
             axes.set_xticks(counts, [str(count) for count in counts])

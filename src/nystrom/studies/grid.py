@@ -67,6 +67,7 @@ class Grid:
         approximation: Also measure the relative error of the kernel matrix, and draw that in place of the score.
         maps: Draw the test rows' features for the heads that have two.
         title: The report's heading.
+        size_name: What the plots call a size.
     """
 
     heads: Any = field(default_factory=lambda: USUAL_HEADS)
@@ -80,6 +81,7 @@ class Grid:
     approximation: bool = False
     maps: bool = False
     title: str = "Comparison of heads"
+    size_name: str = "Size"
 
     def __post_init__(self) -> None:
         check_count("compare.seeds", self.seeds)

@@ -63,7 +63,7 @@ def write_report(results: Results, grid: Grid, output: Path) -> list[Path]:
 
     measure = next((name for name in ("kernel_error", "test", "val") if results.has(name)), None)
     figures = {
-        "scores.png": measure and grid.plots and score_figure(results, grid.plots, measure),
+        "scores.png": measure and grid.plots and score_figure(results, grid.plots, measure, grid.size_name),
         "maps.png": map_figure(results),
     }
     pictures = {}
