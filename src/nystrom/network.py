@@ -61,7 +61,7 @@ class Network(SlotModule):
         spread = (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
         nonnegative = any(getattr(part, "nonnegative_inputs", False) for part in self.head.modules())
         self.fill("input_shift", (origin + total / len(data)).float() * (not nonnegative))
-        self.fill("input_scale", torch.where(binary | (spread == 0), 1.0, 1 / spread).float())
+        self.fill("input_scale", torch.where(binary | (spread < 1e-30), 1.0, 1 / spread).float())
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features that the head sees."""

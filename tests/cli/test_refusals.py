@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from nystrom.cli import main
 from nystrom.core.secrets import redact
 from nystrom.training.config_files import read_config
 from nystrom.training.store import Store
-from tests.samples import blobs, write_tables
+from tests.samples import blobs, quickly, write_tables
 
 X, Y = (tensor.numpy() for tensor in blobs(30))
 KERNEL = "model: {head: {init_args: {features: {init_args: {kernel: {init_args: {%s}}}}}}}"
@@ -35,6 +36,12 @@ def data(project):
         ({}, ["--data.shot", 1], "Did you mean 'shots'"),
         ({}, ["--model.head.features.n_landmarks", 31], "only 30"),
         ({}, ["--model.head.features.n_landmark", 3], "n_landmark"),
+        ({}, ["--model.head.features.kernel.gama", 3], "Did you mean 'gamma'"),
+        ({}, ["--model.backbone.trainable", "true"], "--config backbone/NAME"),
+        ({}, ["--model.head", "this.Head"], "--allow_import this"),
+        ({}, ["--data.seed", 2**80], "data.seed"),
+        ({}, ["--trainer.accumulate_grad_batches", 0], "accumulate_grad_batches"),
+        ({}, ["--trainer.val_check_interval", 50, "--trainer.max_epochs", 1], "val_check_interval"),
         ({}, ["--config", "head/nystorm"], "Did you mean 'head/nystrom'"),
         ({}, ["--config", "backbone/lenet"], "takes images"),
         ({}, ["--trainer.precision", "bf16-true"], "precision"),
@@ -59,6 +66,7 @@ def test_bad_data_and_flags(arrays, flags, cause, refusal):
         (KERNEL % "gamma: .nan", "gamma is nan"),
         ("model: {head: {class_path: nystrom.heads.Linear}}", "Did you mean 'LinearHead'"),
         ("model: {head: {class_path: subprocess.Popen}}", "--allow_import subprocess"),
+        ("model: {head: {init_args: {features: this.Map}}}", "--allow_import this"),
         ("data: !!python/object/apply:os.getcwd []", "Cannot read"),
         ("- a list", "not a mapping"),
         (BOMB, "aliases expand"),
@@ -69,6 +77,7 @@ def test_bad_data_and_flags(arrays, flags, cause, refusal):
 def test_bad_configs(text, cause, data, refusal):
     Path("own.yaml").write_text(text)
     assert cause in refusal("fit", "--data.path", data, "--config", "own.yaml")
+    assert "this" not in sys.modules
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -109,10 +118,33 @@ def test_bad_checkpoints(data, cli, refusal):
     assert "fitted with" in refusal("test", "--ckpt_path", good, "--config", "head/linear")
 
 
+def test_a_run_keeps_to_its_data_and_its_draws(cli, refusal):
+    path = Path(write_tables("data"), "train.csv").rename("NaN 1e5 😀.csv")
+    metrics = cli("fit", "--data.path", path, "--trainer.max_epochs", 1, *quickly("head/nystrom"))["metrics"]
+    latest = ["--ckpt_path", "latest"]
+    assert "fitted with" in refusal("fit", *latest, "--seed_everything", 3)
+    assert "fitted with" in refusal("validate", *latest, "--seed_everything", 3)
+    assert "not the training data" in refusal("fit", *latest, "--data.path", "data/test.csv")
+    path.rename("moved.csv")
+    assert cli("validate", *latest, "--data.path", "moved.csv")["metrics"]["val/samples"] == metrics["val/samples"]
+    cli("fit", *latest, "--data.path", "moved.csv", "--trainer.max_epochs", 2)
+
+
+def test_an_output_never_replaces_an_input(cli, refusal):
+    checkpoint = cli("fit", "--data.path", write_tables("data", train=30))["checkpoint"]
+    predict = ["predict", "--ckpt_path", checkpoint, "--data.path", "data", "--output"]
+    for output in ("data/test.csv", checkpoint):
+        assert "overwrite" in refusal(*predict, output)
+    with pytest.raises(SystemExit):
+        main(["test", "--ckpt_path", checkpoint, "--results", "data/train.csv"])
+    assert "folder" in refusal(*predict, ".")
+    assert ".csv" in refusal("suggest", "--data.path", "data", "--output", "next.png")
+
+
 def test_a_users_own_head_needs_their_leave(cli, refusal, monkeypatch):
     Path("own_heads.py").write_text("from nystrom.heads import Prototypes\nclass Mine(Prototypes):\n    pass\n")
     Path("own.yaml").write_text("model: {head: {class_path: own_heads.Mine}}")
-    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "path", list(sys.path))
     cli("fit", "--data.path", write_tables("data"), "--config", "own.yaml", "--allow_import", "own_heads")
     assert "--allow_import own_heads" in refusal("test", "--ckpt_path", "latest")
     assert cli("test", "--ckpt_path", "latest", "--allow_import", "own_heads")["metrics"]["test/accuracy"] == 1

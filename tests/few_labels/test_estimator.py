@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -39,3 +40,8 @@ def test_sparse_rows_give_the_same_model():
 def test_two_classes_are_needed(y):
     with pytest.raises(InputError, match="at least two classes"):
         FewShotClassifier().fit(np.eye(3), y)
+
+
+def test_minus_one_as_text_is_unlabelled_in_a_series_too():
+    x, y = np.arange(12.0)[:, None], pd.Series(["no"] * 2 + ["-1"] * 8 + ["yes"] * 2, dtype=object)
+    assert FewShotClassifier(random_state=0).fit(x, y).classes_.tolist() == ["no", "yes"]

@@ -40,6 +40,14 @@ def test_a_grid_resumes_and_reports(cli, page, pictures):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
 
 
+def test_changed_test_rows_are_scored_again(cli):
+    for names, accuracy in ((("ant", "bee", "cat"), 1), (("bee", "cat", "ant"), 0)):
+        x, labels = blobs(30, seed=1)
+        write_table(write_tables("data", train=30) / "test.csv", x, [names[label] for label in labels])
+        cli(*GRID, "--compare.heads", "[]", "--compare.seeds", 1, "--compare.shots", "[3]")
+        assert {round(float(row["test_accuracy"])) for row in read_csv("out/results.csv")} == {accuracy}
+
+
 def test_a_config_can_be_swapped_in_every_head():
     grid = Grid({"one": ["head/dense", "paper/giffon_recipe"]}, swap={"paper/giffon_recipe": "paper/giffon_quick"})
     *_, cell = grid.cells({**stack([]), "seed_everything": 0}, classes=True)

@@ -58,7 +58,7 @@ def test_a_study_resumes_and_ends_with_a_model(cli, pictures, refusal):
     assert cli("test", "--ckpt_path", "latest")["metrics"]["test/accuracy"] > 0.95
     again = cli("fit", "--config", Path(second["checkpoint"]).parents[1] / "config.yaml")
     assert again["metrics"]["val/loss"] == pytest.approx(second["metrics"]["val/loss"])
-    assert "another data" in refusal(*TUNE, "--data.shots", 3)
+    assert "another config" in refusal(*TUNE, "--data.shots", 3)
 
 
 def test_the_shipped_searches_with_few_labels(cli):
@@ -86,6 +86,10 @@ def test_a_failed_trial_does_not_end_the_study(cli, refusal):
     assert [run.info.status for run in children(result["run_id"])] == ["FINISHED", "FAILED", "FAILED"]
     Path("search.yaml").write_text("model.learning_rate: {low: 1, hihg: 2, high: 3}")
     assert "Did you mean 'high'" in refusal(*TUNE)
+    Path("search.yaml").write_text("model.learnig_rate: {low: 1, high: 3}")
+    assert "Did you mean 'learning_rate'" in refusal(*TUNE)
+    Path("search.yaml").write_text("model.schedule: {choices: cycle}")
+    assert "malformed" in refusal(*TUNE)
 
 
 def test_a_killed_worker_loses_no_finished_trial(cli):

@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from nystrom.cli.terminal import Parser, print_summary, short_path
+from nystrom.core.errors import InputError
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -31,6 +32,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     for field in fields(Grid):
         parser.add_argument(f"--compare.{field.name}")
     options, flags = parser.parse_known_args(arguments)
+    if any(flag.startswith("--model.head") for flag in flags):
+        raise InputError("compare replaces model.head with each head of its grid. Put the setting in compare.heads.")
     config = stack(options.config)
     section = config.pop("compare", None) or {}
     check_arguments(Grid, section)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nystrom.cli import COMMANDS
 from nystrom.cli.settings import resolve
-from nystrom.cli.terminal import Parser, check_not_input, print_summary, short_path, write_results
+from nystrom.cli.terminal import Parser, check_output, print_summary, short_path, write_results
 from nystrom.core.errors import InputError
 from nystrom.core.signals import Interrupted
 from nystrom.data import write_csv
@@ -42,6 +42,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
         # How a model was trained says nothing of the machine that uses it.
         base = {**base, "trainer": {}}
     config = resolve(command, stack(options.config, base), flags, options.allow_import)
+    inputs = [
+        config["data"]["path"],
+        *options.config,
+        *([saved.path, saved.config["data"].get("path")] if saved else []),
+    ]
+    check_output(options.output if command == "predict" else options.results, *inputs)
     if command == "fit":
         try:
             outcome = experiment.fit(config, saved, allow_import=options.allow_import)
@@ -53,7 +59,6 @@ def main(command: str, arguments: Sequence[str]) -> None:
         raise InputError(f"{command} needs a trained model. Add --ckpt_path with a file, a run id or `latest`.")
     elif command == "predict":
         output = Path(options.output)
-        check_not_input(output, config["data"]["path"])
         if (rows := experiment.predict(config, saved, options.allow_import)) is not None:
             write_csv(output, ["id", "prediction", "confidence"], rows)
             print(f"Wrote {len(rows):,} predictions to {short_path(output)}")

@@ -1,25 +1,33 @@
 """From ``--config`` and dotted flags to one checked config, through LightningCLI's parser."""
 
-import json
+import math
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import yaml
+from jsonargparse import set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from nystrom.cli.terminal import quiet_lightning
 from nystrom.core.errors import InputError
+from nystrom.core.spec import PUBLIC, find_class
 from nystrom.training import DataModule, KernelModule
-from nystrom.training.config import SECTIONS, Config, check_names, with_value
+from nystrom.training.config import LIGHTNING_PARTS, SECTIONS, Config, check_names, with_value
 from nystrom.training.trainers import DEFAULTS
+
+_ADVICE = "See `nystrom fit --help`."
 
 
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        lines = [line.strip(" -") for line in message.splitlines()]
+        if denied := re.search(r"(?:Importing|class_path) '([^']+)' is (?:not allowed|outside)", message):
+            find_class(denied[1])
+        # The parsers of nested classes fail one after another, and each quotes the last.
+        lines = [line.strip(" -.") for line in message.partition(_ADVICE)[0].splitlines()]
         causes = [line for line in lines if line.startswith(("Parser key", "Expected", "Option", "Unrecognized"))]
         shown = ". ".join(dict.fromkeys(causes[-3:] or lines)).replace(":.", ":")[:400]
-        raise InputError(f"{shown}. See `nystrom fit --help`.")
+        raise InputError(f"{shown}. {_ADVICE}")
 
 
 class _Reader(LightningCLI):
@@ -39,14 +47,16 @@ def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Se
     """Return ``config`` under ``flags``, with types checked. ``--help`` and ``--print_config`` print and exit."""
     quiet_lightning()
     check_names(config, allow_import)
-    for flag in flags:
-        key = flag.removeprefix("--").partition("=")[0].removesuffix("+")
-        if flag.startswith("--") and key not in ("help", "print_config") and not key.endswith(".help"):
-            _check_flag(config, key, allow_import)
+    _check_flags(config, flags, allow_import)
+    # The parser also takes a bare string for a class, and would import it.
+    trusted = [*(f"nystrom.{package}" for package in PUBLIC), *LIGHTNING_PARTS, "lightning.fabric.plugins"]
+    set_parsing_settings(import_path_denylist=["*"], import_path_allowlist=[*trusted, *allow_import])
+    # Quoted throughout, so that the parser's own YAML dialect retypes nothing.
+    text = yaml.safe_dump(config, default_style='"', default_flow_style=True, sort_keys=False, width=math.inf)
     reader = _Reader(
         KernelModule,
         DataModule,
-        args=["--config", json.dumps(config).replace("NaN", ".nan").replace("Infinity", ".inf"), *flags],
+        args=["--config", text, *flags],
         run=False,
         trainer_defaults=DEFAULTS,
         seed_everything_default=0,
@@ -62,10 +72,15 @@ def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Se
     return resolved
 
 
-def _check_flag(config: Config, key: str, allow_import: Sequence[str]) -> None:
-    """Name the nearest setting for a misspelt flag. Deeper keys may belong to a class that another flag chooses."""
-    section, _, rest = key.partition(".")
-    if section not in SECTIONS:
-        check_names({section: None})
-    elif rest:
-        check_names(with_value(config, f"{section}.{rest.partition('.')[0]}", None), allow_import)
+def _check_flags(config: Config, flags: Sequence[str], allow_import: Sequence[str]) -> None:
+    """Name the nearest setting for a misspelt flag, unless it belongs to a class that another flag chooses."""
+    keys = [flag[2:].partition("=")[0].removesuffix("+") for flag in flags if flag.startswith("--")]
+    keys = [key.replace(".init_args", "").removesuffix(".class_path") for key in keys]
+    for key in keys:
+        section, _, rest = key.partition(".")
+        if key in ("help", "print_config") or key.endswith(".help"):
+            continue
+        if section not in SECTIONS:
+            check_names({section: None})
+        elif rest and not any(key.startswith(f"{other}.") for other in keys):
+            check_names(with_value(config, key, None), allow_import)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nystrom.cli.terminal import Parser, check_not_input, print_summary, short_path
-from nystrom.core.errors import check_count
+from nystrom.cli.terminal import Parser, check_output, print_summary, short_path
+from nystrom.core.errors import InputError, check_count
 
 SHEET_IMAGES = 400
 
@@ -17,6 +17,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--output", type=Path, default=Path("next.csv"), help="The CSV (default: %(default)s).")
     options, flags = parser.parse_known_args(arguments)
     check_count("--count", options.count)
+    if options.output.suffix.lower() == ".png":
+        raise InputError("--output names the CSV, beside which the pictures go. Give it the ending .csv.")
 
     import torch
 
@@ -29,7 +31,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     saved = options.ckpt_path and Saved.find(options.ckpt_path)
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
-    check_not_input(options.output, config["data"]["path"])
+    check_output(options.output, config["data"]["path"], saved.path if saved else None, *options.config)
     rows = suggested_rows(config, saved, options.count, options.allow_import)
     write_csv(options.output, ["id", "rank"], [(name, rank) for rank, name in enumerate(rows.ids, 1)])
     lines = {}

@@ -6,6 +6,7 @@ import logging
 import os
 import shlex
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +34,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_import_flag(self) -> None:
         self.add_argument(
-            "--allow_import", action="append", default=[], metavar="PACKAGE", help="Let class_path name this package."
+            "--allow_import",
+            action="append",
+            type=_importable,
+            default=[],
+            metavar="PACKAGE",
+            help="Let class_path name this package, or this module of the current folder.",
         )
 
     def add_config_flags(self) -> None:
@@ -44,6 +50,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _importable(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")) or name.startswith("jsonargparse"):
+        raise argparse.ArgumentTypeError(f"{name!r} cannot be allowed; give a name as after `import`")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return name
 
 
 class _Notices(logging.Handler):
@@ -71,7 +85,7 @@ def terminal() -> Iterator[None]:
     except MemoryError:
         _fail("Error: out of memory. Use fewer landmarks or a smaller --data.batch_size.", 1)
     except Exception as error:
-        if type(error).__name__ == "MisconfigurationException":
+        if _is_lightnings_refusal(error):
             _fail(f"Error: {error} Change the --trainer settings.", 2)
         if not isinstance(error, OSError) and type(error).__module__.partition(".")[0] not in STORAGE:
             raise
@@ -81,6 +95,12 @@ def terminal() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
         show_progress(None)
+
+
+def _is_lightnings_refusal(error: Exception) -> bool:
+    raiser = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1].f_globals.get("__name__", "")
+    checked = type(error) is ValueError and raiser.startswith("lightning.pytorch.")
+    return checked or type(error).__name__ == "MisconfigurationException"
 
 
 def quiet_lightning() -> None:
@@ -94,10 +114,18 @@ def _fail(message: str, code: int) -> NoReturn:
     raise SystemExit(code) from None
 
 
-def check_not_input(output: Path, source: str | None) -> None:
-    """Refuse to write over the data."""
-    if source and output.resolve() == Path(source).resolve():
-        raise InputError(f"--output {output} would overwrite the input. Choose another name.")
+def check_output(output: str | Path | None, *inputs: str | Path | None) -> None:
+    """Refuse to write over a folder, one of the input files, or a split of an input folder."""
+    from nystrom.data.parts import split_named
+
+    if output is None or not (target := Path(output).resolve()).exists():
+        return
+    if target.is_dir():
+        raise InputError(f"{output} is a folder. Give the name of a file to write.")
+    for source in (Path(given).resolve() for given in inputs if given):
+        inside = source in target.parents and split_named(target.relative_to(source).parts[0].partition(".")[0])
+        if inside or target == source:
+            raise InputError(f"Writing {output} would overwrite an input. Choose another name.")
 
 
 def short_path(path: Path) -> str:

@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from nystrom.cli.terminal import Parser, print_summary, quiet_lightning, short_path, terminal, write_results
+from nystrom.cli.terminal import (
+    Parser,
+    check_output,
+    print_summary,
+    quiet_lightning,
+    short_path,
+    terminal,
+    write_results,
+)
 from nystrom.core.errors import check_count
 
 
@@ -41,6 +49,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     from nystrom.training.config_files import read_config
 
     config = resolve(command, stack(options.config), flags, options.allow_import)
+    check_output(options.results, config["data"]["path"], options.search, *options.config)
     search = read_config(options.search)
     plan = Plan(config, search, options.study, options.trials, options.storage, options.against, options.allow_import)
     tuned = tune(plan, options.workers, _worker_terminal)
@@ -59,6 +68,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
         options.results, outcome.run_id, outcome.checkpoint, metrics=outcome.metrics, trials=trials, front=front
     )
     lines = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in tuned.best.params.items()}
+    if failed := sum(trial["state"] == "FAIL" for trial in trials):
+        lines["failed trials"] = failed
     for trial in tuned.front:
         lines[f"front: trial {trial.number}"] = f"{trial.values[0]:.4f} at {options.against} {trial.values[1]:.6g}"
     print_summary(

@@ -11,6 +11,7 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.examples import CHUNK_NUMBERS
 
+BLURRED = "varies too little for its size to survive in float32. Subtract a constant from it, such as its first value."
 LARGEST = float(np.finfo(np.float32).max)
 STRETCH_BYTES = 2**26
 
@@ -72,3 +73,8 @@ def check_numbers(array: Array, name: str) -> tuple[float, float]:
             )
         low, high = min(low, least), max(high, most)
     return low, high
+
+
+def blurs(values: np.ndarray) -> bool:
+    """Whether rounding to float32 moves the values by more than a twentieth of their spread, as with timestamps."""
+    return len(values) > 1 and bool((values - values.astype(np.float32)).std() > 0.05 * values.std() > 0)

@@ -1,6 +1,7 @@
 """From a table's columns to numeric rows: what is learnt from the training table, and how it is applied."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.data.arrays import LARGEST
+from nystrom.data.arrays import BLURRED, LARGEST, blurs
 from nystrom.data.cells import MISSING, Numbers, distinct_words, matches
 from nystrom.data.messages import counted, listed, notice, quoted
 from nystrom.data.table import Table
@@ -72,6 +73,8 @@ def _learn_column(table: Table, place: int) -> Column | None:
     if _ID_NAME.fullmatch(name) and (known % 1 == 0).all() and len(np.unique(known)) == len(table):
         notice(f"Column {quoted(name)} numbers the rows, and is left out. Rename it to use it as an input.")
         return None
+    if blurs(known):
+        notice(f"Column {quoted(name)} {BLURRED}")
     return Column(name, float(np.median(known)))
 
 
@@ -81,10 +84,13 @@ def _check_words(table: Table, place: int, numbers: Numbers, known: np.ndarray) 
     first = table.describe(place, int(numbers.words.argmax()))
     if matches(words, _AMOUNT).all():
         raise InputError(f"{first}. Save the column as plain numbers, without currency or percent signs.")
-    if len(words) > len(known) or matches(table.columns[place], "(?i)^(true|false)$").sum() == len(known):
+    many_numbers = len(np.unique(known)) > FEW
+    if len(words) > len(known) and not many_numbers:
+        return
+    if matches(table.columns[place], "(?i)^(true|false)$").sum() == len(known):
         return
     rare = len(words) <= max(1, len(table) // 20)
-    if rare or (len(np.unique(known)) > FEW and len(words.unique()) <= FEW):
+    if rare or (many_numbers and len(words.unique()) <= FEW):
         others = f" (and {counted(len(words) - 1, 'more such cell')})" if len(words) > 1 else ""
         raise InputError(
             f"{first} among numbers{others}. Correct or empty it; "
@@ -149,10 +155,20 @@ def _write_numbers(table: Table, place: int, column: Column, block: np.ndarray) 
 def _write_categories(table: Table, place: int, column: Column, block: np.ndarray) -> tuple[int, int]:
     words, codes = distinct_words(table.cells(place))
     known = {word: slot for slot, word in enumerate(column.categories or ())}
-    slots = np.array([known.get(word or str(column.fill), -1) for word in words], dtype=np.int64)[codes]
+    # pandas and spreadsheets turn a column that holds only 01 and 02, or only TRUE and FALSE, into plain values.
+    retyped = Counter(map(_retyped, known))
+    known = {_retyped(word): slot for word, slot in known.items() if retyped[_retyped(word)] == 1} | known
+    wanted = [word or str(column.fill) for word in words]
+    slots = np.array([known.get(word, known.get(_retyped(word), -1)) for word in wanted], dtype=np.int64)[codes]
     found = np.flatnonzero(slots >= 0)
     block[found, slots[found]] = 1
     return int((codes == words.index("")).sum()) if "" in words else 0, len(slots) - len(found)
+
+
+def _retyped(word: str) -> str:
+    if re.fullmatch(r"\d+(\.0*)?", word):
+        return word.partition(".")[0].lstrip("0") or "0"
+    return word.capitalize() if word.lower() in ("true", "false") else word
 
 
 def _check_finite(table: Table, place: int, numbers: Numbers) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,14 @@ class Split:
 
     rows: Rows
     targets: Tensor | None
+
+    def fingerprint(self, most: int | None = None) -> str:
+        """Return a hash of the targets and of the rows, or of only about ``most`` evenly spaced ones."""
+        count = len(self.rows)
+        rows = self.rows.subset(torch.arange(0, count, max(1, count // most))) if most else self.rows
+        return (
+            f"{rows.fingerprint()[:24]}{0 if self.targets is None else zlib.crc32(self.targets.numpy().tobytes()):08x}"
+        )
 
 
 @dataclass(frozen=True, eq=False)

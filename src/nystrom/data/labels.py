@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.arrays import LARGEST, check_numbers
+from nystrom.data.arrays import BLURRED, LARGEST, blurs, check_numbers
 from nystrom.data.cells import MISSING, distinct_words, is_text, name_key, parse_numbers, tidy
 from nystrom.data.messages import listed, notice, quoted
 from nystrom.data.table import Table
@@ -183,5 +183,7 @@ def regression_targets(labels: Labels, width: int) -> tuple[Tensor, Tensor]:
         )
     if len(huge := np.flatnonzero(np.abs(labels.numbers) > LARGEST)):
         raise InputError(f"{labels.describe_first(huge)}, not a finite float32 number. Correct or empty it.")
+    if blurs(labels.numbers[~np.isnan(labels.numbers)]):
+        raise InputError(f"{labels.where(0)}: the target {BLURRED}")
     targets = torch.from_numpy(labels.numbers[labels.codes].astype(np.float32)).reshape(len(labels), width)
     return targets, ~targets[:, 0].isnan()

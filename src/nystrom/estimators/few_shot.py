@@ -54,7 +54,7 @@ class FewShotClassifier(HeadClassifier):
         check_count("n_components", self.n_components)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         # NumPy turns the -1 in a list of strings into text.
-        missing = y == ("-1" if y.dtype.kind == "U" else -1)
+        missing = (y == -1) | (y == "-1")
         if missing.all():
             raise InputError("Every label in y is -1. Give labelled rows of at least two classes.")
         labels = np.array(y[~missing].tolist()) if y.dtype == object and missing.any() else y[~missing]

@@ -21,7 +21,7 @@ from nystrom.solvers import Refinement, Ridge, Solver
 
 def _partitioned(head: Head, parts: int) -> Head:
     check_count("n_partitions", parts)
-    return head if parts == 1 else PartitionedHead(head, parts)
+    return head if parts in (None, 1) else PartitionedHead(head, parts)
 
 
 class _NystromModel(HeadEstimator):
@@ -43,6 +43,8 @@ class _NystromModel(HeadEstimator):
             warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
             count = len(data)
         method = self.landmarks if self.landmarks is not None else "kmeans" if learn else "uniform"
+        if not isinstance(method, str) and self.n_components not in (None, len(method)):
+            warnings.warn(f"n_components is {count}, but {len(method)} landmarks are given: using those.", stacklevel=3)
         most = 128 if learn else 1024
         if isinstance(method, str) and method == "uniform" and self.n_partitions == 1:
             # Nystroem's own draw, so that one random_state gives the same model in both libraries.

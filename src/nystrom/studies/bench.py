@@ -4,7 +4,6 @@ import json
 import math
 import statistics
 import timeit
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
@@ -46,11 +45,11 @@ class Bench:
             return "r2"
         return "balanced_accuracy" if self.config["model"].get("class_weight") else "accuracy"
 
-    def data_identity(self) -> str:
-        """Return what changes when the labelled rows do, and not when they move."""
-        labels = self.data.selections["train"].targets
-        assert labels is not None
-        return f"{self.data.rows('train').fingerprint()} {zlib.crc32(labels.numpy().tobytes())}"
+    def data_identity(self, *, test: bool) -> str:
+        """Return what changes when the data does, and not when it moves; the ``test`` split may be left out."""
+        return " ".join(
+            split.fingerprint() for name, split in self.data.dataset.splits.items() if test or name != "test"
+        )
 
     def _data_for(self, config: Config) -> DataModule:
         seed = config["data"].get("seed")

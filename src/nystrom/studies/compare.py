@@ -33,7 +33,7 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
     """Run the cells that ``output`` does not hold yet, write the report there, and return the results and run id."""
     bench = Bench(config, allow_import)
     bench.data.encodes_all = True
-    schema, identity = bench.data.dataset.schema, bench.data_identity()
+    schema, identity = bench.data.dataset.schema, bench.data_identity(test=True)
     for cell in grid.cells(bench.config, classes=bool(schema.classes)):
         check_names(cell.config, allow_import)
     state = _read_state(output)

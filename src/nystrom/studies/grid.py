@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nystrom.core.errors import InputError, check_choice, check_count
+from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.spec import construct
 from nystrom.training.config import Config, flatten, merge, stack
 
@@ -94,6 +94,8 @@ class Grid:
             raise InputError(f"compare.swap is {self.swap!r}. Map old config names to new: {{head/dense: mine.yaml}}.")
         for shots in self.shots or ():
             check_count("A value of compare.shots", shots)
+        for size in (*(self.sizes or ()), self.max_size):
+            check_positive("A size in compare", size)
         for axis in self.plots:
             check_choice("A value of compare.plots", axis, AXES)
 
@@ -104,7 +106,7 @@ class Grid:
             named = {str(name).removeprefix("head/"): name for name in named if name not in BASELINES.values()}
         entries = {label: Entry([name], sizes=[]) for label, name in BASELINES.items() if classes or "linear" in name}
         for label, given in named.items():
-            if self.only is None or any(text in str(label) for text in self.only):
+            if self.only is None or any(str(text) in str(label) for text in self.only):
                 listed = {"configs": [given] if isinstance(given, str) else given}
                 entries[str(label)] = construct(Entry, given if isinstance(given, dict) else listed)
         return entries

@@ -1,6 +1,6 @@
 """Search files: config keys mapped to distributions, some of them conditional."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +8,13 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from nystrom.core.errors import InputError, nearest
-from nystrom.training.config import SECTIONS, Config, stack, with_value
+from nystrom.training.config import SECTIONS, Config, check_names, stack, with_value
 from nystrom.training.config_files import find_config
 
 #: The key whose choices are whole configs, stacked as by ``--config``.
 CONFIG = "config"
 FIELDS = ("choices", "low", "high", "log", "when")
+FIXED = [f"data.{name}" for name in ("path", "name", "root", "target", "task", "groups", "val_fraction")]
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,15 @@ class Space:
     def _dimension(self, key: str, entry: Any) -> Dimension:
         if key != CONFIG and key.partition(".")[0] not in SECTIONS:
             raise InputError(f"The search key {key!r} is not a setting. Start it with model., data. or trainer.")
+        if key in FIXED:
+            raise InputError(f"The search key {key!r} decides what trials are scored on, so it cannot vary. Remove it.")
         entry = {"choices": entry} if isinstance(entry, list) else entry
         if not isinstance(entry, dict) or ("choices" not in entry and not {"low", "high"} <= entry.keys()):
             raise InputError(f"The search key {key!r} has no distribution. Give it choices, or low and high.")
         for name in entry.keys() - set(FIELDS):
             raise InputError(f"The search key {key!r} has an unknown field {name!r}. {nearest(str(name), FIELDS)}")
+        if not isinstance(entry.get("when", {}), dict) or not isinstance(entry.get("choices", []), list | dict):
+            raise InputError(f"The search key {key!r} is malformed. Write choices: [a, b] and when: {{key: value}}.")
         when = {name: value if isinstance(value, list) else [value] for name, value in entry.get("when", {}).items()}
         for name in when.keys() - {earlier.key for earlier in self.dimensions}:
             raise InputError(f"The search key {key!r} depends on {name!r}, which is not searched above it. Move it up.")
@@ -75,6 +80,15 @@ class Space:
             raise InputError(
                 f"The search key {key!r} cannot be drawn: {str(error).rstrip('.')}. Correct it."
             ) from error
+
+    def check(self, config: Config, allow_import: Sequence[str] = ()) -> None:
+        """Refuse keys that are not settings, as far as each dimension's first value reaches."""
+        params: dict[str, Any] = {}
+        for dimension in self.dimensions:
+            if dimension.applies(params):
+                kind: Any = dimension.distribution
+                params[dimension.key] = kind.choices[0] if isinstance(kind, CategoricalDistribution) else kind.low
+        check_names(self.apply(config, params), allow_import)
 
     def draw(self, trial: optuna.Trial) -> dict[str, Any]:
         """Return the trial's parameters."""

@@ -15,7 +15,7 @@ from nystrom.core.errors import InputError
 from nystrom.studies.ledger import ERROR
 from nystrom.studies.study_plots import draw_study
 from nystrom.studies.worker import COSTS, Plan, Worker
-from nystrom.training.config import flatten
+from nystrom.training.config import flatten, spelt_out
 from nystrom.training.experiment import FREE_ON_RESUME, Outcome
 from nystrom.training.store import Run
 
@@ -72,10 +72,10 @@ def tune(plan: Plan, workers: int = 1, surroundings: Surroundings = nullcontext)
 def _open_parent(worker: Worker) -> Run:
     """Return the study's one parent run, having checked that this command asks the same question as the first."""
     plan, study = worker.plan, worker.study
-    config = {**worker.bench.config, "trainer": {}}
+    config = spelt_out({**worker.bench.config, "trainer": {}})
     settings = {key: value for key, value in flatten(config).items() if key.removeprefix("data.") not in FREE_ON_RESUME}
     question = {
-        "data": worker.bench.data_identity(),
+        "data": worker.bench.data_identity(test=False),
         "search": plan.search,
         "objective": plan.against,
         "config": settings,

@@ -49,6 +49,7 @@ class Worker:
 
     def __init__(self, plan: Plan, device: int | None = None) -> None:
         self.plan, self.space = plan, Space(plan.search)
+        self.space.check(plan.config, plan.allow_import)
         self.bench = Bench(plan.config, plan.allow_import, device)
         self.validates = "val" in self.bench.data.selections
         if not self.validates and not self.bench.data.folds(2):

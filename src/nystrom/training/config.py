@@ -83,6 +83,15 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def spelt_out(value: Any) -> Any:
+    """Write None as "null", so that ``flatten`` keeps it."""
+    if isinstance(value, dict):
+        return {key: spelt_out(item) for key, item in value.items()}
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return [spelt_out(item) for item in value]
+    return "null" if value is None else value
+
+
 def check_names(config: Config, allow_import: Sequence[str] = (), extra_keys: Sequence[str] = ()) -> None:
     """Refuse unknown keys, naming the nearest, and classes that may not be imported."""
     known = [*SECTIONS, "seed_everything", *extra_keys]

@@ -19,6 +19,8 @@ from nystrom.training.cache import images_in_batch
 from nystrom.training.encoder import Encoder
 from nystrom.training.splits import Selection, select_rows
 
+SIGNED_ROWS = 256
+
 
 class DataModule(Configurable, LightningDataModule):
     """Images or a table, from a path or by name.
@@ -66,6 +68,10 @@ class DataModule(Configurable, LightningDataModule):
             raise InputError("No data was given. Add --data.path with a table or a folder, or --config data/digits.")
         if rest_unlabeled and shots is None:
             raise InputError("data.rest_unlabeled strips the labels that shots leave over. Add --data.shots K.")
+        if path is None and task == "regression":
+            raise InputError(f"data.task is regression, but {name} has classes. Leave it out.")
+        if seed is not None and not 0 <= seed < 2**32:
+            raise InputError(f"data.seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
         check_count("data.shots", shots)
         check_count("data.batch_size", batch_size)
         check_count("data.num_workers", num_workers, least=0)
@@ -125,6 +131,11 @@ class DataModule(Configurable, LightningDataModule):
     @property
     def dataset(self) -> Dataset:
         return self._dataset or self.read().dataset
+
+    def signature(self) -> str | None:
+        """Return a cheap mark of the training split, by which it is known again after a move."""
+        train = self.dataset.splits.get("train")
+        return train.fingerprint(SIGNED_ROWS) if train else None
 
     def use_format(self, image: ImageFormat | None) -> None:
         """Give images in the form that a backbone wants."""

@@ -19,7 +19,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
 from nystrom.core.spec import arguments, construct
 from nystrom.network import restore_network
-from nystrom.training.config import Config, flatten, with_value
+from nystrom.training.config import Config, flatten, spelt_out, with_value
 from nystrom.training.datamodule import DataModule
 from nystrom.training.keeper import Keeper
 from nystrom.training.module import KernelModule
@@ -91,29 +91,21 @@ def prepare(
     resolved = {"seed_everything": seed, "model": arguments(module), "data": arguments(data), "trainer": trainer}
     module.notes = {"config": resolved, "data_path": data.path and str(Path(data.path).absolute())}
     if saved:
-        _refuse_changes(saved.config, resolved, "model")
+        _refuse_changes(saved.config, resolved, ["model"])
         module.network = restore_network(saved.content, allow_import)
     return module, data
 
 
-def _refuse_changes(stored: Config, resolved: Config, section: str, free: Sequence[str] = ()) -> None:
-    now = flatten(resolved[section], section)
-    known = flatten(_spelt_out(stored.get(section, {})), section)
-    for key, before in known.items():
-        if now.get(key, "null") != before and key.split(".")[1] not in free:
+def _refuse_changes(stored: Config, resolved: Config, kept: Sequence[str], free: Sequence[str] = ()) -> None:
+    """Refuse a change at or below the ``kept`` keys, but for the ``free`` data settings."""
+    now = flatten(resolved)
+    for key, before in flatten(spelt_out(stored)).items():
+        matters = any(f"{key}.".startswith(f"{prefix}.") for prefix in kept) and key.removeprefix("data.") not in free
+        if matters and now.get(key, "null") != before:
             raise InputError(
                 f"{key} is {now.get(key, 'null')}, but the checkpoint was fitted with {before}. "
                 "Leave the setting out, or start a new fit without --ckpt_path."
             )
-
-
-def _spelt_out(value: Any) -> Any:
-    """Write None as "null", so that ``flatten`` keeps it."""
-    if isinstance(value, dict):
-        return {key: _spelt_out(item) for key, item in value.items()}
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return [_spelt_out(item) for item in value]
-    return "null" if value is None else value
 
 
 def run_name(data: DataModule) -> str:
@@ -145,8 +137,13 @@ def fit(
     if backbone:
         module.parts = backbone, module.parts[1]
     if saved:
-        _refuse_changes(saved.config, resolved, "data", FREE_ON_RESUME)
+        _refuse_changes(saved.config, resolved, ["seed_everything", "data"], FREE_ON_RESUME)
     data = (data or own_data).read(module.network.schema if saved else None)
+    if saved and saved.content[KEY].get("data_signature") not in (None, data.signature()):
+        raise InputError(
+            f"{data.path or data.name} is not the training data that the checkpoint was fitted on. "
+            "Give that data, or start a new fit without --ckpt_path."
+        )
 
     def open_own_run() -> Run:
         store = Store()
@@ -188,7 +185,12 @@ def evaluate(config: Config, saved: Saved, split: str, *, whole: bool, allow_imp
         config = {**config, "data": {**config["data"], "shots": None, "rest_unlabeled": False}}
     module, data = prepare(config, saved, allow_import)
     data.read(module.network.schema)
-    trained_on = module.notes["data_path"] == saved.content[KEY].get("data_path")
+    about = saved.content[KEY]
+    same_path = module.notes["data_path"] == about.get("data_path")
+    trained_on = data.signature() == about["data_signature"] if "data_signature" in about else same_path
+    if trained_on and split == "val" and "val" not in data.dataset.splits:
+        # Another draw would validate on training rows.
+        _refuse_changes(saved.config, module.notes["config"], ["seed_everything", "data.seed", "data.val_fraction"])
     if whole and data.dataset.splits.keys() <= {"train", "unlabeled"} and not (trained_on and split == "val"):
         data.score_all(split)
         if trained_on:
@@ -211,6 +213,8 @@ def evaluate(config: Config, saved: Saved, split: str, *, whole: bool, allow_imp
 
 def predict(config: Config, saved: Saved, allow_import: Sequence[str] = ()) -> list[tuple[str, Any, Any]] | None:
     """Return each row's id, prediction and confidence, in input order; None on the ranks other than 0."""
+    for name in {"limit_predict_batches", "fast_dev_run"} & config["trainer"].keys():
+        raise InputError(f"predict writes every row, which trainer.{name} would prevent. Leave it out.")
     module, data = prepare(config, saved, allow_import)
     ids, classes = data.read_unseen(module.network.schema).ids, module.network.classes
     with interruptible():

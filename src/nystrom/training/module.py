@@ -244,6 +244,8 @@ class KernelModule(Configurable, LightningModule):
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if hasattr(self, "data") and self.trainer.state.fn == "fit" and "data_signature" not in self.notes:
+            self.notes["data_signature"] = self.data.signature()
         checkpoint[KEY] = {**self.notes, **self.network.description()}
         if "optimizer_states" in checkpoint:
             checkpoint["spread_labels"] = self._spread

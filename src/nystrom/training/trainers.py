@@ -13,7 +13,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.nn.parallel import DistributedDataParallel
 
-from nystrom.core.errors import InputError
+from nystrom.core.errors import InputError, check_count
 from nystrom.core.signals import handle_stops, interrupt
 from nystrom.core.spec import build
 from nystrom.training.config import LIGHTNING_PARTS
@@ -40,6 +40,7 @@ def make_trainer(
         key: build(value, [*allow_import, *LIGHTNING_PARTS]) for key, value in settings.items() if value is not None
     }
     options = {**DEFAULTS, **given, "use_distributed_sampler": False, "inference_mode": False}
+    check_count("trainer.accumulate_grad_batches", options.get("accumulate_grad_batches"))
     if options.get("accelerator", "auto") == "auto":
         # Apple's GPUs have no float64, which the solvers need.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"

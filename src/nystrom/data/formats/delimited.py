@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from nystrom.core.errors import InputError
@@ -47,11 +48,21 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
         body = re.sub(rf'("[^"]*")|(?<=[{separator}]) +(?=")'.encode(), rb"\1", body)
     columns, numbers = _parse(body, separator, width, source, first_row=header + 2)
     table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
+    _refuse_second_header(table)
     if "," in table.decimals:
         notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
     elif separator == ";" and only_doubtful_points(table.columns):
         notice(f"{source} is read with decimal points. If 1.234 means a thousand and more, save it as 1234.")
     return table
+
+
+def _refuse_second_header(table: Table) -> None:
+    repeats = np.full(len(table), sum(map(bool, table.names)) > 1)
+    for name, cells in zip(table.names, table.columns, strict=True):
+        repeats &= pc.equal(cells, name).to_numpy(zero_copy_only=False)
+        if not repeats.any():
+            return
+    raise InputError(f"{table.where(int(repeats.argmax()))} repeats the header. Remove that row.")
 
 
 def _sample(text: bytes, separator: str) -> tuple[list[list[str]], list[int]]:
@@ -114,4 +125,14 @@ def _parse(
         raise InputError(
             f"{source}, row {numbers[-1]}, opens a quotation mark that is never closed. Close or remove it."
         )
+    if body.count(b"\n") > len(numbers) + len(blank):
+        _refuse_stray_quotes(body, separator, source, first_row)
     return found.columns, numbers
+
+
+def _refuse_stray_quotes(body: bytes, separator: str, source: str, first_row: int) -> None:
+    """A cell over several lines is sound if its closing quote ends it. Otherwise two stray quotes have paired up."""
+    for cell in re.finditer(rf'(?<![^{separator}\n])"((?:[^"]++|"")*+)" *([^{separator}\r\n]?)'.encode(), body):
+        if cell[2] and b"\n" in cell[1]:
+            row = first_row + body.count(b"\n", 0, cell.start())
+            raise InputError(f"{source}, line {row}, opens a quotation mark that swallows rows. Close or remove it.")
