@@ -28,9 +28,8 @@ class Split:
         """Return a hash of the targets and of the rows, or of only about ``most`` evenly spaced ones."""
         count = len(self.rows)
         rows = self.rows.subset(torch.arange(0, count, max(1, count // most))) if most else self.rows
-        return (
-            f"{rows.fingerprint()[:24]}{0 if self.targets is None else zlib.crc32(self.targets.numpy().tobytes()):08x}"
-        )
+        targets = b"" if self.targets is None else self.targets.numpy().tobytes()
+        return f"{rows.fingerprint()[:24]}{zlib.crc32(targets):08x}"
 
 
 @dataclass(frozen=True, eq=False)

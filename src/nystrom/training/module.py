@@ -126,8 +126,11 @@ class KernelModule(Configurable, LightningModule):
             return 10 if backbone.pretrained else min(max(math.ceil(6000 / steps), 8), 40)
         if not head.solved:
             return min(max(math.ceil(3000 / steps), 5), 300)
+        # A step multiplies an adaptive W by every output, so many classes can afford fewer steps.
+        work = sum(parameter.numel() for parameter in head.parameters()) * len(head.output_scale)
+        affordable = min(600, 7.5e10 / max(work, 1))
         # Without validation rows nothing could show that steps beat the closed form.
-        return min(math.ceil(600 / steps), 8) if head.refinable and "val" in self.data.selections else 0
+        return min(math.ceil(affordable / steps), 8) if head.refinable and "val" in self.data.selections else 0
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         backbone, head = self.network.backbone, self.network.head
