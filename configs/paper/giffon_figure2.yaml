@@ -1,5 +1,9 @@
 # Giffon et al., Figure 2: accuracy against the size of the head. A fixed W cannot take the indefinite -D, so it gets
 # the additive chi2.
+model:
+  # For training the backbone first; the recipe sets its own.
+  learning_rate: 1.0e-3
+  backbone_learning_rate: 3.0e-3
 compare:
   title: Giffon et al., Figure 2
   seeds: 10

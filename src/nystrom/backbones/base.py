@@ -20,6 +20,8 @@ class Backbone(SlotModule, ABC):
     trainable = False
     #: Whether the weights start from earlier training, and so want a gentle learning rate.
     pretrained = False
+    #: The learning rate that suits it otherwise.
+    scratch_rate = 3e-3
 
     @abstractmethod
     def initialize(self, native: ImageFormat | None) -> Self:

@@ -25,6 +25,7 @@ class LeNet(ScratchBackbone):
     """6 and 16 filters of 5×5 on 28×28 images give 16×4×4 features. Layers: conv1, relu1, pool1, ..., pool2."""
 
     size = 28
+    scratch_rate = 1e-2
 
     def construct(self, blueprint: Blueprint) -> nn.Module:
         layers: OrderedDict[str, nn.Module] = OrderedDict()

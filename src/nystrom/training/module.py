@@ -34,7 +34,9 @@ class KernelModule(Configurable, LightningModule):
         backbone: Left out: none for tables, LeNet for small grey images, and frozen DINOv2 for other images.
         head: Left out, adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
-        backbone_learning_rate: The same for a trained backbone. Left out, 3e-3, or 2e-5 if it is pretrained.
+            Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
+        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, and otherwise
+            3e-3, or 1e-2 for LeNet.
         weight_decay: Decoupled weight decay.
         schedule: "cycle" warms up and then falls along a cosine.
         patience: Stop after this many epochs without a better validation score. Left out, 5 or a third of all.
@@ -50,7 +52,7 @@ class KernelModule(Configurable, LightningModule):
         self,
         backbone: Backbone | None = None,
         head: Head | None = None,
-        learning_rate: float = 1e-3,
+        learning_rate: float | None = None,
         backbone_learning_rate: float | None = None,
         weight_decay: float = 0.0,
         schedule: Literal["cycle", "constant"] = "cycle",
@@ -134,9 +136,10 @@ class KernelModule(Configurable, LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         backbone, head = self.network.backbone, self.network.head
-        rate = self.backbone_learning_rate
-        groups = parameter_groups(head, self.learning_rate)
-        groups += parameter_groups(backbone, (2e-5 if backbone.pretrained else 3e-3) if rate is None else rate)
+        scratch = backbone.trainable and not backbone.pretrained
+        head_rate, rate = (backbone.scratch_rate,) * 2 if scratch else (1e-3, 2e-5)
+        rate = rate if self.backbone_learning_rate is None else self.backbone_learning_rate
+        groups = parameter_groups(head, self.learning_rate or head_rate) + parameter_groups(backbone, rate)
         fused = self.trainer.precision != "16-mixed"
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=fused)
 
