@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache, reduce
 from types import ModuleType
 
@@ -15,18 +14,10 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def widened(*tensors: Tensor) -> list[Tensor]:
+def promoted(*tensors: Tensor) -> list[Tensor]:
     """Return the tensors in one dtype of at least single precision."""
     dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors], torch.float32)
     return [tensor if tensor.dtype == dtype else tensor.to(dtype) for tensor in tensors]
-
-
-def full_precision(like: Tensor) -> AbstractContextManager[object]:
-    """Suspend autocast. Where it is off already nothing is entered, which keeps exported graphs plain."""
-    device = like.device.type
-    if device != "meta" and torch.is_autocast_enabled(device):
-        return torch.autocast(device, enabled=False)
-    return nullcontext()
 
 
 @cache

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.precision import full_precision
 from nystrom.ops import reference
 from nystrom.ops.autograd import Distances
-from nystrom.ops.dispatch import full_precision, is_traced, tuned, widened
+from nystrom.ops.dispatch import is_traced, promoted, tuned
 from nystrom.ops.reference import Metric
 
 # Up to this width, summing squares directly beats a batch of thin matrix products.
@@ -48,7 +49,7 @@ def _skips_zeros(x: Tensor, z: Tensor) -> bool:
 
 def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     _check_shapes(x, z)
-    x, z = widened(x, z)
+    x, z = promoted(x, z)
     if metric == "chi2" and not is_traced() and x.numel() and z.numel():
         check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
     if metric == "squared" and _skips_zeros(x, z):

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
+from nystrom.core.precision import full_precision
 from nystrom.ops import reference
 from nystrom.ops.autograd import SeededProducts, Transformed
-from nystrom.ops.dispatch import full_precision, is_traced, tuned, widened
+from nystrom.ops.dispatch import is_traced, promoted, tuned
 from nystrom.ops.reference import Transform
 
 # The tuned kernels start at this width. Below it one dense product is as fast.
@@ -52,7 +53,7 @@ def _structured(width: int, *tensors: Tensor) -> ModuleType | None:
 
 def _apply(transform: Transform, x: Tensor) -> Tensor:
     _check(transform, x.shape[-1])
-    (x,), width = widened(x), x.shape[-1]
+    (x,), width = promoted(x), x.shape[-1]
     if kernels := _structured(width, x):
         return Transformed.apply(x.reshape(-1, width), transform, False, kernels).view(x.shape)
     with full_precision(x):
@@ -80,7 +81,7 @@ def seeded_products(x: Tensor, seeds: Tensor, transform: Transform, rows: int) -
             f"Cannot take {rows} products of rows {tuple(x.shape)} with seeds {tuple(seeds.shape)}. "
             "Give (n, d) and (g, D), with d and the number of products from 1 to D."
         )
-    x, seeds = widened(x, seeds)
+    x, seeds = promoted(x, seeds)
     if kernels := _structured(width, x, seeds):
         return SeededProducts.apply(x, seeds, transform, rows, kernels)
     with full_precision(x):

@@ -3,11 +3,13 @@
 from itertools import cycle
 
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from nystrom.studies.results import Results, Row
 
-COLOURS = [*(f"C{index}" for index in range(10)), "black", "gold", "navy", "lime"]
+COLOURS = [*(f"C{index}" for index in range(10)), "black", "navy", "gold", "lime"]
 LABELS = {
     "size": "Size",
     "shots": "Labels a class",
@@ -35,6 +37,14 @@ def _text(name: object) -> str:
     return str(name).replace("$", r"\$").replace("_", "\u200b_", str(name).startswith("_"))
 
 
+def _plain_ticks(axis: Axis) -> None:
+    """Mark a log axis with plain numbers, at 1, 2 and 5 where it is short. Powers of ten overlap there."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low < 2e5 else (1,)))
+    axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")
+    axis.set_minor_locator(NullLocator())
+
+
 def score_figure(results: Results, axes_names: list[str], measure: str, size_name: str) -> Figure:
     """Draw ``measure`` against each axis, one line a head. A head with no place on an axis is a level line."""
     figure = Figure(figsize=(3.2 + 4.2 * len(axes_names), 4.4), layout="constrained")
@@ -57,12 +67,14 @@ def score_figure(results: Results, axes_names: list[str], measure: str, size_nam
                 spread = [scale * row.deviation.get(measure, 0) for row in rows]
                 axes.errorbar(places, scores, spread, color=colour, marker=marker, ms=5, capsize=2, label=_text(name))
         axes.set(xlabel=_text(size_name) if axis == "size" else LABELS[axis], xscale="log")
-        if axis == "shots":
-            counts = sorted({row.shots or 0 for row in results.rows} - {0})
-            axes.set_xticks(counts, [str(count) for count in counts])
-            axes.minorticks_off()
+        _plain_ticks(axes.xaxis)
+        if axis in ("shots", "size"):
+            counts = sorted({getattr(row, axis) or 0 for row in results.rows} - {0})
+            axes.set_xticks(counts, [f"{count:g}" for count in counts])
         axes.grid(alpha=0.3)
     panels[0].set(ylabel=label(results, measure), yscale="log" if measure == "kernel_error" else "linear")
+    if measure == "kernel_error":
+        _plain_ticks(panels[0].yaxis)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle(_text(results.data))
     return figure
