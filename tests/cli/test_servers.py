@@ -20,7 +20,7 @@ def test_the_ui_shows_the_run(cli, page):
         address = server.stdout.readline().split()[3]
         assert address.startswith(f"http://127.0.0.1:{port}/")
         page.route(lambda url: not url.startswith(f"http://127.0.0.1:{port}/"), lambda route: route.abort())
-        page.goto(f"{address}/{run_id}/artifacts", timeout=120_000)
+        page.goto(address.replace("/runs?", f"/runs/{run_id}/artifacts?"), timeout=120_000)
         page.get_by_text("landmarks.png").first.wait_for(timeout=120_000)
         server.terminate()
         server.wait(30)

@@ -44,10 +44,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
             while process.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if process.poll() is None:
-                print(
-                    f"MLflow is at http://{HOST}:{port}/#/experiments/{store.experiment}/runs (Ctrl-C stops it)",
-                    flush=True,
-                )
+                # Without the workflow type, the UI opens on its pages for language models.
+                page = f"experiments/{store.experiment}/runs?workflowType=machine_learning"
+                print(f"MLflow is at http://{HOST}:{port}/#/{page} (Ctrl-C stops it)", flush=True)
             process.wait()
         finally:
             with suppress(psutil.NoSuchProcess):
