@@ -7,27 +7,27 @@ import pytest
 import torch
 
 from nystrom.core.spec import build, describe
-from nystrom.features import Fastfood, RandomFourier
 from nystrom.heads import PartitionedHead, default_head
 from nystrom.solvers import Refinement
+from nystrom.training.config import flatten, with_value
 from nystrom.training.config_files import read_config
 from tests.samples import HEADS, blobs
 
 pytestmark = pytest.mark.parametrize("name", HEADS)
 X, LABELS = blobs(90)
+SMALLER = {"nystrom.features.RandomFourier": {"n_directions": 64}, "nystrom.features.Fastfood": {"stacks": 8}}
 
 
 def blank(name):
-    head = build(read_config(name)["model"]["head"])
+    config = read_config(name)
+    for key, value in SMALLER.get(flatten(config).get("model.head.features"), {}).items():
+        config = with_value(config, f"model.head.features.{key}", value)
+    head = build(config["model"]["head"])
     if isinstance(head, PartitionedHead):
         head = PartitionedHead(head.experts[0], 2)
     for part in head.modules():
         if isinstance(getattr(part, "refinement", None), Refinement):
             part.refinement.steps = 60
-        if isinstance(part, RandomFourier):
-            part.n_directions = 64
-        if isinstance(part, Fastfood):
-            part.stacks = 8
     return head
 
 
