@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/nystrom fit --config data/digits --config backbone/lenet --config head/adaptive_nystrom
+	$(BIN)/nystrom fit --config data/digits --config backbone/lenet --config head/adaptive_nystrom --data.augment true
 	$(BIN)/nystrom test --ckpt_path latest
 
 test: install
