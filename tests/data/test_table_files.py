@@ -67,6 +67,11 @@ SAVED = {
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "packed.CSV.BZ2": bz2.compress(CLEAN.encode()),
     "packed.tsv.xz": lzma.compress(CLEAN.replace(",", "\t").encode()),
+    "gzip-unnamed.csv": gzip.compress(CLEAN.encode("utf-16")),
+    "bzip2-misnamed.csv.gz": bz2.compress(CLEAN.encode()),
+    "xz-misnamed.csv.bz2": lzma.compress(CLEAN.encode()),
+    "not-packed.csv.gz": CLEAN,
+    "two-members.csv.gz": gzip.compress(f"{HEADER}\n".encode()) + gzip.compress(BODY.encode()) + bytes(8),
     "plain.parquet": frame().to_parquet(),
     "indexed.parquet": frame().set_axis([5, 9, 2]).astype({"city": "category"}).to_parquet(),
     "named-index.parquet": frame().set_axis(pd.Index([5, 9, 2], name="sample")).to_parquet(),
@@ -101,6 +106,15 @@ def test_a_workbook(tmp_path, notices):
     assert inputs(dataset) == [[1.125, 2.5], [2, 3.5], [3, 3]]
     assert labels(dataset) == ["007", "-1", "NA"]
     assert said(notices, "2 sheets")
+
+
+def test_an_error_in_a_workbook_is_not_an_empty_cell(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["size", "label"], [1, "cat"], ["#DIV/0!", "dog"], [3, "cat"]):
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with refused("row 3.*'#DIV/0!' among numbers"):
+        read_dataset(tmp_path / "book.xlsx")
 
 
 def test_cells_may_hold_separators_and_line_breaks(write):
@@ -142,6 +156,8 @@ BROKEN = {
     "only-labels.csv": ("label\ncat\ndog\n", "no input columns"),
     "mixed-encodings.csv": (CLEAN.encode() + "1,Köln,2,cat\n".encode("cp1252"), "line 5.*UTF-8"),
     "truncated.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
+    "corrupt.csv.gz": (gzip.compress(CLEAN.encode())[:10] + b"\xff" * 40, "Cannot read"),
+    "truncated.csv.xz": (lzma.compress(CLEAN.encode())[:-12], "Cannot read"),
     "binary.csv": (bytes(range(256)), "not a text file"),
     "damaged.parquet": (frame().to_parquet()[:-20], "as Parquet"),
     "lists.parquet": (pd.DataFrame({"a": [[1], [2]], "y": [0, 1]}).to_parquet(), "column 'a' holds list"),

@@ -1,21 +1,24 @@
-"""Readers and splits: from files as people save them to tensors. This layer knows no model."""
+"""SplitReaders and splits: from files as people save them to tensors. This layer knows no model."""
 
 from nystrom.data.dataset import Dataset, Split, group_classes
+from nystrom.data.images import load_images
 from nystrom.data.named import read_named
 from nystrom.data.output import write_csv
 from nystrom.data.reading import read_dataset, read_inputs
-from nystrom.data.rows import Rows
-from nystrom.data.sampling import draw_shots, hold_out
+from nystrom.data.rows import JoinedRows, Rows
 from nystrom.data.schema import Schema
+from nystrom.data.splits import draw_shots, hold_out
 
 __all__ = [
     "Dataset",
+    "JoinedRows",
     "Rows",
     "Schema",
     "Split",
     "draw_shots",
     "group_classes",
     "hold_out",
+    "load_images",
     "read_dataset",
     "read_inputs",
     "read_named",

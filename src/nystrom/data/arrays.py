@@ -11,9 +11,11 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.examples import CHUNK_NUMBERS
 
-BLURRED = "varies too little for its size to survive in float32. Subtract a constant from it, such as its first value."
-LARGEST = float(np.finfo(np.float32).max)
-STRETCH_BYTES = 2**26
+PRECISION_ADVICE = (
+    "varies too little for its size to survive in float32. Subtract a constant from it, such as its first value."
+)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+WINDOW_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class DiskArray:
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
         if isinstance(index, slice):
             return np.array(self._map()[index])
-        # The system maps a whole neighbourhood with each row, so scattered rows are read one stretch at a time.
-        stretch = index * (math.prod(self.shape[1:]) * self.dtype.itemsize) // STRETCH_BYTES
+        # The system maps nearby pages with each row, so scattered rows are read one window at a time.
+        window = index * (math.prod(self.shape[1:]) * self.dtype.itemsize) // WINDOW_BYTES
         rows = np.empty((len(index), *self.shape[1:]), self.dtype)
-        for number in np.unique(stretch):
-            inside = stretch == number
+        for number in np.unique(window):
+            inside = window == number
             rows[inside] = self._map()[index[inside]]
         return rows
 
@@ -47,7 +49,7 @@ class DiskArray:
 Array = np.ndarray | DiskArray
 
 
-def spans(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
+def chunk_slices(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
     """Cut ``count`` rows of the given shape into slices that are small in memory."""
     size = max(1, CHUNK_NUMBERS // 4 // max(1, math.prod(shape)))
     return (slice(start, start + size) for start in range(0, count, size))
@@ -60,7 +62,7 @@ def check_numbers(array: Array, name: str) -> tuple[float, float]:
     if len(array.shape) < 2 or 0 in array.shape[1:]:
         raise InputError(f"{name} has shape {array.shape}. Give one row a sample, as (rows, features).")
     low, high = math.inf, -math.inf
-    for span in spans(len(array), array.shape[1:]):
+    for span in chunk_slices(len(array), array.shape[1:]):
         with np.errstate(over="ignore"):
             chunk = array[span].astype(np.float32, copy=False)
         least, most = float(chunk.min()), float(chunk.max())
@@ -75,6 +77,6 @@ def check_numbers(array: Array, name: str) -> tuple[float, float]:
     return low, high
 
 
-def blurs(values: np.ndarray) -> bool:
+def loses_precision(values: np.ndarray) -> bool:
     """Whether rounding to float32 moves the values by more than a twentieth of their spread, as with timestamps."""
     return len(values) > 1 and bool((values - values.astype(np.float32)).std() > 0.05 * values.std() > 0)

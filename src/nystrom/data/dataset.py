@@ -11,10 +11,9 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.images import ImageFormat
-from nystrom.data.labels import label_key, sort_classes
-from nystrom.data.messages import listed, notice, quoted
 from nystrom.data.rows import Rows
 from nystrom.data.schema import Schema
+from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,31 +56,12 @@ def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> D
         groups: Each new class, and the labels that it takes in. Every label belongs to exactly one.
     """
     schema = dataset.schema
-    if schema.task != "classification":
-        raise InputError("Only classes can be grouped. Remove the groups, or use --data.task classification.")
-    group_of: dict[str, str] = {}
-    for group, members in groups.items():
-        for member in members:
-            if group_of.setdefault(label_key(member), str(group)) != str(group):
-                raise InputError(f"The class {quoted(member)} is in two groups. Keep it in one.")
+    group_of = group_by_label(groups, schema.task)
     if group_of == schema.groups:
         return dataset
-
-    keys = [label_key(label) for label in schema.classes]
-    if left := [label for label, key in zip(schema.classes, keys, strict=True) if key not in group_of]:
-        raise InputError(f"No group has the classes {listed(left)}. Put each class in one group.")
-    classes = sort_classes({group_of[key] for key in keys})
-    if len(classes) < 2:
-        raise InputError("The groups leave fewer than two classes. Give two or more groups of the data's classes.")
-    if absent := sorted(group_of.keys() - set(keys)):
-        notice(f"The groups name classes that the training data does not have: {listed(absent)}.")
-
-    merged = torch.tensor([classes.index(group_of[key]) for key in keys])
+    classes, new_index = merge_classes(schema.classes, group_of)
     splits = {
-        name: split if split.targets is None else Split(split.rows, merged[split.targets])
+        name: split if split.targets is None else Split(split.rows, new_index[split.targets])
         for name, split in dataset.splits.items()
     }
-    if schema.groups:
-        group_of = {label: group_of[label_key(group)] for label, group in schema.groups.items()}
-    kept = {label: group for label, group in group_of.items() if group in classes}
-    return Dataset(replace(schema, classes=classes, groups=kept), splits)
+    return Dataset(replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes)), splits)

@@ -75,13 +75,14 @@ def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
         if not 0 <= pixels.min() <= pixels.max() <= 1:
             name = getattr(source, "filename", None) or "An image"
             raise InputError(f"{name} has pixel values outside 0 to {top}. Save it with 8 or 16 bits a channel.")
-        return _fit_floats(torch.from_numpy(pixels)[None, None], wanted)[0]
+        return _resize_floats(torch.from_numpy(pixels)[None, None], wanted)[0]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return _fit_bytes(image, wanted)
+    return _resize_bytes(image, wanted)
 
 
 def load_images(sources: Sequence[Path | Image.Image], wanted: ImageFormat) -> Tensor:
+    """Return image files or Pillow images as one float32 batch in the wanted format."""
     batch = _allocate(len(sources), wanted)
     for place, source in enumerate(sources):
         batch[place] = load_image(source, wanted)
@@ -106,13 +107,15 @@ def convert_pixels(pixels: np.ndarray, wanted: ImageFormat) -> Tensor:
     elif pixels.shape[1] not in (1, 3):
         pixels = pixels.transpose(0, 3, 1, 2)
     if pixels.dtype != np.uint8:
-        return _fit_floats(torch.from_numpy(pixels.astype(np.float32, order="C")), wanted)
+        return _resize_floats(torch.from_numpy(pixels.astype(np.float32, order="C")), wanted)
     if pixels.shape[2:] == wanted.shape[1:] and pixels.shape[1] <= wanted.channels:
-        return _fit_floats(torch.from_numpy(pixels.astype(np.float32, order="C")).div_(255), wanted)
-    # Bytes go the way that files go, so a picture gives the same tensor however it is stored.
+        return _resize_floats(torch.from_numpy(pixels.astype(np.float32, order="C")).div_(255), wanted)
+    # Bytes are resized by Pillow, as files are, so a picture gives the same tensor however it is stored.
     batch = _allocate(len(pixels), wanted)
     for place, planes in enumerate(pixels):
-        batch[place] = _fit_bytes(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), wanted)
+        batch[place] = _resize_bytes(
+            Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), wanted
+        )
     return batch
 
 
@@ -122,13 +125,13 @@ def _allocate(count: int, wanted: ImageFormat) -> Tensor:
     return torch.empty(count, *wanted.shape, dtype=torch.float32)
 
 
-def _fit_bytes(image: Image.Image, wanted: ImageFormat) -> Tensor:
+def _resize_bytes(image: Image.Image, wanted: ImageFormat) -> Tensor:
     image = image.convert("L" if wanted.channels == 1 else "RGB")
     image = image.resize((wanted.width, wanted.height), Image.Resampling.BICUBIC)
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).float() / 255
 
 
-def _fit_floats(batch: Tensor, wanted: ImageFormat) -> Tensor:
+def _resize_floats(batch: Tensor, wanted: ImageFormat) -> Tensor:
     if not len(batch):
         return _allocate(0, wanted)
     if batch.shape[1] > wanted.channels:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-SHOWN = 6
+MAX_LISTED = 6
 
 
 def notice(message: str) -> None:
@@ -20,8 +20,8 @@ def quoted(value: object) -> str:
 def listed(values: Iterable[object]) -> str:
     """Return the first few values, and how many more there are."""
     items = list(values)
-    more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""
-    return ", ".join(map(quoted, items[:SHOWN])) + more
+    more = f" and {len(items) - MAX_LISTED:,} more" if len(items) > MAX_LISTED else ""
+    return ", ".join(map(quoted, items[:MAX_LISTED])) + more
 
 
 def counted(count: int, noun: str) -> str:
@@ -29,6 +29,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def reason(error: BaseException) -> str:
-    """Return the first line of what a library had to say."""
+    """Return the first line of a library's error message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0].rstrip(".:")[:160]

@@ -13,12 +13,12 @@ from nystrom.core.errors import InputError, check_choice
 from nystrom.core.files import cache_folder
 from nystrom.data.dataset import Dataset
 from nystrom.data.formats.idx import find_idx
-from nystrom.data.labels import Labels
 from nystrom.data.messages import notice, reason
-from nystrom.data.parts import SPLITS, ArrayPart, Part
+from nystrom.data.raw import SPLITS, RawArray, RawSplit
 from nystrom.data.reading import assemble
-from nystrom.data.sampling import hold_out
 from nystrom.data.schema import Schema
+from nystrom.data.splits import hold_out
+from nystrom.data.targets.labels import Labels
 
 _TORCHVISION = {
     "mnist": "MNIST",
@@ -41,27 +41,27 @@ def read_named(name: str, root: str | os.PathLike[str] | None = None, *, schema:
     """
     check_choice("The data set's name", name, NAMES)
     folder = cache_folder() / "datasets" if root is None else Path(root).expanduser()
-    parts = _digits() if name == "digits" else _from_disk(name, folder) or _download(name, folder)
-    return assemble(parts, task="classification", schema=schema)
+    raw_splits = _digits() if name == "digits" else _from_disk(name, folder) or _download(name, folder)
+    return assemble(raw_splits, task="classification", schema=schema)
 
 
-def _part(name: str, images: np.ndarray, labels: np.ndarray) -> Part:
-    return ArrayPart(name, images, partial(Labels.of_array, labels, name))
+def _raw_images(name: str, images: np.ndarray, labels: np.ndarray) -> RawSplit:
+    return RawArray(name, images, partial(Labels.of_array, labels, name))
 
 
-def _digits() -> dict[str, Part]:
+def _digits() -> dict[str, RawSplit]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     images = (digits.images / 16).astype(np.float32)
     train, test = (rows.numpy() for rows in hold_out(torch.from_numpy(digits.target), 0.2, seed=0, classes=True))
     return {
-        "train": _part("digits", images[train], digits.target[train]),
-        "test": _part("digits", images[test], digits.target[test]),
+        "train": _raw_images("digits", images[train], digits.target[train]),
+        "test": _raw_images("digits", images[test], digits.target[test]),
     }
 
 
-def _from_disk(name: str, folder: Path) -> dict[str, Part] | None:
+def _from_disk(name: str, folder: Path) -> dict[str, RawSplit] | None:
     if name in ("mnist", "fashion_mnist"):
         for place, needed in ((folder / _TORCHVISION[name] / "raw", 2), (folder, 1)):
             # An interrupted download leaves some of the files, and torchvision should fetch the others.
@@ -78,7 +78,7 @@ def _from_disk(name: str, folder: Path) -> dict[str, Part] | None:
         ) from error
 
 
-def _download(name: str, folder: Path) -> dict[str, Part]:
+def _download(name: str, folder: Path) -> dict[str, RawSplit]:
     notice(f"Downloading {name} to {folder}.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -91,10 +91,10 @@ def _download(name: str, folder: Path) -> dict[str, Part]:
         ) from error
 
 
-def _from_torchvision(name: str, folder: Path, *, download: bool) -> dict[str, Part]:
+def _from_torchvision(name: str, folder: Path, *, download: bool) -> dict[str, RawSplit]:
     from torchvision import datasets
 
-    parts = {}
+    raw_splits = {}
     for split in ("train", "test"):
         which: dict[str, Any] = {"split": split} if name == "svhn" else {"train": split == "train"}
         found = getattr(datasets, _TORCHVISION[name])(str(folder), download=download, **which)
@@ -102,5 +102,5 @@ def _from_torchvision(name: str, folder: Path, *, download: bool) -> dict[str, P
         if name.startswith("cifar"):
             labels = np.array(found.classes)[labels]
         # SVHN comes with the sample as its fastest axis, which would make every read a gather.
-        parts[split] = _part(f"{name} ({split})", np.ascontiguousarray(np.asarray(found.data)), labels)
-    return parts
+        raw_splits[split] = _raw_images(f"{name} ({split})", np.ascontiguousarray(np.asarray(found.data)), labels)
+    return raw_splits

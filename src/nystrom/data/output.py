@@ -18,12 +18,12 @@ def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterabl
         plain = csv.writer(file, lineterminator="\n")
         # Older Pythons leave a bare carriage return unquoted, and readers would start a row there.
         quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        plain.writerow(map(_inert, header))
+        plain.writerow(map(_escape_formula, header))
         for row in rows:
-            cells = list(map(_inert, row))
+            cells = list(map(_escape_formula, row))
             (quoting if any("\r" in cell for cell in cells) else plain).writerow(cells)
 
 
-def _inert(value: object) -> str:
+def _escape_formula(value: object) -> str:
     text = "" if value is None else str(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -17,7 +17,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.examples import Stacked
 from nystrom.core.images import ImageFormat
 from nystrom.core.progress import track
-from nystrom.data.arrays import Array, spans
+from nystrom.data.arrays import Array, chunk_slices
 from nystrom.data.images import convert_pixels, load_images
 from nystrom.data.messages import reason
 
@@ -102,7 +102,7 @@ class ArrayRows(Rows):
 
     def _contents(self) -> Iterator[bytes]:
         yield repr((self.array.dtype.str, len(self), self.array.shape[1:], self.image)).encode()
-        for span in spans(len(self), self.array.shape[1:]):
+        for span in chunk_slices(len(self), self.array.shape[1:]):
             yield self.array[self.chosen[span]].tobytes()
 
 

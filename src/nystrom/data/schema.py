@@ -19,14 +19,15 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.core.images import ImageFormat
 from nystrom.data.arrays import check_numbers
-from nystrom.data.columns import Column, encode_columns, is_unnamed
 from nystrom.data.formats.libsvm import densify, index_base
 from nystrom.data.images import load_images
 from nystrom.data.messages import reason
-from nystrom.data.parts import ArrayPart, ImagePart, Part, SparsePart
+from nystrom.data.raw import RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.rows import ArrayRows, ImageRows, Rows
-from nystrom.data.table import TARGET_NAMES, Table
-from nystrom.data.tasks import Task
+from nystrom.data.tables.columns import Column, is_unnamed
+from nystrom.data.tables.encoding import encode_columns
+from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.targets.tasks import TaskName
 
 VERSION = 1
 
@@ -49,7 +50,7 @@ class Schema:
     """
 
     kind: Literal["table", "features", "images"]
-    task: Task
+    task: TaskName
     classes: list[Any]
     shape: tuple[int, ...]
     image: ImageFormat | None = None
@@ -90,15 +91,15 @@ class Schema:
                 return torch.empty(0, *self.shape, dtype=torch.float32)
             images = [item if isinstance(item, Image.Image) else Path(item) for item in inputs]
             return load_images(images, self._image_format("The input"))
-        rows = self.encode(_as_part(inputs))
+        rows = self.encode(_as_raw_split(inputs))
         return rows[torch.arange(len(rows))]
 
-    def encode(self, part: Part) -> Rows:
-        """Return a reader's findings as rows of this schema's shape."""
-        if isinstance(part, ImagePart):
+    def encode(self, part: RawSplit) -> Rows:
+        """Return a raw split as rows of this schema's shape."""
+        if isinstance(part, RawImages):
             return ImageRows(part.root, part.names, self._image_format(part.source))
         if self.image:
-            if not isinstance(part, ArrayPart) or not part.holds_images:
+            if not isinstance(part, RawArray) or not part.holds_images:
                 raise InputError(
                     f"{part.source} does not hold images, but the training data does. Give image files, or an array "
                     "(n, H, W), (n, H, W, C) or (n, C, H, W) of uint8 or of numbers within [0, 1]."
@@ -107,7 +108,7 @@ class Schema:
         if isinstance(part, Table):
             array = encode_columns(part, self.columns) if self.columns else self._by_position(part)
             return ArrayRows(array, np.arange(len(part)))
-        if isinstance(part, SparsePart):
+        if isinstance(part, RawSparse):
             base = index_base([part]) if self.index_base is None else self.index_base
             array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
             return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)))
@@ -139,14 +140,14 @@ class Schema:
         return array
 
 
-def _as_part(inputs: Any) -> Part:
-    # Whoever has a DataFrame has imported pandas; nobody else should wait for it.
+def _as_raw_split(inputs: Any) -> RawSplit:
+    # pandas is slow to import, and a DataFrame can exist only if it has been imported already.
     if (pandas := sys.modules.get("pandas")) and isinstance(inputs, pandas.DataFrame):
         return Table.of_frame(inputs)
     if isinstance(inputs, Tensor):
         inputs = inputs.detach().cpu()
         inputs = (inputs.float() if inputs.is_floating_point() else inputs).numpy()
     try:
-        return ArrayPart("The input", np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs))
+        return RawArray("The input", np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs))
     except ValueError as error:
         raise InputError("The input's rows differ in shape. Give an array, a DataFrame or Pillow images.") from error

@@ -1,4 +1,4 @@
-"""CSV, and its kin with semicolons, tabs or bars."""
+"""Tables of text, separated by commas, semicolons, tabs or bars."""
 
 import csv
 import io
@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nystrom.core.errors import InputError
-from nystrom.data.cells import only_doubtful_points
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
 from nystrom.data.messages import counted, notice, quoted, reason
-from nystrom.data.table import Table
+from nystrom.data.tables.cells import has_only_ambiguous_points
+from nystrom.data.tables.table import Table
 
 # In a tie the first wins: commas also turn up inside numbers and text.
 _SEPARATORS = "\t;,|"
@@ -51,7 +51,7 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     _refuse_second_header(table)
     if "," in table.decimals:
         notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
-    elif separator == ";" and only_doubtful_points(table.columns):
+    elif separator == ";" and has_only_ambiguous_points(table.columns):
         notice(f"{source} is read with decimal points. If 1.234 means a thousand and more, save it as 1234.")
     return table
 
@@ -131,7 +131,7 @@ def _parse(
 
 
 def _refuse_stray_quotes(body: bytes, separator: str, source: str, first_row: int) -> None:
-    """A cell over several lines is sound if its closing quote ends it. Otherwise two stray quotes have paired up."""
+    """A cell over several lines is valid if its closing quote ends it. Otherwise two stray quotes have paired up."""
     for cell in re.finditer(rf'(?<![^{separator}\n])"((?:[^"]++|"")*+)" *([^{separator}\r\n]?)'.encode(), body):
         if cell[2] and b"\n" in cell[1]:
             row = first_row + body.count(b"\n", 0, cell.start())

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from nystrom.core.errors import InputError
 from nystrom.data.images import SUFFIXES
-from nystrom.data.labels import Labels
 from nystrom.data.messages import counted, listed, notice, reason
-from nystrom.data.parts import ImagePart, split_named
+from nystrom.data.raw import RawImages, split_named
+from nystrom.data.targets.labels import Labels
 
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
 
 def is_image(path: Path) -> bool:
@@ -23,7 +23,7 @@ def entries(folder: Path) -> list[Path]:
         found = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$"))]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {reason(error)}. Check its permissions.") from error
-    return sorted((entry for entry in found if entry.name.lower() not in _LITTER), key=lambda entry: entry.name)
+    return sorted((entry for entry in found if entry.name.lower() not in _SYSTEM_FILES), key=lambda entry: entry.name)
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -38,7 +38,7 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield entry
 
 
-def read_image_folder(folder: Path, root: Path) -> ImagePart:
+def read_image_folder(folder: Path, root: Path) -> RawImages:
     """Return the images under ``folder``, each labelled with the subfolder that it is in, if any."""
     names, labels, skipped = [], [], []
     root_depth, depth = len(root.parts), len(folder.parts)
@@ -56,7 +56,7 @@ def read_image_folder(folder: Path, root: Path) -> ImagePart:
     if bare := [name for name in classes if name and name not in known]:
         notice(f"{folder}: there are no images in {listed(bare)}.")
     found = Labels.of_text(labels, lambda row: str(root / names[row]), "classes")
-    return ImagePart(str(folder), root.absolute(), names, found)
+    return RawImages(str(folder), root.absolute(), names, found)
 
 
 def _class_name(folder_name: str) -> str:

@@ -11,18 +11,18 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.data.formats.folders import entries
 from nystrom.data.formats.streams import read_bytes
-from nystrom.data.labels import Labels
-from nystrom.data.parts import ArrayPart, Readers, split_named
+from nystrom.data.raw import RawArray, SplitReaders, split_named
+from nystrom.data.targets.labels import Labels
 
 _NAME = re.compile(r"(?:(.*)[-_.])?(images|labels)[-_.]idx\d[-_.]\w+(\.gz|\.bz2|\.xz)?", re.IGNORECASE)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def find_idx(folder: Path) -> Readers:
+def find_idx(folder: Path) -> SplitReaders:
     """Return a reader for each split with a file such as train-images-idx3-ubyte, compressed or not."""
     found: dict[tuple[str, str], Path] = {}
     prefixes: dict[str, str] = {}
-    # The order puts an unpacked file before its compressed twin.
+    # The order puts an unpacked file before its compressed copy.
     for entry in entries(folder):
         if (match := _NAME.fullmatch(entry.name)) and entry.is_file():
             prefix = match[1] or ""
@@ -39,8 +39,8 @@ def find_idx(folder: Path) -> Readers:
     }
 
 
-def _read_split(images: Path, labels: Path | None) -> ArrayPart:
-    return ArrayPart(str(images), _read_array(images), partial(_read_labels, labels) if labels else None)
+def _read_split(images: Path, labels: Path | None) -> RawArray:
+    return RawArray(str(images), _read_array(images), partial(_read_labels, labels) if labels else None)
 
 
 def _read_labels(path: Path) -> Labels:

@@ -13,9 +13,9 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.data.labels import Labels
 from nystrom.data.messages import counted, notice, quoted, reason
-from nystrom.data.parts import SparsePart
+from nystrom.data.raw import RawSparse
+from nystrom.data.targets.labels import Labels
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -33,7 +33,7 @@ def looks_like_libsvm(text: bytes) -> bool:
     return 2 * sum(bool(_START.match(line)) for line in lines) > len(lines)
 
 
-def read_libsvm(text: bytes, source: str) -> SparsePart:
+def read_libsvm(text: bytes, source: str) -> RawSparse:
     """Return the file's values and its labels as typed. A line that starts with a pair has no label."""
     from scipy.sparse import csr_matrix, vstack
 
@@ -56,28 +56,28 @@ def read_libsvm(text: bytes, source: str) -> SparsePart:
         raise InputError(f"{where(row)}, starts with {quoted(labels[row])}. Give one label a line, without commas.")
     width = max((int(block.indices.max(initial=-1)) + 1 for block in blocks), default=0)
     blocks = [csr_matrix((block.data, block.indices, block.indptr), (block.shape[0], width)) for block in blocks]
-    return SparsePart(source, vstack(blocks, "csr") if blocks else csr_matrix((0, 0)), Labels.of_text(labels, where))
+    return RawSparse(source, vstack(blocks, "csr") if blocks else csr_matrix((0, 0)), Labels.of_text(labels, where))
 
 
-def index_base(parts: Sequence[SparsePart]) -> int:
+def index_base(raw_splits: Sequence[RawSparse]) -> int:
     """Return 0 if any of the files uses index 0, and otherwise the format's usual 1."""
-    return int(all(part.matrix.indices.all() for part in parts))
+    return int(all(raw.matrix.indices.all() for raw in raw_splits))
 
 
-def densify(part: SparsePart, base: int, width: int, *, strict: bool) -> np.ndarray:
+def densify(raw: RawSparse, base: int, width: int, *, strict: bool) -> np.ndarray:
     """Return the rows at the given width. Further columns were all zero in training, unless ``strict``."""
-    matrix = part.matrix
-    if base > index_base([part]):
-        raise InputError(f"{part.source} uses index 0, but the training file counts from 1. Add 1 to its indices.")
+    matrix = raw.matrix
+    if base > index_base([raw]):
+        raise InputError(f"{raw.source} uses index 0, but the training file counts from 1. Add 1 to its indices.")
     if beyond := int((matrix.indices >= base + width).sum()):
-        found = f"{part.source} has {counted(beyond, 'value')} beyond index {base + width - 1}, the last in training."
+        found = f"{raw.source} has {counted(beyond, 'value')} beyond index {base + width - 1}, the last in training."
         if strict:
             raise InputError(f"{found} Give rows of the same width.")
         notice(f"{found} The model does not use them.")
-    work = f"{part.source}, as {len(part):,} × {width:,} numbers,"
-    check_memory(4 * len(part) * width, work, "Use fewer rows, or reduce the columns first.")
+    work = f"{raw.source}, as {len(raw):,} × {width:,} numbers,"
+    check_memory(4 * len(raw) * width, work, "Use fewer rows, or reduce the columns first.")
     matrix = matrix[:, base : base + width]
-    matrix.resize(len(part), width)
+    matrix.resize(len(raw), width)
     return matrix.toarray()
 
 
@@ -101,12 +101,12 @@ def _parse(pairs: Sequence[bytes], numbers: Sequence[int], source: str) -> csr_m
     except (ValueError, OverflowError) as error:
         cause = reason(error)
     for number, line in zip(numbers, pairs, strict=True):
-        if fault := _fault(line.decode()):
+        if fault := _describe_error(line.decode()):
             raise InputError(f"{source}, line {number}, has {fault}")
     raise InputError(f"Cannot read {source} after line {numbers[0] - 1}: {cause}. Correct it.")
 
 
-def _fault(line: str) -> str | None:
+def _describe_error(line: str) -> str | None:
     """Return what is wrong with a line's pairs and how to mend it, which scikit-learn does not tell."""
     previous = -1
     for pair in line.split():

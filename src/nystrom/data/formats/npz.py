@@ -19,9 +19,9 @@ from nystrom.core.files import cache_folder, replacing
 from nystrom.core.memory import check_memory
 from nystrom.data.arrays import Array, DiskArray
 from nystrom.data.formats.streams import BLOCK_BYTES
-from nystrom.data.labels import Labels
 from nystrom.data.messages import listed, notice, reason
-from nystrom.data.parts import ArrayPart, Readers, split_named
+from nystrom.data.raw import RawArray, SplitReaders, split_named
+from nystrom.data.targets.labels import Labels
 
 MAX_UNPACKED_BYTES = 2**37
 # Deflate packs a run of zeros 1,000 to 1, and real data far less.
@@ -30,7 +30,7 @@ MAX_LOADED_BYTES = 2**28
 MIN_MAPPED_BYTES = 2**24
 
 
-def find_arrays(path: Path) -> Readers:
+def find_arrays(path: Path) -> SplitReaders:
     """Return a reader for each x_train, x_val, x_test and x_unlabeled. A plain x is the training split."""
     with _opened(path) as archive:
         members = archive.infolist()
@@ -83,9 +83,9 @@ def _check_size(path: Path, members: list[zipfile.ZipInfo]) -> None:
         )
 
 
-def _read_split(path: Path, inputs: zipfile.ZipInfo, labels: zipfile.ZipInfo | None) -> ArrayPart:
+def _read_split(path: Path, inputs: zipfile.ZipInfo, labels: zipfile.ZipInfo | None) -> RawArray:
     read_labels = partial(_read_labels, path, labels) if labels else None
-    return ArrayPart(f"{_name(inputs)} in {path}", _read_member(path, inputs), read_labels)
+    return RawArray(f"{_name(inputs)} in {path}", _read_member(path, inputs), read_labels)
 
 
 def _read_labels(path: Path, member: zipfile.ZipInfo) -> Labels:
@@ -115,7 +115,7 @@ def _read_member(path: Path, member: zipfile.ZipInfo) -> Array:
         order: Literal["C", "F"] = "F" if fortran else "C"
         if not stored:
             return DiskArray(_unpack(stream, member, name), start, dtype, shape, order)
-        # Mapping goes round zipfile, which reports damage only once it has read to the end.
+        # Mapping bypasses zipfile, which reports damage only once it has read to the end.
         _checksum(stream)
         return DiskArray(path.absolute(), _data_offset(path, member) + start, dtype, shape, order)
 

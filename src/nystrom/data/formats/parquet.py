@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.data.cells import name_key
 from nystrom.data.messages import reason
-from nystrom.data.table import Table
+from nystrom.data.tables.cells import name_key
+from nystrom.data.tables.table import Table
 
 
 def read_parquet(path: Path, expected: Sequence[str]) -> Table:

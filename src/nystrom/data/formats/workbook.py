@@ -1,4 +1,8 @@
-"""Excel workbooks."""
+"""Excel workbooks.
+
+openpyxl reads them, because it reports a cell such as #DIV/0!. pandas and calamine return it as an empty cell, which
+would then be imputed.
+"""
 
 import datetime
 import re
@@ -16,11 +20,11 @@ from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.messages import notice, quoted, reason
-from nystrom.data.table import Table
+from nystrom.data.tables.table import Table
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 # openpyxl has no error of its own: these come from the archive, from its XML, and from parts that are missing.
-_DAMAGE = (
+_READ_ERRORS = (
     OSError,
     EOFError,
     RuntimeError,
@@ -46,7 +50,7 @@ def read_workbook(path: Path, expected: Sequence[str]) -> Table:
             rows = _first_sheet(path)
     except InputError:
         raise
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise InputError(
             f"Cannot read {path} as a workbook: {reason(error)}. Save it again, as .xlsx or CSV."
         ) from error

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
-from nystrom.data.cells import Numbers, decimal_marks, is_text, matches, name_key, parse_numbers, tidy
 from nystrom.data.messages import quoted
+from nystrom.data.tables.cells import Numbers, decimal_marks, is_text, matches, name_key, normalize_text, parse_numbers
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,7 +43,12 @@ class Table:
         cls, source: str, names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray], row_numbers: np.ndarray
     ) -> Table:
         """Make a table from Arrow columns of any type."""
-        return cls(source, [tidy(name) for name in names], [_plain(cells) for cells in columns], row_numbers)
+        return cls(
+            source,
+            [normalize_text(name) for name in names],
+            [_numbers_or_text(cells) for cells in columns],
+            row_numbers,
+        )
 
     @classmethod
     def of_frame(cls, frame: DataFrame) -> Table:
@@ -119,7 +124,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
-def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _numbers_or_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return numbers as they are, and the rest as the text that a CSV file would have, if there is any."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)

@@ -15,7 +15,7 @@ from nystrom.data.formats.parquet import read_parquet
 from nystrom.data.formats.streams import read_text, suffix
 from nystrom.data.formats.workbook import read_workbook
 from nystrom.data.messages import listed, notice, reason
-from nystrom.data.parts import ImagePart, Part, Readers, split_named
+from nystrom.data.raw import RawImages, RawSplit, SplitReaders, split_named
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")
 _DELIMITED = (".csv", ".tsv")
@@ -23,7 +23,7 @@ _DATA = (*_LIBSVM, *_DELIMITED, ".txt", ".npz", ".parquet", ".pq", ".xlsx", ".xl
 _KINDS = "a table (CSV, TSV, Parquet, .xlsx, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
 
 
-def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> Readers:
+def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitReaders:
     """Return a reader for each split at ``path``. ``expected`` are names that a table's header may have."""
     if not os.fspath(path):
         raise InputError(f"--data.path is empty. Give {_KINDS}.")
@@ -65,16 +65,16 @@ def _split_entries(folder: Path) -> dict[str, Path]:
     return splits
 
 
-def _read_split(entry: Path, name: str, root: Path, expected: Sequence[str]) -> Part:
+def _read_split(entry: Path, name: str, root: Path, expected: Sequence[str]) -> RawSplit:
     if entry.is_dir() and not any(walk(entry)):
-        return ImagePart(str(entry), root, [], None)
+        return RawImages(str(entry), root, [], None)
     readers = _find_plain(entry, root, expected)
     if len(readers) > 1 and name not in readers:
         raise InputError(f"{entry} has splits of its own, and none is {name}. Give it as --data.path itself.")
     return readers.get(name, next(iter(readers.values())))()
 
 
-def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> Readers:
+def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> SplitReaders:
     """Return the readers for a file, or for a folder that is not one of splits."""
     if not path.is_dir():
         return find_arrays(path) if suffix(path) == ".npz" else {"train": partial(_read_file, path, root, expected)}
@@ -93,15 +93,15 @@ def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> Readers:
     raise InputError(f"{path} holds no images or data files. Give --data.path {_KINDS}.")
 
 
-def _read_file(path: Path, root: Path, expected: Sequence[str]) -> Part:
+def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
     kind = suffix(path)
     if is_image(path):
-        return ImagePart(str(path), root.absolute(), [path.relative_to(root).as_posix()], None)
+        return RawImages(str(path), root.absolute(), [path.relative_to(root).as_posix()], None)
     if kind in (".parquet", ".pq"):
         return read_parquet(path, expected)
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)
-    text = read_text(path, f"Give --data.path {_KINDS}.")
+    text = read_text(path, f"Give --data.path {_KINDS}, with any text in UTF-8.")
     if kind in _LIBSVM or (kind not in _DELIMITED and looks_like_libsvm(text)):
         return read_libsvm(text, str(path))
     return read_delimited(text, str(path), expected)

@@ -12,8 +12,8 @@ import numpy as np
 
 from nystrom.data.arrays import Array, check_numbers
 from nystrom.data.images import array_format
-from nystrom.data.labels import Labels
-from nystrom.data.table import Table
+from nystrom.data.tables.table import Table
+from nystrom.data.targets.labels import Labels
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -36,7 +36,7 @@ def split_named(word: str) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayPart:
+class RawArray:
     """A dense array. Its labels are read only when asked for, since prediction must not depend on them."""
 
     source: str
@@ -61,7 +61,7 @@ class ArrayPart:
 
 
 @dataclass(frozen=True, eq=False)
-class SparsePart:
+class RawSparse:
     """A LIBSVM file, with each value in the column that the file names, whatever its index base."""
 
     source: str
@@ -73,7 +73,7 @@ class SparsePart:
 
 
 @dataclass(frozen=True, eq=False)
-class ImagePart:
+class RawImages:
     """Image files, named relative to ``root``."""
 
     source: str
@@ -85,6 +85,6 @@ class ImagePart:
         return len(self.names)
 
 
-Part = Table | ArrayPart | SparsePart | ImagePart
+RawSplit = Table | RawArray | RawSparse | RawImages
 # Splits are read on demand, because prediction needs only one.
-Readers = dict[str, Callable[[], Part]]
+SplitReaders = dict[str, Callable[[], RawSplit]]

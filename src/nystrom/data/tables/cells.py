@@ -11,26 +11,26 @@ import pyarrow.compute as pc
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-")
 SAMPLED_CELLS = 1000
 
-_RESPELLINGS = (
+_SIGN_REWRITES = (
     (r"^[−–]", "-"),
     (r"^\(([\d.,\p{Zs}'’]+)\)$", r"-\1"),
     (r"^([\d.,\p{Zs}'’]+)-$", r"-\1"),
 )
 _SPACED = r"^[+-]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d*)?$"
-_SPELLINGS = {
+_NUMBER_PATTERNS = {
     mark: rf"^[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
     for mark, group in (".,", ",.")
 }
 
 
-def tidy(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Return text without the differences that nobody can see: the form of accents, and odd or outer spaces."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def name_key(name: str) -> str:
     """Return what is left of a column's name when case and spacing do not count."""
-    return tidy(name).casefold()
+    return normalize_text(name).casefold()
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -42,10 +42,10 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def distinct_words(cells: pa.Array) -> tuple[list[str], np.ndarray]:
-    """Return the distinct tidy texts of a column, and each row's place among them."""
+    """Return the distinct normalized texts of a column, and each row's place among them."""
     coded = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
     places: dict[str, int] = {}
-    merged = [places.setdefault(tidy(word), len(places)) for word in coded.dictionary.to_pylist()]
+    merged = [places.setdefault(normalize_text(word), len(places)) for word in coded.dictionary.to_pylist()]
     return list(places), np.array(merged, dtype=np.int64)[coded.indices.to_numpy()]
 
 
@@ -66,9 +66,9 @@ def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
     except pa.ArrowInvalid:
         pass
     coded = cells.dictionary_encode()
-    text = _respelt(coded.dictionary)
+    text = _normalize_numbers(coded.dictionary)
     lower = pc.utf8_lower(text)
-    valid = matches(text, _SPELLINGS[decimal])
+    valid = matches(text, _NUMBER_PATTERNS[decimal])
     plain = pc.replace_substring(text.filter(valid), "," if decimal == "." else ".", "")
     values = np.full(len(text), np.nan)
     values[valid] = pc.replace_substring(plain, decimal, ".").cast(pa.float64()).to_numpy()
@@ -80,33 +80,33 @@ def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
 
 
 def decimal_marks(columns: Sequence[pa.Array]) -> list[str | None]:
-    """Return each column's decimal mark: by its own cells, else by the other columns'. None if it is a toss-up."""
+    """Return each column's decimal mark: by its own cells, else by the other columns'. None if it is ambiguous."""
     commas = [cells.filter(pc.match_substring(cells, ",")) if is_text(cells) else cells[:0] for cells in columns]
     if not any(map(len, commas)):
         return ["."] * len(columns)
-    votes = [_vote(cells, with_comma) for cells, with_comma in zip(columns, commas, strict=True)]
-    shown = {vote for vote in votes if vote in _SPELLINGS}
+    evidence = [_decimal_evidence(cells, with_comma) for cells, with_comma in zip(columns, commas, strict=True)]
+    shown = {mark for mark in evidence if mark in _NUMBER_PATTERNS}
     common = shown.pop() if len(shown) == 1 else None
-    return [vote if vote in _SPELLINGS else common or (None if vote == "either" else ".") for vote in votes]
+    return [mark if mark in _NUMBER_PATTERNS else common or (None if mark == "either" else ".") for mark in evidence]
 
 
-def only_doubtful_points(columns: Sequence[pa.Array]) -> bool:
+def has_only_ambiguous_points(columns: Sequence[pa.Array]) -> bool:
     """Whether the first rows have numbers with a point, and each is like 1.234, where it might mark thousands."""
     sample = pa.concat_arrays([cells[:SAMPLED_CELLS] for cells in columns])
     pointed = sample.filter(matches(sample, r"^[+-]?\d*\.\d+$"))
-    return bool(len(pointed) and matches(pointed, _SPELLINGS[","]).all())
+    return bool(len(pointed) and matches(pointed, _NUMBER_PATTERNS[","]).all())
 
 
 def _is_missing(text: pa.Array) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(text), pa.array(MISSING, text.type)).to_numpy(zero_copy_only=False)
 
 
-def _vote(cells: pa.Array, with_comma: pa.Array) -> str | None:
+def _decimal_evidence(cells: pa.Array, with_comma: pa.Array) -> str | None:
     """Return the mark that a column's numbers show, "either" if all its commas are like 1,234, or None."""
     if not is_text(cells):
         return None
-    sample = _respelt(pa.concat_arrays([with_comma[:SAMPLED_CELLS], cells[:SAMPLED_CELLS]]))
-    point, comma = (matches(sample, _SPELLINGS[mark]) for mark in ".,")
+    sample = _normalize_numbers(pa.concat_arrays([with_comma[:SAMPLED_CELLS], cells[:SAMPLED_CELLS]]))
+    point, comma = (matches(sample, _NUMBER_PATTERNS[mark]) for mark in ".,")
     if 2 * (point | comma).sum() < (~_is_missing(sample)).sum():
         return None
     only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
@@ -115,11 +115,11 @@ def _vote(cells: pa.Array, with_comma: pa.Array) -> str | None:
     return "either" if (point & matches(sample, ",")).any() else None
 
 
-def _respelt(text: pa.Array) -> pa.Array:
+def _normalize_numbers(text: pa.Array) -> pa.Array:
     """Return text with signs in front, plain digits, and no spaces between thousands."""
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFKC")
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in _SIGN_REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
     spaced = pc.match_substring_regex(text, _SPACED)
     if pc.any(spaced).as_py():

@@ -1,26 +1,19 @@
-"""Labels as they were typed, and the targets that they become."""
+"""Labels as they were typed, before they are read as classes or as quantities."""
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.arrays import BLURRED, LARGEST, blurs, check_numbers
-from nystrom.data.cells import MISSING, distinct_words, is_text, name_key, parse_numbers, tidy
-from nystrom.data.messages import listed, notice, quoted
-from nystrom.data.table import Table
-
-_WHOLE = re.compile(r"\+?(-?\d+)(\.0*)?")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from nystrom.data.arrays import check_numbers
+from nystrom.data.messages import quoted
+from nystrom.data.tables.cells import MISSING, distinct_words, is_text, name_key, parse_numbers
+from nystrom.data.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,71 +112,3 @@ class Labels:
         """Return the start of a message about the first row that has one of the labels at ``places``."""
         row = int(np.isin(self.codes, list(places)).argmax())
         return f"{self.where(row)} has the label {quoted(self.distinct[self.codes[row]])}"
-
-
-def label_key(label: object) -> str:
-    """Return what makes two labels one class. So 1, +1 and 1.0 are one, but 7 and 007 are two."""
-    text = tidy(str(label))
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1]
-    return text.lower() if text.lower() in ("true", "false") else text
-
-
-def sort_classes(classes: Iterable[Any]) -> list[Any]:
-    """Sort by value if all are numbers, and as text otherwise."""
-    ordered = sorted(classes, key=str)
-    return sorted(ordered, key=float) if all(_NUMBER.fullmatch(str(label)) for label in ordered) else ordered
-
-
-def find_classes(labels: Labels) -> list[Any]:
-    """Return the sorted classes, each in its commonest spelling, and point out likely slips of the hand."""
-    labels = labels.single()
-    counts = labels.counts
-    spellings: dict[str, Any] = {}
-    for place in np.argsort(-counts, kind="stable").tolist():
-        if labels.distinct[place] != "":
-            spellings.setdefault(label_key(labels.distinct[place]), labels.distinct[place])
-    classes = sort_classes(spellings.values())
-
-    alike: dict[str, list[Any]] = {}
-    for label in classes:
-        alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
-    if twins := [label for group in alike.values() if len(group) > 1 for label in group]:
-        notice(f"The labels {listed(twins)} look alike, but are read as different classes.")
-    words = labels.words
-    if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
-        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
-    return classes
-
-
-def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
-    """Return each row's class index, and whether it has one."""
-    labels = labels.single()
-    index = {label_key(label): place for place, label in enumerate(classes)}
-    if groups:
-        index = {label_key(label): index[label_key(group)] for label, group in groups.items()}
-    found = [-1 if label == "" else index.get(label_key(label)) for label in labels.distinct]
-    if unknown := [place for place, target in enumerate(found) if target is None]:
-        raise InputError(
-            f"{labels.describe_first(unknown)}, which the training data does not have ({listed(groups or classes)}). "
-            "Correct it, remove it, or train with examples of that class."
-        )
-    targets = torch.from_numpy(np.array(found, dtype=np.int64)[labels.codes])
-    return targets, targets >= 0
-
-
-def regression_targets(labels: Labels, width: int) -> tuple[Tensor, Tensor]:
-    """Return each row's (n, c) targets, and whether it has them."""
-    if labels.width != width:
-        raise InputError(f"{labels.where(0)} has {labels.width} targets, but training has {width}. Give the same.")
-    if len(words := labels.words):
-        raise InputError(
-            f"{labels.describe_first(words)}, but a regression target is a number. "
-            "Correct or empty it, or use --data.task classification."
-        )
-    if len(huge := np.flatnonzero(np.abs(labels.numbers) > LARGEST)):
-        raise InputError(f"{labels.describe_first(huge)}, not a finite float32 number. Correct or empty it.")
-    if blurs(labels.numbers[~np.isnan(labels.numbers)]):
-        raise InputError(f"{labels.where(0)}: the target {BLURRED}")
-    targets = torch.from_numpy(labels.numbers[labels.codes].astype(np.float32)).reshape(len(labels), width)
-    return targets, ~targets[:, 0].isnan()

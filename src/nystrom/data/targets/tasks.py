@@ -5,16 +5,18 @@ from typing import Literal
 
 import numpy as np
 
-from nystrom.data.labels import Labels
+from nystrom.data.targets.labels import Labels
 
-Task = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression"]
 TASKS = ("classification", "regression")
+# The task of data that has no labels to infer one from.
+DEFAULT_TASK: TaskName = "classification"
 FEW_VALUES = 20
 
 _PADDED = re.compile(r"0\d+")
 
 
-def infer_task(labels: Labels) -> Task:
+def infer_task(labels: Labels) -> TaskName:
     """Return what the training labels call for: text, few values and class indices are classes."""
     return "classification" if _are_classes(labels) else "regression"
 
@@ -28,7 +30,7 @@ def _are_classes(labels: Labels) -> bool:
     values, places = np.unique(labels.numbers[numeric], return_inverse=True)
     counts = np.bincount(places, labels.counts[numeric])
     words = labels.counts[labels.words].sum()
-    # A few words among many different numbers are slips, which reading them as quantities will report.
+    # A few words among many different numbers are typing errors, which reading them as quantities will report.
     if len(values) <= 2 or words > counts.sum() or (words and len(values) <= FEW_VALUES // 2):
         return True
     if (values % 1 != 0).any():

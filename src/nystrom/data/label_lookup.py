@@ -1,0 +1,53 @@
+"""Finding a raw split's labels: in a table's target column, or beside its inputs."""
+
+from nystrom.core.errors import InputError
+from nystrom.data.messages import listed, notice, quoted
+from nystrom.data.raw import RawArray, RawImages, RawSplit
+from nystrom.data.schema import Schema
+from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.targets.labels import Labels
+
+
+def choose_target(raw: RawSplit, target: str | None, *, labels_optional: bool) -> str | None:
+    """Return the name of the training table's target column as the table spells it, or None if there is none."""
+    if not isinstance(raw, Table):
+        if target is not None:
+            notice(f"--data.target is ignored, since {raw.source} has no named columns.")
+        return None
+    places = [place for name in ([target] if target else TARGET_NAMES) if (place := raw.find(name)) is not None]
+    if not places and (target or not labels_optional):
+        raise no_labels_error(raw, target)
+    names = [raw.names[place] for place in places]
+    if len(names) > 1:
+        notice(f"The target is {quoted(names[0])}, with {listed(names[1:])} as input. --data.target chooses another.")
+    return names[0] if names else None
+
+
+def find_labels(raw: RawSplit, target: str | None, schema: Schema | None) -> Labels | None:
+    """Return a split's labels, or None if it has none at all."""
+    if isinstance(raw, Table):
+        names = [target] if target else []
+        if schema and not target:
+            inputs = {raw.find(column.name) for column in schema.columns}
+            names = [name for name in (schema.target, *TARGET_NAMES) if name and raw.find(name) not in inputs]
+        place = next((place for name in names if (place := raw.find(name)) is not None), None)
+        labels = None if place is None else Labels.of_column(raw, place)
+    elif isinstance(raw, RawArray):
+        labels = raw.read_labels() if raw.read_labels else None
+    else:
+        labels = raw.labels
+    if labels is not None and len(labels) != len(raw):
+        raise InputError(f"{raw.source} has {len(raw):,} rows, but {len(labels):,} labels. Give one label a row.")
+    return None if labels is None or labels.is_empty else labels
+
+
+def no_labels_error(raw: RawSplit, target: str | None) -> InputError:
+    """Return the error for a split without labels, with the fix for its format."""
+    if isinstance(raw, Table) and (target is None or raw.find(target) is None):
+        wanted = quoted(target) if target else "called label, target, class or y"
+        return InputError(
+            f"{raw.source} has no column {wanted}; its header reads {listed(raw.names)}. "
+            "Name the target column with --data.target."
+        )
+    fixes = {RawImages: "Put the images in one folder a class.", RawArray: "Add them, as y_train beside x_train."}
+    return InputError(f"{raw.source} has no labels. {fixes.get(type(raw), 'Label some of the rows.')}")

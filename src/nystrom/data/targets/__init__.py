@@ -1,0 +1,1 @@
+"""Labels and the targets that they become. No other reader distinguishes classes from quantities."""

@@ -1,0 +1,69 @@
+"""Labels as classes: which labels are the same class, their order, and each row's index."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.data.messages import listed, notice
+from nystrom.data.tables.cells import normalize_text
+from nystrom.data.targets.labels import Labels
+
+_WHOLE = re.compile(r"\+?(-?\d+)(\.0*)?")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def label_key(label: object) -> str:
+    """Return what makes two labels one class. So 1, +1 and 1.0 are one, but 7 and 007 are two."""
+    text = normalize_text(str(label))
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def sort_classes(classes: Iterable[Any]) -> list[Any]:
+    """Sort by value if all are numbers, and as text otherwise."""
+    ordered = sorted(classes, key=str)
+    return sorted(ordered, key=float) if all(_NUMBER.fullmatch(str(label)) for label in ordered) else ordered
+
+
+def find_classes(labels: Labels) -> list[Any]:
+    """Return the sorted classes, each in its commonest spelling, and point out likely typing errors."""
+    labels = labels.single()
+    counts = labels.counts
+    spellings: dict[str, Any] = {}
+    for place in np.argsort(-counts, kind="stable").tolist():
+        if labels.distinct[place] != "":
+            spellings.setdefault(label_key(labels.distinct[place]), labels.distinct[place])
+    classes = sort_classes(spellings.values())
+
+    alike: dict[str, list[Any]] = {}
+    for label in classes:
+        alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
+    if lookalikes := [label for group in alike.values() if len(group) > 1 for label in group]:
+        notice(f"The labels {listed(lookalikes)} look alike, but are read as different classes.")
+    words = labels.words
+    if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
+        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
+    return classes
+
+
+def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
+    """Return each row's class index, and whether it has one."""
+    labels = labels.single()
+    index = {label_key(label): place for place, label in enumerate(classes)}
+    if groups:
+        index = {label_key(label): index[label_key(group)] for label, group in groups.items()}
+    found = [-1 if label == "" else index.get(label_key(label)) for label in labels.distinct]
+    if unknown := [place for place, target in enumerate(found) if target is None]:
+        raise InputError(
+            f"{labels.describe_first(unknown)}, which the training data does not have ({listed(groups or classes)}). "
+            "Correct it, remove it, or train with examples of that class."
+        )
+    targets = torch.from_numpy(np.array(found, dtype=np.int64)[labels.codes])
+    return targets, targets >= 0

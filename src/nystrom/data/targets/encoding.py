@@ -1,0 +1,38 @@
+"""The two steps that depend on the task: describing the training labels, and encoding a split's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.data.messages import notice, quoted
+from nystrom.data.targets.classes import class_targets, find_classes
+from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.quantities import regression_targets
+from nystrom.data.targets.tasks import TASKS, TaskName, infer_task
+
+
+def describe_targets(labels: Labels, given: TaskName | None) -> tuple[TaskName, list[Any], int]:
+    """Return the task, inferred unless ``given``, its classes, and the numbers in a row's target."""
+    task = given or infer_task(labels)
+    classes = find_classes(labels) if task == "classification" else []
+    if len(classes) == 1:
+        raise InputError(
+            f"The training data has only one class, {quoted(classes[0])}. "
+            "Add rows of a second class, or check --data.path and --data.target."
+        )
+    if given is None:
+        found = f"{len(classes):,} classes" if classes else "the targets are quantities"
+        other = next(name for name in TASKS if name != task)
+        notice(f"Task: {task} ({found}). Pass --data.task {other} if that is wrong.")
+    return task, classes, 1 if classes else labels.width
+
+
+def encode_targets(
+    labels: Labels, task: TaskName, *, classes: Sequence[Any], groups: Mapping[str, str], n_targets: int
+) -> tuple[Tensor, Tensor]:
+    """Return each row's target, and whether it has one."""
+    if task == "classification":
+        return class_targets(labels, classes, groups)
+    return regression_targets(labels, n_targets)
