@@ -22,15 +22,17 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nystrom.backbones import HuggingFace, Timm
-from nystrom.core.examples import Examples, round_robin
 from nystrom.core.files import cache_folder, replacing
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
+from nystrom.core.sampling import round_robin
 from nystrom.data.images import load_images
+from nystrom.examples import Examples
+from nystrom.few_labels import spreading
+from nystrom.few_labels.graph import Graph
+from nystrom.few_labels.suggestions import suggest
 from nystrom.heads import Prototypes, default_head
-from nystrom.heads.few_shot import initialize_with_unlabeled
-from nystrom.solvers import spreading
-from nystrom.solvers.neighbors import Graph
-from nystrom.solvers.suggestions import suggest
+from nystrom.model.fitting import FitOptions, start_head
+from nystrom.tasks import Classification, task_of
 
 BACKBONES = {"dinov2": lambda: HuggingFace("facebook/dinov2-small"), "resnet18": lambda: Timm("resnet18.a1_in1k")}
 SHOTS = (1, 5, 20)
@@ -74,7 +76,7 @@ def animals(folder: Path, backbone: str, work: Path, seed: int) -> Draw:
     arrays = read_arrays(stored)
     x, y = torch.cat([arrays["x_train"], arrays["x_unlabeled"]]), arrays["y_train"]
     rows = torch.arange(len(x))
-    train = Examples(x, rows[: len(y)], y, int(y.max()) + 1, unlabeled=rows[len(y) :], seed=seed)
+    train = Examples(x, rows[: len(y)], y, task_of(y)[0], unlabeled=rows[len(y) :], seed=seed)
     return Draw(train, arrays["x_test"], arrays["y_test"])
 
 
@@ -86,7 +88,7 @@ def cifar(path: Path, kind: str, count: int, seed: int) -> Draw:
     if kind in ("random", "suggested"):
         nothing = Examples(x, pool[:0], unlabeled=pool, seed=seed)
         rows = suggest(nothing, count) if kind == "suggested" else torch.randperm(len(y), generator=generator)[:count]
-        return Draw(Examples(x, rows, y[rows], classes, seed=seed), x_test, y_test)
+        return Draw(Examples(x, rows, y[rows], Classification(tuple(range(classes))), seed=seed), x_test, y_test)
 
     renamed = torch.randperm(classes, generator=generator)
     y, y_test = renamed[y], renamed[y_test]
@@ -100,7 +102,9 @@ def cifar(path: Path, kind: str, count: int, seed: int) -> Draw:
         members = [pool[y[pool] == label] for label in range(classes)]
         most = min(map(len, members))
         pool = torch.cat([own[: round(most * 10 ** (-rank / (classes - 1)))] for rank, own in enumerate(members)])
-    return Draw(Examples(x, rows, y[rows], classes, unlabeled=pool, seed=seed), x_test, y_test)
+    return Draw(
+        Examples(x, rows, y[rows], Classification(tuple(range(classes))), unlabeled=pool, seed=seed), x_test, y_test
+    )
 
 
 def probabilities(method: str, train: Examples, x_test: Tensor) -> Tensor:
@@ -111,7 +115,7 @@ def probabilities(method: str, train: Examples, x_test: Tensor) -> Tensor:
         return torch.zeros(len(x_test), train.n_outputs).index_copy_(1, torch.tensor(probe.classes_), seen)
     head = Prototypes() if method == "prototypes" else default_head()
     if method in ("default", "uniform"):
-        initialize_with_unlabeled(head, train, "uniform" if method == "uniform" else None)
+        start_head(head, train, FitOptions(class_prior="uniform" if method == "uniform" else None))
     else:
         head.initialize(replace(train, unlabeled=train.unlabeled[:0]))
     return head.eval()(x_test).softmax(1)

@@ -16,10 +16,10 @@ import numpy as np
 import psutil
 
 from nystrom.cli.terminal import quiet_lightning
-from nystrom.studies.tune import tune
-from nystrom.studies.worker import Plan
-from nystrom.training import experiment
-from nystrom.training.config import merge, stack
+from nystrom.workflows.configs import merge, stack
+from nystrom.workflows.fit import fit
+from nystrom.workflows.tune.study import tune
+from nystrom.workflows.tune.worker import StudySpec
 
 ROWS = [100_000, 300_000, 1_000_000]
 WIDTH, LANDMARKS, TRIALS = 128, 256, 30
@@ -49,7 +49,7 @@ def working_memory() -> int:
 
 def measure(path: str, warm_up: str) -> tuple[float, float]:
     """Return the seconds and the peak working MiB of a closed form and one epoch."""
-    experiment.fit(config(warm_up), saves=False)
+    fit(config(warm_up), saves=False)
     peak, done = working_memory(), threading.Event()
 
     def watch() -> None:
@@ -59,7 +59,7 @@ def measure(path: str, warm_up: str) -> tuple[float, float]:
 
     threading.Thread(target=watch).start()
     began = time.perf_counter()
-    experiment.fit(merge(config(path), {"trainer.max_epochs": 1}), saves=False)
+    fit(merge(config(path), {"trainer.max_epochs": 1}), saves=False)
     done.set()
     return time.perf_counter() - began, peak / 2**20
 
@@ -67,7 +67,7 @@ def measure(path: str, warm_up: str) -> tuple[float, float]:
 def seconds_a_trial(path: str) -> float:
     """Return the time between trials whose maths is next to nothing: class means of 400 rows."""
     search = {"model.learning_rate": {"low": 1e-4, "high": 1e-2}}
-    trials = tune(Plan(stack(["head/prototypes"], config(path)), search, "cost", TRIALS + 2)).trials
+    trials = tune(StudySpec(stack(["head/prototypes"], config(path)), search, "cost", TRIALS + 2)).trials
     return (trials[-1].datetime_start - trials[1].datetime_start).total_seconds() / TRIALS
 
 

@@ -26,7 +26,7 @@ def pytest_configure():
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from nystrom.training.store import Store
+    from nystrom.tracking.store import Store
 
     with chdir(tmp_path_factory.mktemp("store")):
         return Store().folder

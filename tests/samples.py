@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nystrom.training.config import flatten
-from nystrom.training.config_files import read_config, shipped_names
+from nystrom.workflows.configs import flatten, read_config, shipped_names
 
 HEADS = [name for name in shipped_names() if name.startswith("head/")]
 NYSTROM = [sys.executable, "-m", "nystrom"]

@@ -1,5 +1,6 @@
 """The package works away from its checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(
+        command, cwd=cwd, env={**os.environ, "PYTHONPATH": ""}, capture_output=True, text=True, timeout=400
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.kernels import Gaussian
-from nystrom.landmarks import Given, KMeans, RPCholesky, Uniform, learn_seeds
+from nystrom.landmarks import Given, KMeans, RPCholesky, Uniform
+from nystrom.landmarks.seeds import learn_seeds
+from nystrom.tasks import Classification
 from tests.samples import blobs
 
 KERNEL = Gaussian(0.5)
@@ -16,7 +18,9 @@ KERNEL = Gaussian(0.5)
 
 def test_every_prefix_is_stratified_and_unlabelled_rows_come_last():
     labels = torch.tensor([0] * 50 + [1] * 5 + [2] * 5)
-    data = Examples(torch.randn(70, 2), torch.arange(60), labels, 3, unlabeled=torch.arange(60, 70))
+    data = Examples(
+        torch.randn(70, 2), torch.arange(60), labels, Classification((0, 1, 2)), unlabeled=torch.arange(60, 70)
+    )
     rows = Uniform().choose(data, 70, KERNEL).rows
     for count in (3, 9, 15):
         assert labels[rows[:count]].bincount().tolist() == [count // 3] * 3

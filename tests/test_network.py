@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from nystrom.backbones import LeNet
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.data import Schema
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
-from nystrom.network import Network
+from nystrom.model.network import Network
 from nystrom.solvers import Ridge
 
 GREY = ImageFormat(1, 28, 28)

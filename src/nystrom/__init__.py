@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from os import PathLike
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nystrom.network import Network
+    from nystrom.examples import Examples
+    from nystrom.model.network import Network
 
-__all__ = ["load"]
+__all__ = ["Examples", "load"]
 __version__ = "0.1.0"
 
 _PACKAGES = ("backbones", "estimators", "features", "heads", "kernels", "landmarks", "ops", "solvers", "training")
@@ -25,13 +25,15 @@ def load(checkpoint: str | PathLike[str], *, allow_import: Sequence[str] = ()) -
         allow_import: Packages besides ``nystrom`` whose classes the checkpoint may name.
     """
     from nystrom.core.checkpoints import read_checkpoint
-    from nystrom.network import restore_network
+    from nystrom.model.network import restore_network
 
     return restore_network(read_checkpoint(checkpoint), allow_import)
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which ``nystrom --help`` must not pay.
     if name in _PACKAGES:
         return importlib.import_module(f"nystrom.{name}")
+    if name == "Examples":
+        return importlib.import_module("nystrom.examples").Examples
     raise AttributeError(f"module 'nystrom' has no attribute {name!r}")

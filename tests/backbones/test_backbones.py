@@ -5,7 +5,7 @@ import torch
 
 from nystrom.backbones import VGG19, HuggingFace, Identity, LeNet, Timm, Torchvision, default_backbone
 from nystrom.core.errors import InputError
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.core.spec import build, describe
 
 COLOUR = ImageFormat(3, 32, 32)

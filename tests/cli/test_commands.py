@@ -14,7 +14,7 @@ from PIL import Image
 
 import nystrom
 from nystrom.cli import COMMANDS, main
-from nystrom.training.store import Store
+from nystrom.tracking.store import Store
 from tests.samples import HEADS, blobs, quickly, read_csv, write_images, write_table, write_tables
 
 

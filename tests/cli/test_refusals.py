@@ -9,8 +9,8 @@ import torch
 
 from nystrom.cli import main
 from nystrom.core.secrets import redact
-from nystrom.training.config_files import read_config
-from nystrom.training.store import Store
+from nystrom.tracking.store import Store
+from nystrom.workflows.configs import read_config
 from tests.samples import blobs, quickly, write_tables
 
 X, Y = (tensor.numpy() for tensor in blobs(30))
@@ -32,6 +32,7 @@ def data(project):
         ({"y_train": 0 * Y}, [], "class"),
         ({"x_train": X - 1}, ["--config", "head/chi2"], "negative"),
         ({}, ["--data.shots", 11], "10"),
+        ({"y_train": X[:, 0]}, ["--data.shots", 2], "needs classes"),
         ({}, ["--data.shots", "many"], "data.shots"),
         ({}, ["--data.shot", 1], "Did you mean 'shots'"),
         ({}, ["--model.head.features.n_landmarks", 31], "only 30"),

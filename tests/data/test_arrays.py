@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from nystrom.core.files import cache_folder
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.data import read_dataset, read_inputs
 from tests.data.checks import everything, inputs, labels, refused, said
 

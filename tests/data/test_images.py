@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.data import Schema, read_dataset, read_inputs
 from tests.data.checks import everything, labels, refused, said
 

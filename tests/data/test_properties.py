@@ -101,7 +101,7 @@ def test_damage_never_crashes(write, name, place, cut, patch):
     classes=st.lists(st.integers(0, 4), min_size=1, max_size=40), fraction=st.floats(0, 0.99), seed=st.integers(0, 9)
 )
 def test_holding_out_divides_the_rows_and_keeps_every_class(classes, fraction, seed):
-    kept, held = (part.tolist() for part in hold_out(torch.tensor(classes), fraction, seed, classes=True))
+    kept, held = (part.tolist() for part in hold_out(torch.tensor(classes), fraction, seed))
     assert (kept, held, sorted(kept + held)) == (sorted(kept), sorted(held), list(range(len(classes))))
     assert {classes[row] for row in kept} == set(classes)
 

@@ -7,18 +7,18 @@ TARGETS = torch.tensor([0] * 80 + [1] * 19 + [2])
 
 
 def test_holding_out_is_stratified_and_seeded():
-    held = hold_out(TARGETS, 0.2, 0, classes=True)[1]
+    held = hold_out(TARGETS, 0.2, 0)[1]
     assert TARGETS[held].bincount().tolist() == [16, 4]
-    assert torch.equal(held, hold_out(TARGETS, 0.2, 0, classes=True)[1])
-    assert not torch.equal(held, hold_out(TARGETS, 0.2, 1, classes=True)[1])
-    assert TARGETS[hold_out(TARGETS, 0.5, 0, classes=True, at_most=5)[1]].bincount().tolist() == [4, 1]
+    assert torch.equal(held, hold_out(TARGETS, 0.2, 0)[1])
+    assert not torch.equal(held, hold_out(TARGETS, 0.2, 1)[1])
+    assert TARGETS[hold_out(TARGETS, 0.5, 0, at_most=5)[1]].bincount().tolist() == [4, 1]
 
 
-def test_holding_out_regression_rows():
-    assert [len(part) for part in hold_out(torch.rand(50, 2), 0.1, 0, classes=False)] == [45, 5]
-    assert [len(part) for part in hold_out(torch.rand(50, 2), 0, 0, classes=False)] == [50, 0]
+def test_holding_out_rows_of_one_stratum():
+    assert [len(part) for part in hold_out(torch.zeros(50).long(), 0.1, 0)] == [45, 5]
+    assert [len(part) for part in hold_out(torch.zeros(50).long(), 0, 0)] == [50, 0]
     with refused("from 0 to below 1"):
-        hold_out(TARGETS, 10, 0, classes=True)
+        hold_out(TARGETS, 10, 0)
 
 
 def test_shots():
@@ -28,5 +28,3 @@ def test_shots():
     assert set(chosen.tolist()) < set(draw_shots(TARGETS[:-1], 5, 0, ["a", "b"])[0].tolist())
     with refused("class 'c' has only 1 training row"):
         draw_shots(TARGETS, 2, 0, ["a", "b", "c"])
-    with refused("regression has no classes"):
-        draw_shots(torch.rand(5, 1), 2, 0, [])

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nystrom.core.examples import Examples, round_robin
+from nystrom.core.sampling import round_robin
+from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
 from nystrom.kernels import Gaussian
 from nystrom.solvers import Ridge
+from nystrom.tasks import Classification
 
 
 class Pool(NamedTuple):
@@ -29,7 +31,7 @@ def hide(x, y, shots, seed=0):
     classes = int(y.max()) + 1
     order = round_robin(y, torch.Generator().manual_seed(seed))
     rows, rest = order[: shots * classes], order[shots * classes :]
-    return Pool(Examples(x, rows, y[rows], classes, unlabeled=rest, seed=seed), y)
+    return Pool(Examples(x, rows, y[rows], Classification(tuple(range(classes))), unlabeled=rest, seed=seed), y)
 
 
 def small_head():

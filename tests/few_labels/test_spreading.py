@@ -5,18 +5,25 @@ import torch
 from sklearn.datasets import make_moons
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import Examples, Mapped
-from nystrom.core.world import World
+from nystrom.core.process_group import ProcessGroup
+from nystrom.core.sources import Mapped
+from nystrom.examples import Examples
 from nystrom.features import Dense
-from nystrom.heads import LinearHead, PartitionedHead, Prototypes, few_shot
-from nystrom.heads.few_shot import initialize_with_unlabeled
-from nystrom.solvers.spreading import balance
+from nystrom.few_labels import soft_labels
+from nystrom.few_labels.spreading import balance
+from nystrom.heads import LinearHead, PartitionedHead, Prototypes
+from nystrom.model.fitting import FitOptions, start_head
+from nystrom.tasks import Classification, Regression
 from tests.few_labels.pools import accuracy, blobs, hide, small_head
+
+
+def spread(head, data, prior=None):
+    return start_head(head, data, FitOptions(class_prior=prior)) or data
 
 
 def fitted(data, prior=None):
     head = small_head()
-    return head, initialize_with_unlabeled(head, data, prior)
+    return head, spread(head, data, prior)
 
 
 def gain(data, test):
@@ -34,7 +41,7 @@ def test_a_lopsided_pool_does_no_harm():
 
 def test_rows_of_no_known_class_do_no_harm():
     (data, _), (test, truth) = blobs([80] * 8, 5), blobs([200] * 8, 1, seed=1)
-    known = replace(data.select(data.targets < 4), n_classes=4)
+    known = replace(data.select(data.targets < 4), task=Classification((0, 1, 2, 3)))
     assert gain(known, hide(test.source[truth < 4], truth[truth < 4], 1)) > 0
 
 
@@ -56,7 +63,7 @@ def test_guesses_that_held_out_labels_refute_are_dropped():
     y = (torch.rand(900, generator=generator) < 0.04).long()
     x = torch.randn(900, 20, generator=generator)
     x[:, 0] += 3 * y
-    data = Examples(x, torch.arange(200), y[:200], 2, unlabeled=torch.arange(200, 900))
+    data = Examples(x, torch.arange(200), y[:200], Classification((0, 1)), unlabeled=torch.arange(200, 900))
     assert fitted(data, "uniform")[1] is data
 
 
@@ -116,7 +123,7 @@ def test_a_bad_prior_is_refused(prior):
 
 def test_regression_has_nothing_to_spread():
     x = blobs([20], 1).data.source
-    data = Examples(x, torch.arange(10), x[:10, :1], unlabeled=torch.arange(10, 20))
+    data = Examples(x, torch.arange(10), x[:10, :1], Regression(1), unlabeled=torch.arange(10, 20))
     assert fitted(data)[1] is data
     with pytest.raises(InputError, match="regression"):
         fitted(data, "uniform")
@@ -147,13 +154,13 @@ def test_a_class_without_labels_is_never_guessed():
 @pytest.mark.parametrize("make", [Prototypes, lambda: PartitionedHead(small_head(), 2)])
 def test_other_heads(make):
     pool, head = blobs([60] * 3, 3, noise=1.5), make()
-    initialize_with_unlabeled(head, pool.data)
+    spread(head, pool.data)
     assert accuracy(head, pool) > 0.95
 
 
 def test_a_head_without_a_closed_form_gets_every_row_to_train_on():
     head = LinearHead(Dense([8]))
-    assert len(initialize_with_unlabeled(head, blobs([60] * 3, 3).data)) == 180
+    assert len(spread(head, blobs([60] * 3, 3).data)) == 180
     assert (head.output_scale == 1).all()
 
 
@@ -164,7 +171,7 @@ def test_the_kernel_is_left_open_for_the_next_fit():
 
 
 def test_a_million_rows_cost_no_more_reads_than_the_graph_holds(monkeypatch):
-    monkeypatch.setattr(few_shot, "GRAPH_ROWS", 300)
+    monkeypatch.setattr(soft_labels, "GRAPH_ROWS", 300)
     x, reads = blobs([500] * 2, 1).data.source, []
 
     def read(rows):
@@ -172,7 +179,7 @@ def test_a_million_rows_cost_no_more_reads_than_the_graph_holds(monkeypatch):
         return x[rows % 1000]
 
     rows, source = torch.tensor([0, 1, 500, 501]), Mapped(torch.arange(10**6), read)
-    soft = fitted(Examples(source, rows, rows // 500, 2, unlabeled=torch.arange(1000, 10**6)))[1]
+    soft = fitted(Examples(source, rows, rows // 500, Classification((0, 1)), unlabeled=torch.arange(1000, 10**6)))[1]
     assert len(soft) <= 300
     assert sum(reads) < 5000
 
@@ -180,15 +187,15 @@ def test_a_million_rows_cost_no_more_reads_than_the_graph_holds(monkeypatch):
 def test_other_ranks_take_the_first_one_s_guesses():
     sent, data = [], blobs([40] * 3, 2).data
 
-    class First(World):
+    class First(ProcessGroup):
         def agree(self, value):
             sent.append(value)
             return value
 
-    class Second(World):
+    class Second(ProcessGroup):
         def agree(self, value):
             return sent.pop(0)
 
-    first = initialize_with_unlabeled(LinearHead(), replace(data, world=First()))
-    second = initialize_with_unlabeled(LinearHead(), replace(data, source=data.source.flip(0), world=Second(rank=1)))
+    first = spread(LinearHead(), replace(data, world=First()))
+    second = spread(LinearHead(), replace(data, source=data.source.flip(0), world=Second(rank=1)))
     assert torch.equal(first.targets, second.targets)

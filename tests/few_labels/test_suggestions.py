@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.solvers import suggestions
-from nystrom.solvers.suggestions import suggest
+from nystrom.few_labels import suggestions
+from nystrom.few_labels.suggestions import suggest
 from tests.few_labels.pools import blobs
 
 

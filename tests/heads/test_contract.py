@@ -9,8 +9,7 @@ import torch
 from nystrom.core.spec import build, describe
 from nystrom.heads import PartitionedHead, default_head
 from nystrom.solvers import Refinement
-from nystrom.training.config import flatten, with_value
-from nystrom.training.config_files import read_config
+from nystrom.workflows.configs import flatten, read_config, with_value
 from tests.samples import HEADS, blobs
 
 pytestmark = pytest.mark.parametrize("name", HEADS)

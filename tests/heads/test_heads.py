@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nystrom.core.examples import Examples
 from nystrom.core.spec import build
+from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead, LocalDeepKernel, PartitionedHead, Prototypes, default_head
 from nystrom.kernels import Gaussian
 from nystrom.solvers import Refinement, Ridge
-from nystrom.training.config_files import read_config
+from nystrom.workflows.configs import read_config
 from tests.samples import HEADS, blobs
 
 

@@ -6,10 +6,10 @@ import torch
 import yaml
 
 from nystrom.backbones import Identity
-from nystrom.core.examples import Examples
 from nystrom.core.spec import build
 from nystrom.data import Schema
-from nystrom.network import Network
+from nystrom.examples import Examples
+from nystrom.model.network import Network
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "head"
 LIMITS = {"steps": 3, "parts": 2, "depth": 2, "n_pseudo": 8}

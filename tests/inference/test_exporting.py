@@ -8,7 +8,7 @@ import torch
 
 from nystrom.backbones import LeNet
 from nystrom.core.errors import InputError
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.data import Schema
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
@@ -56,7 +56,7 @@ def test_every_shipped_head_exports_to_onnx(network, table, onnx_path, capfd):
     assert json.loads(about["classes"]) == ["ant", "bee", "café"]
     assert Schema.from_dict(json.loads(about["preprocessing"])) == network.schema
     assert session.get_inputs()[0].shape == ["batch", 5]
-    assert b"folded.py" not in onnx_path.read_bytes()
+    assert b"folding.py" not in onnx_path.read_bytes()
 
 
 # The ONNX file is converted from the same program, so every head has been traced above.
@@ -98,5 +98,5 @@ def test_bad_requests_name_the_remedy(shipped, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"\.onnx or \.pt2"):
         export(network, tmp_path / "model.bin")
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"nystrom\[onnx\]"):
+    with pytest.raises(InputError, match="pip install onnx"):
         export(network, tmp_path / "model.onnx")

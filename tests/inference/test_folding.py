@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nystrom.backbones import LeNet
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.features import Concat, Dense, FastNystrom, Nystrom, PseudoLandmarks, Sequential
 from nystrom.heads import LinearHead, PartitionedHead, Prototypes
 from nystrom.inference import fold, fold_network, stored_numbers

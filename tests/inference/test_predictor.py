@@ -6,10 +6,11 @@ import torch
 
 from nystrom.backbones import LeNet
 from nystrom.core.errors import InputError
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.features import FastNystrom, Nystrom
 from nystrom.heads import LinearHead, PartitionedHead
-from nystrom.inference import Predictor, fused, plan
+from nystrom.inference import Predictor
+from nystrom.inference.fused import loop, plan
 from nystrom.kernels import Gaussian, Polynomial
 from nystrom.ops.cpu import runtime
 from nystrom.solvers import Refinement, Ridge
@@ -72,7 +73,7 @@ def test_blocks_threads_and_the_margin_of_two_classes(monkeypatch):
     x, y = examples(16, classes=2)
     head = FUSED["partitioned"]().initialize(x, y).eval()
     x = torch.cat([x + 0.01 * shift for shift in range(9)])
-    monkeypatch.setattr(fused, "_BLOCK_NUMBERS", 1)
+    monkeypatch.setattr(loop, "_BLOCK_NUMBERS", 1)
     monkeypatch.setattr(runtime, "_OPERATIONS_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     predictor = Predictor(head)

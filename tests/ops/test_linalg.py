@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nystrom.ops.linalg import GramSum, floored, inverse_factor, inverse_root
+from nystrom.ops.linalg import GramSum, inverse_factor, inverse_root, with_jitter
 
 ROWS = torch.randn(9, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 
@@ -19,7 +19,7 @@ def test_gradcheck_of_the_root_even_at_repeated_eigenvalues(matrix):
 
 @pytest.mark.parametrize("gram", [torch.ones(4, 4), torch.zeros(4, 4)])
 def test_a_singular_matrix_has_a_finite_root(gram):
-    assert inverse_root(floored(gram, torch.float32)).isfinite().all()
+    assert inverse_root(with_jitter(gram, torch.float32)).isfinite().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.heads import default_head
 from nystrom.solvers import Ridge
 from nystrom.solvers.base import Solution
 from nystrom.solvers.levelling import levelled, levelled_scores, uneven_by_chance
+from nystrom.tasks import Classification
 from tests import naive
 
 
@@ -28,8 +29,10 @@ def test_left_out_scores_equal_a_refit(monkeypatch):
         found.append(levelled_scores(*arguments, **named))
         return found[-1]
 
-    monkeypatch.setattr("nystrom.solvers.critic.levelled_scores", watched)
-    alpha = Ridge().solve(Examples(x, torch.arange(13), labels, 3, weights=weights), penalty).alpha
+    monkeypatch.setattr("nystrom.solvers.ridge_scoring.levelled_scores", watched)
+    alpha = (
+        Ridge().solve(Examples(x, torch.arange(13), labels, Classification((0, 1, 2)), weights=weights), penalty).alpha
+    )
     for row, scores in enumerate(found[0]):
         others = torch.arange(13) != row
         refit = Solution(*naive.ridge(x[others], targets[others], alpha, weights[others], penalty), alpha)
@@ -46,5 +49,5 @@ def test_levelling_helps_the_default_head_on_uneven_labels(monkeypatch):
         return (head(clusters(test, 2)).argmax(1) == test).float().mean()
 
     with_levelling = accuracy()
-    monkeypatch.setattr("nystrom.solvers.critic.uneven_by_chance", lambda counts: False)
+    monkeypatch.setattr("nystrom.solvers.ridge_scoring.uneven_by_chance", lambda counts: False)
     assert with_levelling > accuracy() + 0.05

@@ -5,10 +5,11 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from nystrom.core import examples
-from nystrom.core.examples import Examples, Mapped
+from nystrom import examples
+from nystrom.core.sources import Mapped
+from nystrom.examples import Examples
 from nystrom.solvers import SVM, Logistic, Ridge, ridge
-from nystrom.solvers.calibration import sharpness
+from nystrom.tasks import Classification
 from tests import naive
 
 
@@ -22,7 +23,7 @@ def problem(n=400, d=12):
 @pytest.mark.parametrize(("method", "large"), [("direct", 1e11), ("direct", 0), ("cg", 1e11)])
 def test_ridge_equals_the_normal_equations(method, large, monkeypatch):
     monkeypatch.setattr(examples, "CHUNK_ROWS", 64)
-    monkeypatch.setattr(ridge, "LARGE", large)
+    monkeypatch.setattr(ridge, "FLOAT32_MIN_PRODUCTS", large)
     x, y, weights = problem()
     penalty = (x[:30].T @ x[:30] / 30).double()
     solution = Ridge(0.7, method=method).solve(replace(Examples.of(x, y), weights=weights), penalty)
@@ -33,7 +34,7 @@ def test_ridge_equals_the_normal_equations(method, large, monkeypatch):
 
 
 def test_single_precision_sums_are_redone_where_they_blur(monkeypatch):
-    monkeypatch.setattr(ridge, "LARGE", 0)
+    monkeypatch.setattr(ridge, "FLOAT32_MIN_PRODUCTS", 0)
     x = torch.linspace(0, 1, 500)[:, None]
     columns, y = (-20 * (x - x[::20].T).square()).exp(), (14 * x).sin()
     weight, bias = naive.ridge(columns, y, 1e-7)
@@ -43,7 +44,7 @@ def test_single_precision_sums_are_redone_where_they_blur(monkeypatch):
         return (columns.double() @ (solution.weight - weight) + solution.bias - bias).abs().max()
 
     redone = error()
-    monkeypatch.setattr(ridge, "BLURRED", 2)
+    monkeypatch.setattr(ridge, "MAX_BLURRED_SHARE", 2)
     assert redone < 5e-3 < error()
 
 
@@ -87,4 +88,4 @@ def test_margin_solvers_match_scikit_learn(solver, peer):
 
 def test_calibration_recovers_the_temperature():
     logits = 2 * torch.randn(5000, 4, generator=torch.Generator().manual_seed(0))
-    assert sharpness(logits / 7, logits.softmax(1)) == pytest.approx(7, rel=0.01)
+    assert Classification((0, 1, 2, 3)).inverse_temperature(logits / 7, logits.softmax(1)) == pytest.approx(7, rel=0.01)

@@ -15,7 +15,7 @@ import sys
 import traceback
 
 from nystrom.cli import main
-from nystrom.training.store import import_mlflow
+from nystrom.tracking.store import import_mlflow
 
 MOMENTS = {
     "sql": ("sqlalchemy.engine.default", "DefaultDialect", "do_execute"),
@@ -73,9 +73,9 @@ if __name__ == "__main__":
     gc.disable()
     import_mlflow()
     for name in (
-        "nystrom.cli.lightning",
-        "nystrom.training.serving",
-        "nystrom.training.pictures",
+        "nystrom.cli.fit",
+        "nystrom.reports.run",
+        "torchmetrics.functional",
         "torch._dynamo",
         "mlflow.store.tracking.sqlalchemy_store",
         "scipy.optimize",

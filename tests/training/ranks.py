@@ -7,11 +7,12 @@ from pathlib import Path
 
 import torch
 
+from nystrom.cli import fit as command
 from nystrom.cli import main
-from nystrom.training import experiment, recorder
 from nystrom.training.encoder import Encoder
+from nystrom.workflows import fit as workflow
 
-RANK, fit, encode, encoded = os.environ["RANK"], experiment.fit, Encoder.__call__, []
+RANK, fit, encode, encoded = os.environ["RANK"], command.fit, Encoder.__call__, []
 
 
 def fit_and_keep(*args, **kwargs):
@@ -20,9 +21,9 @@ def fit_and_keep(*args, **kwargs):
     return outcome
 
 
-experiment.fit = fit_and_keep
+command.fit = fit_and_keep
 # Pictures take as long as these fits, and have tests of their own.
-recorder.record_model = lambda *_: None
+workflow._record_model = lambda *_: None
 Encoder.__call__ = lambda self, x: encoded.append(len(x)) or encode(self, x)
 for name, arguments in json.loads(Path(sys.argv[1]).read_text()).items():
     encoded.clear()

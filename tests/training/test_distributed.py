@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import nystrom
-from nystrom.training.store import Store
+from nystrom.tracking.store import Store
 from tests.samples import (
     HEADS,
     blobs,

@@ -1,9 +1,9 @@
 """Backbones: raw inputs to features."""
 
 from nystrom.backbones.base import Backbone, Identity
-from nystrom.backbones.classic import VGG19, LeNet
 from nystrom.backbones.defaults import default_backbone as default_backbone
-from nystrom.backbones.pretrained import HuggingFace, Timm, Torchvision
-from nystrom.backbones.trained import Trained
+from nystrom.backbones.images.classic import VGG19, LeNet
+from nystrom.backbones.images.pretrained import HuggingFace, Timm, Torchvision
+from nystrom.backbones.images.trained import Trained
 
 __all__ = ["VGG19", "Backbone", "HuggingFace", "Identity", "LeNet", "Timm", "Torchvision", "Trained"]

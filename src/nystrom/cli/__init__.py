@@ -14,10 +14,10 @@ __all__ = ["main"]
 
 #: Each command's module, which has ``main(command, arguments)``, and its line of help.
 COMMANDS = {
-    "fit": ("lightning", "Train a model, or resume a run"),
-    "validate": ("lightning", "Score a checkpoint on the validation rows"),
-    "test": ("lightning", "Score a checkpoint on the test rows"),
-    "predict": ("lightning", "Write predictions for new rows or images"),
+    "fit": ("fit", "Train a model, or resume a run"),
+    "validate": ("evaluate", "Score a checkpoint on the validation rows"),
+    "test": ("evaluate", "Score a checkpoint on the test rows"),
+    "predict": ("predict", "Write predictions for new rows or images"),
     "tune": ("tune", "Search for better settings with Optuna"),
     "compare": ("compare", "Compare heads on the same splits, and write a report"),
     "suggest": ("suggest", "List the unlabelled rows most worth labelling"),

@@ -23,11 +23,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom.cli.settings import resolve
     from nystrom.core.spec import check_arguments
-    from nystrom.studies.compare import compare
-    from nystrom.studies.grid import Grid
-    from nystrom.studies.report import notes, table
-    from nystrom.training.config import stack
-    from nystrom.training.config_files import parse_yaml
+    from nystrom.reports.comparison.files import notes, table
+    from nystrom.workflows.compare.comparison import compare
+    from nystrom.workflows.compare.grid import Grid
+    from nystrom.workflows.configs import parse_yaml, stack
 
     for field in fields(Grid):
         parser.add_argument(f"--compare.{field.name}")

@@ -15,7 +15,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom import load
     from nystrom.inference import export
-    from nystrom.training.store import resolve_checkpoint
+    from nystrom.tracking.store import resolve_checkpoint
 
     quiet_lightning()
     network = load(resolve_checkpoint(options.ckpt_path), allow_import=options.allow_import)

@@ -13,8 +13,10 @@ from nystrom.cli.terminal import quiet_lightning
 from nystrom.core.errors import InputError
 from nystrom.core.spec import PUBLIC, find_class
 from nystrom.training import DataModule, KernelModule
-from nystrom.training.config import LIGHTNING_PARTS, SECTIONS, Config, check_names, with_value
-from nystrom.training.trainers import DEFAULTS
+from nystrom.workflows.configs import Config, with_value
+from nystrom.workflows.configs.checks import LIGHTNING_PARTS, check_names
+from nystrom.workflows.configs.merging import SECTIONS
+from nystrom.workflows.trainers import DEFAULTS
 
 _ADVICE = "See `nystrom fit --help`."
 
@@ -31,7 +33,7 @@ class _Parser(LightningArgumentParser):
 
 
 class _Reader(LightningCLI):
-    """LightningCLI as far as its parsed config. Building is left to ``nystrom.training``, which guards imports."""
+    """LightningCLI as far as its parsed config. Building is left to ``core.spec``, which guards imports."""
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(args)

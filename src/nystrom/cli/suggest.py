@@ -24,12 +24,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom.cli.settings import resolve
     from nystrom.data import write_csv
-    from nystrom.training.config import stack
-    from nystrom.training.experiment import Saved
-    from nystrom.training.pictures import contact_sheet, save_figure
-    from nystrom.training.suggesting import suggested_rows
+    from nystrom.reports.pictures import contact_sheet, save_figure
+    from nystrom.workflows.checkpoints import LoadedCheckpoint
+    from nystrom.workflows.configs import stack
+    from nystrom.workflows.suggest import suggested_rows
 
-    saved = options.ckpt_path and Saved.find(options.ckpt_path)
+    saved = options.ckpt_path and LoadedCheckpoint.find(options.ckpt_path)
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
     check_output(options.output, config["data"]["path"], saved.path if saved else None, *options.config)
     rows = suggested_rows(config, saved, options.count, options.allow_import)

@@ -48,6 +48,9 @@ class Parser(argparse.ArgumentParser):
         self.add_import_flag()
         self.epilog = "Settings such as --data.path are flags too; `nystrom fit --help` lists them."
 
+    def add_results_flag(self) -> None:
+        self.add_argument("--results", help="Also write the run id, the checkpoint and the metrics to this JSON file.")
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 

@@ -41,18 +41,19 @@ def main(command: str, arguments: Sequence[str]) -> None:
     check_count("--trials", options.trials)
     check_count("--workers", options.workers)
 
-    from nystrom.cli.lightning import next_step
+    from nystrom.cli.fit import next_step
     from nystrom.cli.settings import resolve
-    from nystrom.studies.tune import tune
-    from nystrom.studies.worker import Plan
-    from nystrom.training.config import stack
-    from nystrom.training.config_files import read_config
+    from nystrom.workflows.configs import read_config, stack
+    from nystrom.workflows.tune.study import tune
+    from nystrom.workflows.tune.worker import StudySpec
 
     config = resolve(command, stack(options.config), flags, options.allow_import)
     check_output(options.results, config["data"]["path"], options.search, *options.config)
     search = read_config(options.search)
-    plan = Plan(config, search, options.study, options.trials, options.storage, options.against, options.allow_import)
-    tuned = tune(plan, options.workers, _worker_terminal)
+    spec = StudySpec(
+        config, search, options.study, options.trials, options.storage, options.against, options.allow_import
+    )
+    tuned = tune(spec, options.workers, _worker_terminal)
     outcome = tuned.outcome
     trials = [
         {

@@ -31,7 +31,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port}: {error}. Choose another with --port.") from error
 
-    from nystrom.training.store import Store
+    from nystrom.tracking.store import Store
 
     store = Store()
     # In the environment, a database's password stays out of the process list.

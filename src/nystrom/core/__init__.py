@@ -1,1 +1,1 @@
-"""What every layer shares: errors, files, specifications, tensor slots and training examples."""
+"""What every layer shares: errors, files, specifications, tensor slots and sources of rows."""

@@ -15,6 +15,8 @@ FORMAT = 1
 #: Our entry beside Lightning's: format, version, backbone, head and schema; from the command, config and run_id too.
 KEY = "nystrom"
 NETWORK_PREFIX = "network."
+#: Where a run keeps the model to use, and the state to resume from.
+BEST, LAST = "model/best.ckpt", "checkpoints/last.ckpt"
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,39 +1,60 @@
 """The base of modules whose tensors come from data."""
 
-from typing import Any
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from nystrom.core.spec import Configurable
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 class SlotModule(Configurable, nn.Module):
     """A module whose tensors start empty, and take their shape from ``fill`` or from a state dict."""
 
+    #: The slots that hold rows like the module's training inputs, or their mean.
+    input_like_slots: ClassVar[tuple[str, ...]] = ()
+    #: The slots that prediction does not need.
+    training_slots: ClassVar[tuple[str, ...]] = ()
+    #: The constructor's argument that a comparison varies as the size.
+    size_setting: ClassVar[str | None] = None
+
     def __init__(self) -> None:
         super().__init__()
 
-    def slot(self, name: str, *, learned: bool = False) -> None:
-        """Register an empty parameter or buffer."""
+    def slot(self, name: str, *, learned: bool = False, optional: bool = False) -> None:
+        """Register an empty parameter or buffer.
+
+        A state dict may lack an ``optional`` slot, which is then left empty. So a slot that is added to a released
+        class must be optional, and the class must behave as before while it is empty.
+        """
         if learned:
             self.register_parameter(name, nn.Parameter(torch.empty(0)))
         else:
             self.register_buffer(name, torch.empty(0))
+        if optional:
+            self._optional_slots = (*self._optional_slots, name)
+
+    _optional_slots: tuple[str, ...] = ()
 
     def fill(self, name: str, value: Tensor) -> None:
         """Put a copy of ``value`` in a slot. A parameter keeps its identity."""
-        copy = value.detach().clone(memory_format=torch.contiguous_format)
+        own = value.detach().clone(memory_format=torch.contiguous_format)
         if name in self._parameters:
-            getattr(self, name).data = copy
+            getattr(self, name).data = own
         else:
-            setattr(self, name, copy)
+            setattr(self, name, own)
 
     def step_sizes(self) -> dict[str, float]:
         """Return, for this module's own parameters, the factors on the learning rate that differ from 1."""
         return {}
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        for name in self._optional_slots:
+            state_dict.setdefault(prefix + name, torch.empty(0))
         for name, slot in {**self._parameters, **self._buffers}.items():
             stored = state_dict.get(prefix + name)
             if slot is not None and stored is not None and (slot.shape, slot.dtype) != (stored.shape, stored.dtype):
@@ -41,13 +62,24 @@ class SlotModule(Configurable, nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
-def parameter_groups(module: nn.Module, learning_rate: float, *, scaled: bool = True) -> list[dict[str, Any]]:
-    """Return optimiser groups for the trained parameters, each with its rate under ``"lr"`` and ``"peak"``."""
-    groups = []
-    for part in module.modules():
-        factors = part.step_sizes() if scaled and isinstance(part, SlotModule) else {}
-        for name, parameter in part.named_parameters(recurse=False):
-            if parameter.requires_grad and parameter.numel():
-                rate = learning_rate * factors.get(name, 1.0)
-                groups.append({"params": [parameter], "lr": rate, "peak": rate})
-    return groups
+def parts_of(module: nn.Module, kind: type[Module]) -> list[Module]:
+    """Return the modules of one kind within ``module``, itself included."""
+    return [part for part in module.modules() if isinstance(part, kind)]
+
+
+def frozen_copy(module: Module, *without: Tensor) -> Module:
+    """Return a copy for prediction: in evaluation mode, with its training slots and the tensors ``without`` empty."""
+    unused = [getattr(part, name) for part in parts_of(module, SlotModule) for name in part.training_slots]
+    blanks = {
+        id(old): nn.Parameter(old.new_empty(0)) if isinstance(old, nn.Parameter) else old.new_empty(0)
+        for old in (*unused, *without)
+    }
+    return copy.deepcopy(module, blanks).eval().requires_grad_(False)
+
+
+def own_method(instance: object, default: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the method named like ``default`` if the instance's very class defines it, and otherwise ``default``.
+
+    A user's subclass may compute anything, so a shortcut that it merely inherits cannot be trusted.
+    """
+    return vars(type(instance)).get(default.__name__, default)

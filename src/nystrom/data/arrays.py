@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import CHUNK_NUMBERS
+from nystrom.core.sources import CHUNK_NUMBERS
 
 PRECISION_ADVICE = (
     "varies too little for its size to survive in float32. Subtract a constant from it, such as its first value."

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.data.rows import Rows
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes

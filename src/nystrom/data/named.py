@@ -54,7 +54,7 @@ def _digits() -> dict[str, RawSplit]:
 
     digits = load_digits()
     images = (digits.images / 16).astype(np.float32)
-    train, test = (rows.numpy() for rows in hold_out(torch.from_numpy(digits.target), 0.2, seed=0, classes=True))
+    train, test = (rows.numpy() for rows in hold_out(torch.from_numpy(digits.target), 0.2, seed=0))
     return {
         "train": _raw_images("digits", images[train], digits.target[train]),
         "test": _raw_images("digits", images[test], digits.target[test]),

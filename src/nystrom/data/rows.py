@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import Stacked
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.core.progress import track
+from nystrom.core.sources import Stacked
 from nystrom.data.arrays import Array, chunk_slices
 from nystrom.data.images import convert_pixels, load_images
 from nystrom.data.messages import reason

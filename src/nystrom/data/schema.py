@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.images import ImageFormat
+from nystrom.core.inputs import ImageFormat, InputSpec, NumberFormat
 from nystrom.data.arrays import check_numbers
 from nystrom.data.formats.libsvm import densify, index_base
 from nystrom.data.images import load_images
@@ -28,6 +28,7 @@ from nystrom.data.tables.columns import Column, is_unnamed
 from nystrom.data.tables.encoding import encode_columns
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.tasks import TaskName
+from nystrom.tasks import Task, make_task
 
 VERSION = 1
 
@@ -59,6 +60,13 @@ class Schema:
     columns: list[Column] = field(default_factory=list)
     index_base: int | None = None
     groups: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> InputSpec:
+        return self.image or NumberFormat(self.shape)
+
+    def to_task(self) -> Task:
+        return make_task(self.classes, self.n_targets)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""

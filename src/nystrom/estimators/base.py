@@ -12,10 +12,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from nystrom.backbones import Identity
 from nystrom.core.errors import InputError
-from nystrom.core.examples import CHUNK_NUMBERS, Examples
+from nystrom.core.sources import CHUNK_NUMBERS
+from nystrom.data import Schema
+from nystrom.examples import Examples
 from nystrom.heads import Head
 from nystrom.inference import Predictor
+from nystrom.model.fitting import FitOptions, fit
+from nystrom.model.network import Network
 
 FLOATS = [np.float64, np.float32]
 
@@ -36,7 +41,7 @@ class Matrix:
 
 
 class HeadEstimator(BaseEstimator):
-    """An estimator whose ``fit`` initialises a head, kept as ``head_``."""
+    """An estimator whose ``fit`` fits a head, kept as ``head_``."""
 
     random_state: Any
     head_: Head
@@ -45,8 +50,11 @@ class HeadEstimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=seed)
 
-    def _keep(self, head: Head) -> None:
-        self.head_ = head.eval()
+    def _fit_head(self, head: Head, data: Examples, dtype: torch.dtype | None = None, **options: Any) -> None:
+        """Fit ``head`` as the command would, with ``FitOptions`` as keywords, and keep it in ``dtype``."""
+        schema = Schema("features", data.task.name, list(data.task.classes), (data.width,), n_targets=data.n_outputs)
+        fit(Network(Identity(), head, schema), data, FitOptions(**options))
+        self.head_ = head.to(dtype)
         self._predictor = Predictor(head)
 
     def _predicted(self, X: Any, method: str) -> np.ndarray:

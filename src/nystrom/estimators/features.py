@@ -10,9 +10,9 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nystrom.core.examples import Examples
 from nystrom.estimators.base import FLOATS, Matrix
 from nystrom.estimators.builders import make_kernel
+from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.kernels import Kernel
 from nystrom.landmarks import Given

@@ -11,7 +11,6 @@ from nystrom.core.errors import InputError, check_count
 from nystrom.estimators.base import FLOATS, HeadClassifier
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
-from nystrom.heads.few_shot import initialize_with_unlabeled
 from nystrom.kernels import Gaussian
 from nystrom.solvers import Ridge
 
@@ -64,6 +63,5 @@ class FewShotClassifier(HeadClassifier):
 
         kernel = Gaussian(self.gamma, normalize=None if self.gamma is None else False)
         head = LinearHead(Nystrom(kernel, max_landmarks=self.n_components, whitening="cholesky"), Ridge(self.alpha))
-        initialize_with_unlabeled(head, data, self.class_prior)
-        self._keep(head)
+        self._fit_head(head, data, class_prior=self.class_prior)
         return self

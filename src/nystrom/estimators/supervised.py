@@ -11,9 +11,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
 from nystrom.core.errors import check_count
-from nystrom.core.examples import Examples
 from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator
 from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
+from nystrom.examples import Examples
 from nystrom.features import FastNystrom, Nystrom
 from nystrom.heads import Head, LinearHead, PartitionedHead
 from nystrom.solvers import Refinement, Ridge, Solver
@@ -59,8 +59,7 @@ class _NystromModel(HeadEstimator):
             learn_landmarks=learn,
         )
         expert = LinearHead(features, refinement=Refinement()) if learn else LinearHead(features, solver)
-        head = _partitioned(expert, self.n_partitions).initialize(data)
-        self._keep(head.double() if X.dtype == np.float64 else head)
+        self._fit_head(_partitioned(expert, self.n_partitions), data, torch.float64 if X.dtype == np.float64 else None)
 
     @property
     def _precision(self) -> torch.dtype | None:
@@ -229,5 +228,5 @@ class FastNystromClassifier(_WeightedClassifier):
         kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
         features = FastNystrom(kernel, min(self.n_seeds, len(data)), self.structure, self.max_rows, self.seeding)
         expert = LinearHead(features, make_solver(self.solver, self.alpha))
-        self._keep(_partitioned(expert, self.n_partitions).initialize(data))
+        self._fit_head(_partitioned(expert, self.n_partitions), data)
         return self

@@ -6,9 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nystrom.core.examples import Examples
 from nystrom.core.precision import full_precision, widened
-from nystrom.core.slots import SlotModule
+from nystrom.core.slots import SlotModule, frozen_copy, own_method
+from nystrom.examples import Examples
 from nystrom.kernels import Kernel
 
 #: The widest map that gets a closed-form start unless the user asked for that many landmarks.
@@ -62,6 +62,28 @@ class FeatureMap(SlotModule, ABC):
 
     def whiten(self, data: Examples) -> None:
         """Compute ``W`` afresh."""
+
+    def fold(self) -> "FeatureMap":
+        """Return a frozen copy with the same ``columns``, and only the tensors that they need."""
+        return own_method(self, FeatureMap.without_mixing)(self)
+
+    def without_mixing(self) -> "FeatureMap":
+        """Return what ``fold`` does. A class that can leave tensors out overrides this."""
+        return frozen_copy(self)
+
+    def absorb(self, before: "FeatureMap") -> "FeatureMap | None":
+        """Return a frozen copy that takes the columns of ``before`` in place of its features, if there is one."""
+        return None
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the columns are the flattened input itself."""
+        return False
+
+    @property
+    def least_rows(self) -> int:
+        """The number of training rows that ``create`` needs."""
+        return 0
 
     @property
     def solvable(self) -> bool:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import Examples
+from nystrom.core.slots import frozen_copy, own_method, parts_of
+from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.features.nystrom import Nystrom
+from nystrom.features.whitened import WhitenedMap
 from nystrom.kernels import Kernel
 
 
@@ -68,6 +70,9 @@ class Concat(Composite):
         for part in self.maps:
             part.whiten(data)
 
+    def without_mixing(self) -> FeatureMap:
+        return Concat([part.fold() for part in self.maps]).eval()
+
 
 class Sequential(Composite):
     """Each map on the features of the one before."""
@@ -76,10 +81,9 @@ class Sequential(Composite):
         for depth, part in enumerate(self.maps):
             part.create(data)
             data = data.mapped(part)
-            for inner in part.modules():
-                # Only the first map sees the backbone's features, so only its landmarks can follow them.
-                if depth and isinstance(inner, Nystrom):
-                    inner.fill("rows", inner.rows[:0])
+            # Only the first map sees the backbone's features, so only its landmarks can follow them.
+            for inner in parts_of(part, Nystrom) if depth else ():
+                inner.fill("rows", inner.rows[:0])
 
     @property
     def width(self) -> int:
@@ -101,3 +105,14 @@ class Sequential(Composite):
 
     def penalty(self) -> Tensor | None:
         return self.maps[-1].penalty()
+
+    def without_mixing(self) -> FeatureMap:
+        # A W can move into a linear layer that follows it. Before another kernel it has to stay.
+        *earlier, last = self.maps
+        folded = [last.fold()]
+        for part in reversed(earlier):
+            bare = part.fold()
+            loses_mixing = isinstance(bare, WhitenedMap) and bare.whitening == "none"
+            merged = own_method(folded[0], FeatureMap.absorb)(folded[0], part) if loses_mixing else None
+            folded = [bare, merged, *folded[1:]] if merged else [frozen_copy(part), *folded]
+        return Sequential(folded).eval()

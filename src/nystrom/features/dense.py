@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_count, check_positive
-from nystrom.core.examples import Examples
-from nystrom.core.slots import SlotModule
-from nystrom.core.sphere import Sphere, suits_sphere
+from nystrom.core.slots import SlotModule, frozen_copy
+from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
-from nystrom.kernels import SAMPLE_ROWS
+from nystrom.kernels.base import SAMPLE_ROWS
+from nystrom.kernels.transforms import L2Normalize, suits_unit_length
 
 
 class Plain(FeatureMap):
@@ -26,20 +27,29 @@ class Plain(FeatureMap):
     def __init__(self, normalize: bool | None = False) -> None:
         super().__init__()
         self.normalize = normalize
-        self.sphere = Sphere()
+        self.sphere = L2Normalize()
         self.slot("size")
 
     def create(self, data: Examples) -> None:
-        active = suits_sphere(data.width, data.n_classes) if self.normalize is None else self.normalize
-        self.sphere.place(data.sample(4 * SAMPLE_ROWS).flatten(1), active=active)
+        active = (
+            suits_unit_length(replace(data, backbone_trainable=False)) if self.normalize is None else self.normalize
+        )
+        self.sphere.adapt(data.sample(4 * SAMPLE_ROWS).flatten(1), active=active)
         self.fill("size", torch.tensor(data.width))
 
     @property
     def width(self) -> int:
-        return int(self.size)
+        return int(self.size.sum())
 
     def columns(self, x: Tensor) -> Tensor:
         return self.sphere(x.flatten(1))
+
+    @property
+    def is_identity(self) -> bool:
+        return type(self) is Plain and not self.sphere.active
+
+    def without_mixing(self) -> FeatureMap:
+        return frozen_copy(self, self.size)
 
 
 class Layer(SlotModule):
@@ -48,6 +58,7 @@ class Layer(SlotModule):
     origin: Tensor
     weight: Tensor
     bias: Tensor
+    input_like_slots = ("origin",)
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -77,6 +88,8 @@ class Dense(FeatureMap):
         dropout: The share of units dropped after each layer in training.
     """
 
+    size_setting = "widths"
+
     def __init__(self, widths: Sequence[int] = (1024,), dropout: float = 0.0) -> None:
         super().__init__()
         check_positive("dropout", dropout, zero=True)
@@ -85,13 +98,13 @@ class Dense(FeatureMap):
         for width in widths:
             check_count("A width", width)
         self.widths = list(widths)
-        self.layers = nn.ModuleList(Layer(width) for width in widths)
+        self.layers = cast(list[Layer], nn.ModuleList(Layer(width) for width in widths))
         self.dropout = dropout
 
     def create(self, data: Examples) -> None:
         sample, generator = data.sample(SAMPLE_ROWS).flatten(1), replace(data, seed=data.seed + 1).generator()
         for layer in self.layers:
-            layer.create(sample, generator)  # type: ignore[operator]
+            layer.create(sample, generator)
             sample = layer(sample)
 
     @property
@@ -105,3 +118,11 @@ class Dense(FeatureMap):
             if self.training and self.dropout:
                 x = nn.functional.dropout(x, self.dropout)
         return x
+
+    def absorb(self, before: FeatureMap) -> FeatureMap:
+        merged = frozen_copy(self)
+        layer = merged.layers[0]
+        layer.bias.sub_(layer.origin @ layer.weight)
+        layer.origin.zero_()
+        layer.weight.copy_(before.pull_back(layer.weight.double()))
+        return merged

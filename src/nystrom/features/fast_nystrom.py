@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice, check_count
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
+from nystrom.features.base import FeatureMap
 from nystrom.features.whitened import WhitenedMap, Whitening, check_landmark_memory
 from nystrom.kernels import DotProductKernel, Gaussian, Kernel
-from nystrom.landmarks import centroids, learn_seeds
+from nystrom.landmarks.clustering import centroids
+from nystrom.landmarks.seeds import learn_seeds
 from nystrom.ops.transforms import next_power_of_two, seeded_products, transform_matrix
 
 SEED_ROWS = 2000
@@ -35,6 +37,8 @@ class FastNystrom(WhitenedMap):
     vectors: Tensor
     squares: Tensor
     origin: Tensor
+    input_like_slots = ("origin",)
+    size_setting = "seeds"
 
     def __init__(
         self,
@@ -68,7 +72,7 @@ class FastNystrom(WhitenedMap):
         rows = min(self.max_rows or padded, padded)
         check_landmark_memory(self.seeds * rows)
         self.kernel.initialize(data)
-        sample = self.kernel.sphere(data.sample(max(SEED_ROWS, self.seeds)).flatten(1))
+        sample = self.kernel.transform(data.sample(max(SEED_ROWS, self.seeds)).flatten(1))
         self.fill("origin", sample.mean(0) * isinstance(self.kernel, Gaussian))
         sample = sample - self.origin
         seeds = sample[: self.seeds] if self.seeding == "random" else centroids(sample, self.seeds, data.seed)
@@ -96,13 +100,20 @@ class FastNystrom(WhitenedMap):
         return (self.vectors[:, None] * self._signs(self.rows)).flatten(0, 1)[:, : len(self.origin)]
 
     def columns(self, x: Tensor) -> Tensor:
-        x = self.kernel.sphere(x.flatten(1).to(self.origin.dtype)) - self.origin
+        x = self.kernel.transform(x.flatten(1).to(self.origin.dtype)) - self.origin
         products = seeded_products(x, self.vectors, self.transform, self.rows)
         return self.kernel.from_products(products, x.square().sum(1, keepdim=True), self.squares)
 
     def gram(self) -> Tensor:
         landmarks = self.explicit_landmarks().double()
         return self.kernel.evaluate(landmarks, landmarks)
+
+    def without_mixing(self) -> FeatureMap:
+        return self._unwhitened()
+
+    @property
+    def least_rows(self) -> int:
+        return self.seeds
 
     def kernels(self) -> list[Kernel]:
         # The seeds were placed after normalisation, so a search may not switch it.

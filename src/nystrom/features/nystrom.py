@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
-from nystrom.core.examples import Examples
-from nystrom.features.base import SOLVABLE_WIDTH
+from nystrom.examples import Examples
+from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.features.whitened import WhitenedMap, Whitening, check_landmark_memory
 from nystrom.kernels import DistanceKernel, Gaussian, Kernel
 from nystrom.landmarks import Given, Landmarks, RPCholesky, Uniform
@@ -38,6 +38,9 @@ class Nystrom(WhitenedMap):
     points: Tensor
     rows: Tensor
     log_bandwidths: Tensor
+    input_like_slots = ("points",)
+    training_slots = ("rows",)
+    size_setting = "n_landmarks"
 
     def __init__(
         self,
@@ -60,9 +63,7 @@ class Nystrom(WhitenedMap):
             raise InputError("share_mixing shares W among channels. Set per_channel to true, or drop it.")
         self.n_landmarks, self.max_landmarks, self.landmarks = n_landmarks, max_landmarks, landmarks or Uniform()
         self.learn_landmarks, self.per_channel, self.share_mixing = learn_landmarks, per_channel, share_mixing
-        exponential = (
-            isinstance(self.kernel, DistanceKernel) and getattr(kernel, "form", "exponential") == "exponential"
-        )
+        exponential = isinstance(self.kernel, DistanceKernel) and self.kernel.exponential
         self.own_bandwidths = learn_landmarks and whitening == "none" and exponential
         self.slot("points", learned=learn_landmarks)
         self.slot("log_bandwidths", learned=self.own_bandwidths)
@@ -87,8 +88,8 @@ class Nystrom(WhitenedMap):
 
     def _count(self, data: Examples) -> int:
         if self.n_landmarks is None:
-            most = min(self.max_landmarks, max(64, 2 * (data.n_classes or 0))) if data.moving else self.max_landmarks
-            return min(most, data.n_candidates)
+            affordable = max(64, 2 * len(data.task.classes)) if data.backbone_trainable else self.max_landmarks
+            return min(self.max_landmarks, affordable, data.n_candidates)
         if self.n_landmarks > data.n_candidates and not isinstance(self.landmarks, Given):
             raise InputError(
                 f"n_landmarks is {self.n_landmarks}, but there are only {data.n_candidates} training rows. "
@@ -98,7 +99,7 @@ class Nystrom(WhitenedMap):
 
     @property
     def width(self) -> int:
-        return len(self.points) * (self.points.shape[1] if self.per_channel else 1)
+        return self.points.shape[:2].numel() if self.per_channel else len(self.points)
 
     @property
     def solvable(self) -> bool:
@@ -129,6 +130,13 @@ class Nystrom(WhitenedMap):
         landmarks = self._landmarks().double()
         gram = self.kernel(landmarks, landmarks)
         return gram.mean(0) if self.share_mixing else gram
+
+    def without_mixing(self) -> FeatureMap:
+        return self._unwhitened()
+
+    @property
+    def least_rows(self) -> int:
+        return self.n_landmarks or 0
 
     def kernels(self) -> list[Kernel]:
         return [] if self.per_channel else [self.kernel]

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice, check_count
-from nystrom.core.examples import Examples
+from nystrom.core.slots import frozen_copy
+from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.features.whitened import check_landmark_memory
 from nystrom.kernels import Gaussian, Kernel
 from nystrom.landmarks import KMeans, Landmarks
-from nystrom.ops.linalg import floored
+from nystrom.ops.linalg import with_jitter
 
 BLOCK_ROWS = 1024
 
@@ -31,6 +32,8 @@ class PseudoLandmarks(FeatureMap):
     points: Tensor
     recipes: Tensor
     mixing: Tensor
+    input_like_slots = ("points",)
+    size_setting = "max_landmarks"
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class PseudoLandmarks(FeatureMap):
         check_landmark_memory(self.max_landmarks + self.n_pseudo)
         data = data.mapped(lambda x: x.flatten(1))
         self.kernel.initialize(data)
-        self.fill("points", self.landmarks.choose(data, min(self.max_landmarks, data.n_candidates), self.kernel).points)
+        self.fill("points", self.landmarks.choose(data, min(self.max_landmarks, data.n_candidates), self.kernel)[0])
         if self.rule == "product":
             pairs = torch.triu_indices(len(self.points), len(self.points)).T
             chosen = torch.randperm(len(pairs), generator=data.generator())[: self.n_pseudo]
@@ -72,7 +75,7 @@ class PseudoLandmarks(FeatureMap):
         return len(self.points) + len(self.recipes)
 
     def _lengths(self, x: Tensor) -> Tensor:
-        squared = self.kernel.distances(self.kernel.sphere(x), self.kernel.sphere(self.points))  # type: ignore[operator]
+        squared = self.kernel.distances(self.kernel.transform(x), self.kernel.transform(self.points))  # type: ignore[operator]
         return squared.clamp(min=1e-12).sqrt()
 
     def columns(self, x: Tensor) -> Tensor:
@@ -88,7 +91,7 @@ class PseudoLandmarks(FeatureMap):
         block = data.sample(max(BLOCK_ROWS, 2 * self.width)).flatten(1)
         inverse = torch.linalg.pinv(self.columns(block).double(), rtol=1e-5)
         core = inverse @ self.kernel(block.double(), block.double()) @ inverse.T
-        values, vectors = torch.linalg.eigh(floored(core, block.dtype))
+        values, vectors = torch.linalg.eigh(with_jitter(core, block.dtype))
         self.fill("mixing", ((vectors * values.sqrt()) @ vectors.T).to(block))
 
     def project(self, columns: Tensor) -> Tensor:
@@ -100,6 +103,9 @@ class PseudoLandmarks(FeatureMap):
     def penalty(self) -> Tensor:
         inverse = torch.linalg.inv(self.mixing.double())
         return inverse.T @ inverse
+
+    def without_mixing(self) -> FeatureMap:
+        return frozen_copy(self, self.mixing)
 
     def kernels(self) -> list[Kernel]:
         return [] if self.kernel.normalize is None and self.rule == "triangle" else [self.kernel]

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
-from nystrom.core.examples import Examples
 from nystrom.core.memory import check_memory
+from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
-from nystrom.kernels import SAMPLE_ROWS, ArcCosine, Gaussian, Kernel
+from nystrom.kernels import ArcCosine, Gaussian, Kernel
+from nystrom.kernels.base import SAMPLE_ROWS
 from nystrom.ops.transforms import hadamard, next_power_of_two
 
 
@@ -17,6 +18,7 @@ class RandomMap(FeatureMap):
     """Cosines and sines of random projections for a Gaussian kernel, or their ReLUs for the arc-cosine kernel."""
 
     origin: Tensor
+    input_like_slots = ("origin",)
 
     def __init__(self, kernel: Kernel | None) -> None:
         super().__init__()
@@ -42,7 +44,7 @@ class RandomMap(FeatureMap):
     def create(self, data: Examples) -> None:
         self.kernel.initialize(data)
         # Centring changes no Gaussian kernel value, and keeps the angles small enough for float32.
-        mean = self.kernel.sphere(data.sample(SAMPLE_ROWS).flatten(1)).mean(0)
+        mean = self.kernel.transform(data.sample(SAMPLE_ROWS).flatten(1)).mean(0)
         self.fill("origin", mean * isinstance(self.kernel, Gaussian))
         self.draw(data)
 
@@ -51,7 +53,7 @@ class RandomMap(FeatureMap):
         return self.n_projections * (2 if isinstance(self.kernel, Gaussian) else 1)
 
     def columns(self, x: Tensor) -> Tensor:
-        x = self.kernel.sphere(x.flatten(1).to(self.origin.dtype)) - self.origin
+        x = self.kernel.transform(x.flatten(1).to(self.origin.dtype)) - self.origin
         if not isinstance(self.kernel, Gaussian):
             return self.projections(x).relu() * (2 / self.n_projections) ** 0.5
         angles = self.projections(x * (2 * self.kernel.gamma).sqrt())
@@ -70,6 +72,7 @@ class RandomFourier(RandomMap):
     """
 
     directions: Tensor
+    size_setting = "n_directions"
 
     def __init__(self, kernel: Kernel | None = None, n_directions: int = 512) -> None:
         super().__init__(kernel)
@@ -102,6 +105,7 @@ class Fastfood(RandomMap):
     gaussians: Tensor
     signs: Tensor
     permutation: Tensor
+    size_setting = "stacks"
 
     def __init__(self, kernel: Kernel | None = None, stacks: int | None = None, adaptive: bool = False) -> None:
         super().__init__(kernel)

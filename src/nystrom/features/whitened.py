@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
-from nystrom.core.examples import Examples
 from nystrom.core.memory import check_memory
+from nystrom.core.slots import frozen_copy
+from nystrom.examples import Examples
 from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.kernels import Kernel
-from nystrom.ops.linalg import floored, inverse_factor, inverse_root, times
+from nystrom.ops.linalg import inverse_factor, inverse_root, thin_matmul, with_jitter
 
 Whitening = Literal["symmetric", "cholesky", "random", "none"]
 
@@ -57,7 +58,7 @@ class WhitenedMap(FeatureMap):
 
     def _inverse(self, dtype: torch.dtype) -> Tensor:
         invert = inverse_root if self.whitening == "symmetric" else inverse_factor
-        return invert(floored(self.gram(), dtype)).to(dtype)
+        return invert(with_jitter(self.gram(), dtype)).to(dtype)
 
     def whiten(self, data: Examples) -> None:
         if self._inverts_gram:
@@ -97,16 +98,16 @@ class WhitenedMap(FeatureMap):
             return weight
         matrix = self._matrix().to(weight.dtype)
         if len(weight) == matrix.shape[-1] and matrix.ndim == 2:
-            return times(matrix, weight)
+            return thin_matmul(matrix, weight)
         return (matrix @ weight.unflatten(0, (-1, matrix.shape[-1]))).flatten(0, 1)
 
     def penalty(self) -> Tensor | None:
         if self.whitening == "none":
             return None
         if self._inverts_gram:
-            blocks = floored(self.gram(), self.mixing.dtype)
+            blocks = with_jitter(self.gram(), self.mixing.dtype)
         else:
-            blocks = torch.linalg.inv(floored(self.mixing.double() @ self.mixing.double().mT, torch.float64))
+            blocks = torch.linalg.inv(with_jitter(self.mixing.double() @ self.mixing.double().mT, torch.float64))
         size = blocks.shape[-1]
         if self.width == size:
             return blocks.reshape(size, size)
@@ -114,6 +115,12 @@ class WhitenedMap(FeatureMap):
 
     def kernels(self) -> list[Kernel]:
         return [self.kernel]
+
+    def _unwhitened(self) -> Self:
+        """Return a frozen copy whose features are its columns."""
+        bare = frozen_copy(self, self.mixing)
+        bare.whitening = "none"
+        return bare
 
     @property
     def solvable(self) -> bool:

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from nystrom.core.examples import Examples
+from nystrom.core.errors import InputError
 from nystrom.core.precision import full_precision
-from nystrom.core.slots import SlotModule
-from nystrom.solvers.base import JUDGED_ROWS
-from nystrom.solvers.calibration import judge
+from nystrom.core.slots import SlotModule, frozen_copy, own_method
+from nystrom.examples import Examples
+from nystrom.solvers.held_out import ScoredRows, score_validation
+from nystrom.tasks import Task, make_task
 
 
 class Head(SlotModule, ABC):
@@ -24,6 +25,11 @@ class Head(SlotModule, ABC):
     output_scale: Tensor
     output_shift: Tensor
 
+    #: The tasks that the head can learn.
+    tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
+    #: After a fit, calibrated outputs and targets of rows that it did not see, where it had any. They are not stored.
+    held_out: ScoredRows | None = None
+
     def __init__(self) -> None:
         super().__init__()
         self.slot("output_scale")
@@ -32,24 +38,23 @@ class Head(SlotModule, ABC):
     def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
         """Create every tensor from examples, or from features and their targets, and return the ready head."""
         data = Examples.of(data, targets)
-        scale, shift = data.first.new_ones(data.n_outputs), data.first.new_zeros(data.n_outputs)
-        if data.n_classes is None:
-            values = data.dense_targets()
-            spread = values.std(0, correction=0)
-            scale, shift = torch.where(spread > 0, spread, 1.0), values.mean(0) * self.has_intercept
-            data = _standardized(data, scale, shift)
+        if not isinstance(data.task, self.tasks):
+            raise InputError(f"{type(self).__name__} cannot learn {data.task.name}. Use head/linear or head/nystrom.")
+        scale, shift = data.task.units(data.require_targets(), data.first)
         self.fill("output_scale", scale)
-        self.fill("output_shift", shift)
-        training = self.training
+        self.fill("output_shift", shift * self.has_intercept)
+        training, self.held_out = self.training, None
         self.eval()
         with torch.no_grad():
-            self.create(data)
+            scored = self.create(data.with_targets(lambda y: data.task.standardize(y, scale, self.output_shift)))
+        if scored:
+            self._adopt_temperature(scored.in_units(scale, self.output_shift))
         data.world.share(self)
         return self.train(training)
 
     @abstractmethod
-    def create(self, data: Examples) -> None:
-        """Fill the slots. Regression targets come standardised."""
+    def create(self, data: Examples) -> ScoredRows | None:
+        """Fill the slots, given standardised targets. Return the scores that are to set the temperature, if any."""
 
     @abstractmethod
     def scores(self, x: Tensor) -> Tensor:
@@ -73,21 +78,47 @@ class Head(SlotModule, ABC):
         """Whether to follow ``initialize`` with gradient steps, unless told otherwise."""
         return False
 
-    def criterion(self, scores: Tensor, targets: Tensor, weights: Tensor, *, classes: bool) -> Tensor:
+    # Training
+
+    def loss(self, scores: Tensor, targets: Tensor, weights: Tensor, task: Task) -> Tensor:
         """Return the training loss of logits, or of standardised regression outputs."""
-        if classes:
-            losses = torch.nn.functional.cross_entropy(scores, targets, reduction="none")
-        else:
-            losses = (scores - targets).square().mean(1)
-        return (losses * weights).mean()
+        if type(self).criterion is not Head.criterion:
+            return self.criterion(scores, targets, weights, classes=bool(task.classes))
+        return (self.row_losses(scores, targets, task) * weights).mean()
+
+    def row_losses(self, scores: Tensor, targets: Tensor, task: Task) -> Tensor:
+        return task.losses(scores, targets)
+
+    def criterion(self, scores: Tensor, targets: Tensor, weights: Tensor, *, classes: bool) -> Tensor:
+        """Return ``loss`` for a caller who has no task at hand. A user's head may override this in its place."""
+        task = make_task(range(scores.shape[1] * classes), scores.shape[1])
+        return (self.row_losses(scores, targets, task) * weights).mean()
+
+    # Calibration
 
     def calibrate(self, held_out: Examples) -> None:
         """Set the temperature from rows that training did not see."""
-        if held_out.n_classes is not None:
-            held_out = held_out.at_most(4 * JUDGED_ROWS)
-            self.output_scale.mul_(judge(held_out.apply(self), held_out)[1])
+        if scored := score_validation(self, held_out):
+            self._adopt_temperature(scored)
 
+    def _adopt_temperature(self, scored: ScoredRows) -> None:
+        """Scale the outputs by the temperature of ``scored``, which are outputs too, and keep those if held out."""
+        self.output_scale.mul_(scored.inverse_temperature)
+        calibrated = replace(scored, scores=scored.scores * scored.inverse_temperature, inverse_temperature=1.0)
+        self.held_out = None if scored.errors is None else calibrated
 
-def _standardized(data: Examples, scale: Tensor, shift: Tensor) -> Examples:
-    validation = data.validation and _standardized(data.validation, scale, shift)
-    return replace(data, targets=((data.dense_targets() - shift) / scale).cpu(), validation=validation)
+    # Folding
+
+    def fold(self, factor: Tensor | float = 1.0, offset: Tensor | float = 0.0) -> nn.Module:
+        """Return the smallest frozen module that computes ``head(x) * factor + offset`` as in evaluation mode."""
+        if not self.output_scale.numel():
+            raise RuntimeError(f"{type(self).__name__} has nothing to fold yet. Call initialize(features, targets).")
+        with torch.no_grad():
+            factor, offset = self.output_scale * factor, self.output_shift * factor + offset
+            return own_method(self, Head.fold_scores)(self, factor, offset)
+
+    def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
+        """Return a module for ``scores(x) * factor + offset``. A class that has a smaller form overrides this."""
+        folded = frozen_copy(self)
+        folded.output_scale, folded.output_shift, folded.held_out = factor, offset, None
+        return folded

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_count, check_positive
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.kernels import Gaussian, Kernel
-from nystrom.solvers.base import JUDGED_ROWS
-from nystrom.solvers.calibration import SEEN_SMOOTHING, sharpness
+from nystrom.solvers.held_out import ScoredRows, score_validation_or_seen
+from nystrom.tasks import Regression
 
 
 class DistilledHead(Head):
@@ -35,27 +35,25 @@ class DistilledHead(Head):
         if not self._teacher[0].positive_definite:
             raise InputError("The teacher needs a positive definite kernel. Choose another form of chi2.")
 
-    def create(self, data: Examples) -> None:
+    def create(self, data: Examples) -> ScoredRows | None:
         data = data.at_most(self.max_rows)
         kernel = self._teacher[0].initialize(data)
         x, targets = data.read(data.rows).flatten(1).double(), data.dense_targets().double()
         gram, mean = kernel(x, x), targets.mean(0)
         duals = torch.linalg.solve(gram + (self.alpha / data.dense_weights()).diag(), targets - mean)
         scores, importance = (gram @ duals + mean).to(data.first), duals.square().sum(1).cpu() + 1e-12
-        held_out = data.validation and replace(
-            data.validation, targets=data.validation.dense_targets().cpu(), n_classes=None
-        )
+        task = Regression(data.n_outputs)
+        held_out = data.validation and replace(data.validation.with_targets(data.task.dense), task=task)
         self.student.initialize(
-            replace(data, targets=scores.cpu(), n_classes=None, importance=importance, validation=held_out)
+            replace(data, targets=scores.cpu(), task=task, importance=importance, validation=held_out)
         )
-        if data.validation:
-            self.calibrate(data.validation)
-        elif data.n_classes is not None:
-            seen = data.at_most(JUDGED_ROWS)
-            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=SEEN_SMOOTHING))
+        return score_validation_or_seen(self.scores, data)
 
     def scores(self, x: Tensor) -> Tensor:
         return self.student(x)
+
+    def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
+        return self.student.fold(factor, offset)
 
     @property
     def solved(self) -> bool:

@@ -5,14 +5,19 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.features import FeatureMap, Nystrom, Plain
 from nystrom.heads.base import Head
+from nystrom.heads.folded import Readout
 from nystrom.heads.search import search_kernels
 from nystrom.kernels import Gaussian
 from nystrom.landmarks import Automatic
-from nystrom.ops.linalg import times
+from nystrom.ops.linalg import thin_matmul
 from nystrom.solvers import Refinement, Ridge, Solver
+from nystrom.solvers.held_out import ScoredRows, score_validation
+
+#: A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
+MAX_BIAS_RATIO = 100
 
 
 class LinearHead(Head):
@@ -50,26 +55,29 @@ class LinearHead(Head):
         """The scores where all features are zero."""
         return self.level - self.center @ self.features.pull_back(self.weight)
 
-    def create(self, data: Examples) -> None:
+    def create(self, data: Examples) -> ScoredRows | None:
         self.features.create(data)
         data.world.share(self.features)
         if self.refinement and len(data) > 1:
-            self._refine(data, self.refinement)
-        elif self.solver and self.features.solvable:
+            return self._refine(data, self.refinement)
+        if self.solver and self.features.solvable:
             search_kernels(self.features, data)
-            self._solve(data, self.solver)
-        else:
-            width = self.features.width
-            uniform = torch.rand(width, data.n_outputs, generator=data.generator()) * 2 - 1
-            self.fill("weight", (uniform * (6 / (width + data.n_outputs)) ** 0.5).to(data.first))
-            self.fill("level", data.first.new_zeros(data.n_outputs))
-            self.fill("center", data.first.new_zeros(width))
+            return self._solve(data, self.solver)
+        self._randomize(data)
+        return None
 
-    def _solve(self, data: Examples, solver: Solver) -> None:
+    def _randomize(self, data: Examples) -> None:
+        width = self.features.width
+        uniform = torch.rand(width, data.n_outputs, generator=data.generator()) * 2 - 1
+        self.fill("weight", (uniform * (6 / (width + data.n_outputs)) ** 0.5).to(data.first))
+        self.fill("level", data.first.new_zeros(data.n_outputs))
+        self.fill("center", data.first.new_zeros(width))
+
+    def _solve(self, data: Examples, solver: Solver) -> ScoredRows | None:
         penalty = self.features.penalty()
         solution = solver.solve(data.mapped(self.features.columns), penalty)
         self._adopt(data, solution.weight, solution.bias, penalty)
-        self.output_scale.mul_(solution.sharpness)
+        return solution.scored
 
     def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
@@ -79,15 +87,13 @@ class LinearHead(Head):
             weight = self.features.project((penalty @ weight.double()).T).T
         self.fill("weight", weight.to(self.output_scale))
 
-    def _refine(self, data: Examples, refinement: Refinement) -> None:
+    def _refine(self, data: Examples, refinement: Refinement) -> ScoredRows | None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
-        classes = data.n_classes is not None
-        refinement.run(model, data, partial(self.criterion, classes=classes), model.follow)
+        refinement.run(model, data, partial(self.loss, task=data.task), model.follow)
         data.world.share(model)
         self.features.whiten(data)
         if self.solver:
-            self._solve(data, self.solver)
-            return
+            return self._solve(data, self.solver)
         mean, variance = model.norm.get_buffer("running_mean"), model.norm.get_buffer("running_var")
         weight = model.weight * (variance + model.norm.eps).rsqrt()[:, None]
         bias = model.bias - mean @ weight
@@ -96,12 +102,18 @@ class LinearHead(Head):
             clean = data.at_most(16_384).apply(self.features.columns).mean(0)
             weight = weight * torch.where(clean > 0, mean / clean, 1.0).clamp(max=1)[:, None]
         self._adopt(data, weight, bias, self.features.penalty())
-        if data.validation:
-            self.calibrate(data.validation)
+        return score_validation(self.scores, data.validation)
 
     def scores(self, x: Tensor) -> Tensor:
         # W meets the c columns of the read-out, not the n rows of the batch.
-        return times(self.features.columns(x) - self.center, self.features.pull_back(self.weight)) + self.level
+        return thin_matmul(self.features.columns(x) - self.center, self.features.pull_back(self.weight)) + self.level
+
+    def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
+        features, weight = self.features.fold(), self.features.pull_back(self.weight) * factor
+        level = self.level * factor + offset
+        if features.is_identity and (self.center.abs() @ weight.abs() > MAX_BIAS_RATIO * factor.abs()).any():
+            return Readout(features, weight, level, self.center.clone())
+        return Readout(features, weight, (level - self.center.double() @ weight.double()).to(level))
 
     @property
     def has_intercept(self) -> bool:
@@ -138,7 +150,7 @@ class _Standardized(nn.Module):
             self.norm.momentum = None
 
     def forward(self, x: Tensor) -> Tensor:
-        return times(self.norm(self.features.columns(x)), self.weight) + self.bias
+        return thin_matmul(self.norm(self.features.columns(x)), self.weight) + self.bias
 
 
 def default_head() -> LinearHead:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import check_count, check_positive
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.solvers import Refinement
+from nystrom.solvers.held_out import ScoredRows, score_validation
+from nystrom.tasks import Task
 
 FINAL_STEEPNESS = 30.0
 
@@ -30,6 +32,8 @@ class LocalDeepKernel(Head):
     splits: Tensor
     gates: Tensor
     weight: Tensor
+    input_like_slots = ("origin",)
+    size_setting = "depth"
 
     def __init__(self, depth: int = 4, sigma: float = 1.0, refinement: Refinement | None = None) -> None:
         super().__init__()
@@ -42,7 +46,7 @@ class LocalDeepKernel(Head):
         for name in ("splits", "gates", "weight"):
             self.slot(name, learned=True)
 
-    def create(self, data: Examples) -> None:
+    def create(self, data: Examples) -> ScoredRows | None:
         sample, generator = data.sample(2048).flatten(1), data.generator()
         self.fill("origin", sample.mean(0))
         self.fill("unit", sample.new_tensor(float(sample.var(0, correction=0).sum().sqrt()) or 1.0))
@@ -58,10 +62,9 @@ class LocalDeepKernel(Head):
 
         scale, shift = self.output_scale, self.output_shift
         self.output_scale, self.output_shift = torch.ones_like(scale), torch.zeros_like(shift)
-        self.refinement.run(self, data, partial(self.criterion, classes=data.n_classes is not None), steepen)
+        self.refinement.run(self, data, partial(self.loss, task=data.task), steepen)
         self.output_scale, self.output_shift, self.steepness = scale, shift, FINAL_STEEPNESS
-        if data.validation:
-            self.calibrate(data.validation)
+        return score_validation(self.scores, data.validation)
 
     def scores(self, x: Tensor) -> Tensor:
         x = torch.nn.functional.pad((x.flatten(1) - self.origin) / self.unit, (0, 1), value=1.0)
@@ -75,9 +78,5 @@ class LocalDeepKernel(Head):
         share = torch.cat(levels, 1) * (self.sigma * (x @ self.gates)).tanh()
         return ((x @ self.weight.flatten(1)).unflatten(1, self.weight.shape[1:]) * share[:, :, None]).sum(1)
 
-    def criterion(self, scores: Tensor, targets: Tensor, weights: Tensor, *, classes: bool) -> Tensor:
-        if not classes:
-            return super().criterion(scores, targets, weights, classes=False)
-        labels = (targets if targets.ndim == 1 else targets.argmax(1))[:, None]
-        margins = (scores - scores.gather(1, labels) + 1).scatter(1, labels, 0.0)
-        return (margins.amax(1) * weights).mean()
+    def row_losses(self, scores: Tensor, targets: Tensor, task: Task) -> Tensor:
+        return task.margin_losses(scores, targets)

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import check_count, check_positive
-from nystrom.core.examples import Examples
 from nystrom.core.progress import track
+from nystrom.core.slots import parts_of
+from nystrom.examples import Examples
+from nystrom.features import FeatureMap
 from nystrom.heads.base import Head
-from nystrom.landmarks import centroids
+from nystrom.heads.folded import Routed
+from nystrom.landmarks.clustering import centroids
+from nystrom.solvers.held_out import ScoredRows, score_validation
 
 TREE_ROWS = 20_000
 LEAST_ROWS = 32
@@ -37,6 +41,7 @@ class PartitionedHead(Head):
     branches: Tensor
     #: (splits, leaves): -1 or 1 for the side of each split that a leaf is on, and 0 off its path.
     sides: Tensor
+    input_like_slots = ("origin",)
 
     def __init__(self, expert: Head, parts: int = 8, overlap: float = 0.25) -> None:
         super().__init__()
@@ -47,19 +52,17 @@ class PartitionedHead(Head):
         for name in ("origin", "normals", "offsets", "branches", "sides"):
             self.slot(name)
 
-    def create(self, data: Examples) -> None:
+    def create(self, data: Examples) -> ScoredRows | None:
         self._grow(data.sample(TREE_ROWS).flatten(1), data.seed)
         data.world.share(self)
-        wanted = [getattr(part, name, None) or 0 for part in self.modules() for name in ("n_landmarks", "seeds")]
-        least = max(LEAST_ROWS, *wanted)
+        least = max([LEAST_ROWS, *(part.least_rows for part in parts_of(self, FeatureMap))])
         held_out = data.validation
         for leaf in track(range(self.parts), "Fitting leaves"):
             local = self._near(data, leaf, least)
             validation = self._near(held_out, leaf, 0) if held_out else None
             validation = validation if validation and len(validation) >= LEAST_ROWS else None
             self.experts[leaf].initialize(replace(local, validation=validation, unlabeled=data.unlabeled[:0]))
-        if held_out and self.solved:
-            self.calibrate(held_out)
+        return score_validation(self.scores, held_out) if self.solved else None
 
     def _grow(self, sample: Tensor, seed: int) -> None:
         self.fill("origin", sample.mean(0))
@@ -106,6 +109,10 @@ class PartitionedHead(Head):
             members = leaves == leaf
             scores[members] = self.experts[leaf](x[members])
         return scores
+
+    def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
+        experts = [expert.fold(factor, offset) for expert in self.experts]
+        return Routed(self.origin, self.normals, self.offsets, self.branches, experts) if experts[1:] else experts[0]
 
     @property
     def solved(self) -> bool:

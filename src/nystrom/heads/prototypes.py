@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.features import Plain
 from nystrom.heads.base import Head
-from nystrom.solvers.base import JUDGED_ROWS
-from nystrom.solvers.calibration import SEEN_SMOOTHING, sharpness
+from nystrom.solvers.held_out import ScoredRows, score_validation_or_seen
+from nystrom.tasks import Classification
 
 
 class Prototypes(Head):
@@ -21,6 +20,8 @@ class Prototypes(Head):
     origin: Tensor
     weight: Tensor
     bias: Tensor
+    tasks = (Classification,)
+    input_like_slots = ("origin",)
 
     def __init__(self, normalize: bool | None = None) -> None:
         super().__init__()
@@ -29,9 +30,7 @@ class Prototypes(Head):
         self.slot("weight", learned=True)
         self.slot("bias", learned=True)
 
-    def create(self, data: Examples) -> None:
-        if data.n_classes is None:
-            raise InputError("Prototypes need classes, but the task is regression. Use head/linear or head/nystrom.")
+    def create(self, data: Examples) -> ScoredRows | None:
         self.features.create(data)
         cosine = self.features.sphere.active
         self.fill("origin", self.features.columns(data.sample(512)).mean(0) * (not cosine))
@@ -45,11 +44,7 @@ class Prototypes(Head):
         bias = -means.square().sum(0) / 2 * (not cosine)
         # A class with no rows, as in a leaf of a partition, must never win.
         self.fill("bias", torch.where(sums[-1] > 0, bias, 100 * bias.min() - 2))
-        if data.validation:
-            self.calibrate(data.validation)
-        else:
-            seen = data.at_most(JUDGED_ROWS)
-            self.output_scale.mul_(sharpness(seen.apply(self), seen.dense_targets(), smoothing=SEEN_SMOOTHING))
+        return score_validation_or_seen(self.scores, data)
 
     def scores(self, x: Tensor) -> Tensor:
         return (self.features.columns(x) - self.origin) @ self.weight + self.bias

@@ -4,13 +4,15 @@ import math
 
 from torch import Tensor
 
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 from nystrom.features import FeatureMap, Nystrom
 from nystrom.features.whitened import WhitenedMap
-from nystrom.kernels import SAMPLE_ROWS, ScaledKernel
-from nystrom.ops.linalg import floored
-from nystrom.solvers.base import Solution, walk
+from nystrom.kernels import ScaledKernel
+from nystrom.kernels.base import SAMPLE_ROWS
+from nystrom.ops.linalg import with_jitter
+from nystrom.solvers.base import Solution
 from nystrom.solvers.ridge import Ridge
+from nystrom.solvers.search import line_search
 
 PILOT_ROWS = 8192
 PILOT_LANDMARKS = 1024
@@ -21,7 +23,7 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
     """Settle what the kernels leave open, by ridge fits to a sample. Bandwidths double or halve together."""
     scaled = [kernel for kernel in features.kernels() if isinstance(kernel, ScaledKernel) and kernel.searchable]
     undecided = [kernel for kernel in features.kernels() if kernel.normalize is None and kernel.sphere.active]
-    if data.moving or not (scaled or undecided):
+    if data.backbone_trainable or not data.search_kernels or not (scaled or undecided):
         return
     pilot, sample = data.at_most(PILOT_ROWS), data.sample(SAMPLE_ROWS).flatten(1)
 
@@ -42,7 +44,7 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
         return Ridge().solve(pilot.mapped(features.columns), features.penalty())
 
     reach = DOUBLINGS if scaled else 0
-    step, best = walk(attempt, -reach, reach)
+    step, best = line_search(attempt, -reach, reach)
     plain = bool(undecided) and best.errors is not None and attempt(step, False).beats(best)
     configure(step, not plain, whiten=True)
 
@@ -50,5 +52,5 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
 def _first_landmarks(features: Nystrom, data: Examples) -> tuple[Examples, Tensor | None]:
     """Return the columns and the penalty of a prefix of the landmarks, which is a stratified sample too."""
     kernel, points = features.kernel, features.points[:PILOT_LANDMARKS].flatten(1)
-    penalty = floored(kernel(points.double(), points.double()), points.dtype) if kernel.positive_definite else None
+    penalty = with_jitter(kernel(points.double(), points.double()), points.dtype) if kernel.positive_definite else None
     return data.mapped(lambda x: kernel(x.flatten(1), points)), penalty

@@ -17,12 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from nystrom import __version__
-from nystrom.backbones.base import ImageBackbone
+from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 from nystrom.inference.folding import fold_network
 from nystrom.inference.probes import probes
-from nystrom.network import Network
+from nystrom.model.network import Network
 
 Runner = Callable[[Tensor], Tensor]
 
@@ -42,7 +42,7 @@ def export(network: Network, path: str | os.PathLike[str]) -> Path:
     if (write := writers.get(path.suffix.lower())) is None:
         raise InputError(f"Cannot tell a format from the name {path}. End it in .onnx or .pt2.")
     if write is _write_onnx and (missing := [name for name in _ONNX_PACKAGES if not importlib.util.find_spec(name)]):
-        raise InputError(f"ONNX export needs {', '.join(missing)}. Run: pip install 'nystrom[onnx]'")
+        raise InputError(f"ONNX export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     if network.training or not network.head.output_scale.is_cpu:
         network = copy.deepcopy(network).eval().cpu()
     folded, rows = fold_network(network), probes(network, sum(_BATCH_SIZES))

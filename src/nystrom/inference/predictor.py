@@ -14,10 +14,10 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.heads import Head
 from nystrom.inference.folding import fold, fold_network
-from nystrom.network import Network
+from nystrom.model.network import Network
 
 if TYPE_CHECKING:
-    from nystrom.inference.plan import Plan
+    from nystrom.inference.fused.plan import FusedPlan
 
 # Rows go through torch in blocks, so that memory does not grow with their number.
 _BLOCK_ROWS = 1024
@@ -50,16 +50,16 @@ class Predictor:
         return {"module": self.module}
 
     @cached_property
-    def _plan(self) -> Plan | None:
+    def _plan(self) -> FusedPlan | None:
         if self.module.backbone is not None or not self.module.like.is_cpu:
             return None
         # Numba is slow to import, and a process that only loads a model should not wait for it.
-        from nystrom.inference.plan import plan
+        from nystrom.inference.fused.plan import plan
 
         return plan(self.module)
 
     @cached_property
-    def _margin(self) -> Plan | None:
+    def _margin(self) -> FusedPlan | None:
         return self._plan.margin() if self._plan and self._plan.leaves.biases.shape[1] == 2 else None
 
     def scores(self, x: ArrayLike) -> np.ndarray:
@@ -75,13 +75,13 @@ class Predictor:
         return self.scores(x).argmax(1)
 
     @staticmethod
-    def _fuses(plan: Plan, x: np.ndarray) -> bool:
+    def _fuses(plan: FusedPlan, x: np.ndarray) -> bool:
         if x.ndim < 2 or math.prod(x.shape[1:]) != plan.width:
             raise InputError(f"The input has shape {x.shape}, but the model takes (n, {plan.width}). Give such rows.")
         return plan.beats_blas(len(x))
 
-    def _fused(self, plan: Plan, x: np.ndarray) -> np.ndarray:
-        from nystrom.inference.fused import scores
+    def _fused(self, plan: FusedPlan, x: np.ndarray) -> np.ndarray:
+        from nystrom.inference.fused.loop import scores
 
         dtype = plan.leaves.gains.dtype
         if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from nystrom.backbones import Identity
-from nystrom.network import Network
+from nystrom.core.slots import SlotModule, parts_of
+from nystrom.kernels.base import needs_nonnegative_inputs
+from nystrom.model.network import Network
 
 
 @torch.no_grad()
@@ -17,17 +19,17 @@ def probes(network: Network, count: int) -> Tensor:
     if type(network.backbone) is not Identity:
         return noise
     width = math.prod(shape)
+    stored = [getattr(part, name) for part in parts_of(network.head, SlotModule) for name in part.input_like_slots]
     known = [
         tensor.reshape(-1, *shape).float()
-        for name, tensor in network.head.state_dict().items()
-        if tensor.numel() and name.rpartition(".")[2] in ("points", "origin")
-        if width in (tensor.numel(), tensor[0].numel())
+        for tensor in stored
+        if tensor.numel() and width in (tensor.numel(), tensor[0].numel())
     ]
     rows = noise
     if known:
         anchors = torch.cat(known)
         spread = float(anchors.var(0, correction=0).mean().sqrt()) or float(anchors.abs().mean()) or 1.0
         rows = anchors[torch.randint(len(anchors), (count,), generator=generator)] + spread * (noise - 0.5)
-    if any(getattr(part, "nonnegative_inputs", False) for part in network.head.modules()):
+    if needs_nonnegative_inputs(network.head):
         rows = rows.abs()
     return rows / network.input_scale + network.input_shift if network.input_scale.numel() else rows

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 
-def times(wide: Tensor, narrow: Tensor) -> Tensor:
+def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
     """Return ``wide @ narrow`` so that the backward avoids ``wideᵀ @ few columns``, which MKL can run 50× slower."""
     return torch.nn.functional.linear(wide, narrow.T.contiguous())
 
 
-def floored(gram: Tensor, precision: torch.dtype) -> Tensor:
+def with_jitter(gram: Tensor, precision: torch.dtype) -> Tensor:
     """Return ``K + εI`` in float64, with ε at the rounding error that ``precision`` leaves in the top eigenvalue."""
     gram = gram.double()
     # The largest absolute row sum bounds the largest eigenvalue, and is close to it for kernel matrices.

@@ -1,30 +1,29 @@
-"""What solvers share: their contract, and a search along one axis."""
+"""The contract of a solver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from nystrom.core.errors import check_positive
-from nystrom.core.examples import Examples
 from nystrom.core.spec import Configurable
-
-JUDGED_ROWS = 4096
+from nystrom.examples import Examples
+from nystrom.solvers.held_out import ScoredRows
 
 
 @dataclass(frozen=True)
 class Solution:
-    """Scores are ``columns @ weight + bias``; times ``sharpness`` they are calibrated logits.
-
-    ``errors`` has one value for each row that was held out, and is None where there are none.
-    """
+    """Scores are ``columns @ weight + bias``. ``scored`` has those of the rows that the solution was judged on."""
 
     weight: Tensor
     bias: Tensor
     alpha: float
-    sharpness: float = 1.0
-    errors: Tensor | None = None
+    scored: ScoredRows | None = None
+
+    @property
+    def errors(self) -> Tensor | None:
+        """The error of each row that was held out; None where there are none."""
+        return None if self.scored is None else self.scored.errors
 
     def beats(self, other: "Solution") -> bool:
         """Whether the error is lower by two standard errors. With few labels, a default is left only on evidence."""
@@ -52,21 +51,3 @@ class Solver(Configurable, ABC):
     @abstractmethod
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
         """Fit examples of flat columns, sharing the sums among ``data.world``. ``penalty`` is M; None is identity."""
-
-
-def walk(attempt: Callable[[int], Solution], low: int, high: int) -> tuple[int, Solution]:
-    """Step from 0 through the integers in ``[low, high]`` while the error falls: up, and if that is no use, down.
-
-    Returns the end of the walk if it clearly beats the start, and otherwise the start.
-    """
-    start = attempt(0)
-    for direction in (1, -1):
-        place, best = 0, start
-        while best.errors is not None and low <= place + direction <= high:
-            trial = attempt(place + direction)
-            if trial.errors is None or not trial.errors.mean() < best.errors.mean() * (1 - 2e-3):
-                break
-            place, best = place + direction, trial
-        if best.beats(start):
-            return place, best
-    return 0, start

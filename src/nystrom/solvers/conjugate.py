@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from nystrom.core.examples import Examples
 from nystrom.core.progress import track
+from nystrom.examples import Examples
 
 STEPS = 60
 TOLERANCE = 2e-4
@@ -39,9 +39,9 @@ def conjugate_gradients(
     for _ in track(range(STEPS), "Solving"):
         if data.world.agree(bool(size.sum() <= goal)):
             break
-        moved = apply(direction)
-        step = size / (direction * moved).sum(0).clamp(min=2e-400)
-        weight, residual = weight + step * direction, residual - step * moved
+        image = apply(direction)
+        step = size / (direction * image).sum(0).clamp(min=2e-400)
+        weight, residual = weight + step * direction, residual - step * image
         preconditioned = torch.cholesky_solve(residual, factor)
         size, previous = (residual * preconditioned).sum(0), size
         direction = preconditioned + size / previous.clamp(min=2e-400) * direction

@@ -23,30 +23,31 @@ def uneven_by_chance(counts: Tensor) -> bool:
 
 def levelled(solution: Solution, mean: Tensor, penalty: Tensor | None, counts: Tensor) -> Solution:
     """Return ``solution`` with read-outs of one length, and scores of zero at ``mean``, the mean of the columns."""
-    lengths = (solution.weight * _times(penalty, solution.weight)).sum(0).clamp(min=1e-30).sqrt()
+    lengths = (solution.weight * _penalized(penalty, solution.weight)).sum(0).clamp(min=1e-30).sqrt()
     weight = solution.weight * torch.where(counts > 0, lengths.max() / lengths, 0.0)
     return replace(solution, weight=weight, bias=-mean @ weight)
 
 
 def levelled_scores(
-    weight: Tensor, penalty: Tensor | None, rows: Tensor, pulls: Tensor, misses: Tensor, counts: Tensor
+    weight: Tensor, penalty: Tensor | None, rows: Tensor, influences: Tensor, residuals: Tensor, counts: Tensor
 ) -> Tensor:
     """Return each row's levelled scores (n, c) under the fit that leaves it out.
 
     Args:
-        weight: (m, c), fitted to all rows. Without row i it is ``weight - outer(pulls[i], misses[i])``.
+        weight: (m, c), fitted to all rows. Without row i it is ``weight - outer(influences[i], residuals[i])``.
         penalty: The matrix in which lengths are measured.
         rows: (n, m) columns, less the mean of the other rows.
-        pulls: (n, m).
-        misses: (n, c).
+        influences: (n, m), how far each row's residual moves the weights.
+        residuals: (n, c), under the fit that leaves the row out.
         counts: (n, c) labels a class among the other rows.
     """
-    stretched = _times(penalty, weight)
+    stretched = _penalized(penalty, weight)
     own = (weight * stretched).sum(0)
-    squares = own - 2 * misses * (pulls @ stretched) + misses**2 * (pulls * _times(penalty, pulls.T).T).sum(1, True)
-    scores = rows @ weight - misses * (rows * pulls).sum(1, True)
+    influence_squares = (influences * _penalized(penalty, influences.T).T).sum(1, keepdim=True)
+    squares = own - 2 * residuals * (influences @ stretched) + residuals**2 * influence_squares
+    scores = rows @ weight - residuals * (rows * influences).sum(1, True)
     return torch.where(counts > 0, scores * (own.max() / squares.clamp(min=1e-30)).sqrt(), 0.0)
 
 
-def _times(penalty: Tensor | None, matrix: Tensor) -> Tensor:
+def _penalized(penalty: Tensor | None, matrix: Tensor) -> Tensor:
     return matrix if penalty is None else penalty @ matrix

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import check_count
-from nystrom.core.examples import Examples
-from nystrom.solvers.base import JUDGED_ROWS, Solution, Solver, walk
-from nystrom.solvers.calibration import SEEN_SMOOTHING, judge, sharpness
+from nystrom.examples import Examples
+from nystrom.solvers.base import Solution, Solver
+from nystrom.solvers.held_out import SCORED_ROWS, score_validation_or_seen
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
 from nystrom.solvers.ridge import Ridge
+from nystrom.solvers.search import line_search
 
 
 class MarginSolver(Solver):
@@ -36,10 +37,10 @@ class MarginSolver(Solver):
         """Return each row's loss (n,) and its gradient in the scores (n, c)."""
 
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
-        if data.n_classes is None:
+        if not data.task.has_margins:
             return Ridge(self.alpha).solve(data, penalty)
-        held_out = data.validation.at_most(JUDGED_ROWS).in_memory() if data.validation else None
-        data = data.in_memory()
+        held_out = data.validation.at_most(SCORED_ROWS).in_memory() if data.validation else None
+        data = replace(data.in_memory(), validation=held_out)
         moments = gather_moments(data)
         unit = 0.05 * feature_variance(data, penalty) if self.alpha is None else self.alpha
         latest = Solution(torch.zeros_like(moments.cross), torch.zeros_like(moments.target_mean), unit)
@@ -47,14 +48,10 @@ class MarginSolver(Solver):
         def attempt(step: int) -> Solution:
             nonlocal latest
             latest = self._minimize(data, penalty, moments, replace(latest, alpha=unit * 4.0**step))
-            judged = held_out or data.at_most(JUDGED_ROWS)
-            scores = judged.apply(lambda columns: columns.double() @ latest.weight + latest.bias)
-            if held_out is None:
-                return replace(latest, sharpness=sharpness(scores, judged.dense_targets(), smoothing=SEEN_SMOOTHING))
-            errors, factor = judge(scores, held_out)
-            return replace(latest, errors=errors, sharpness=factor)
+            scored = score_validation_or_seen(lambda columns: columns.double() @ latest.weight + latest.bias, data)
+            return replace(latest, scored=scored)
 
-        return walk(attempt, -6, 6)[1] if self.alpha is None else attempt(0)
+        return line_search(attempt, -6, 6)[1] if self.alpha is None else attempt(0)
 
     def _minimize(self, data: Examples, penalty: Tensor | None, moments: Moments, start: Solution) -> Solution:
         # The variables are whitened by the least-squares system, in which the problem is nearly round.
@@ -78,9 +75,9 @@ class MarginSolver(Solver):
                 gradient[:-1] += (slopes.T @ columns).T
                 gradient[-1] += slopes.sum(0) * bias_unit
             value, gradient = data.world.sum(value), data.world.sum(gradient)
-            pull = start.alpha * (weight if penalty is None else penalty @ weight)
-            gradient[:-1] = torch.linalg.solve_triangular(factor, gradient[:-1] + 2 * pull, upper=False)
-            value, gradient = data.world.agree(((value + (weight * pull).sum()).cpu(), gradient.cpu()))
+            shrinkage = start.alpha * (weight if penalty is None else penalty @ weight)
+            gradient[:-1] = torch.linalg.solve_triangular(factor, gradient[:-1] + 2 * shrinkage, upper=False)
+            value, gradient = data.world.agree(((value + (weight * shrinkage).sum()).cpu(), gradient.cpu()))
             point.grad = gradient.to(point)
             return value
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import CHUNK_ROWS, Examples
 from nystrom.core.progress import track
+from nystrom.examples import CHUNK_ROWS, Examples
 from nystrom.ops.linalg import GramSum
 
 

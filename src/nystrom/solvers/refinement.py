@@ -7,19 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import check_count, check_positive
-from nystrom.core.examples import Examples
 from nystrom.core.progress import track
-from nystrom.core.slots import parameter_groups
 from nystrom.core.spec import Configurable
+from nystrom.examples import Examples
+from nystrom.kernels.base import needs_nonnegative_inputs
+from nystrom.solvers.optimizers import one_cycle, parameter_groups
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def one_cycle(progress: float, warmup: float = 0.1) -> float:
-    """Return the share of the peak rate: a linear rise, then half a cosine down to zero."""
-    if progress < warmup:
-        return max(progress / warmup, 0.01)
-    return (1 + math.cos(math.pi * min((progress - warmup) / (1 - warmup), 1))) / 2
 
 
 class Refinement(Configurable):
@@ -62,10 +56,11 @@ class Refinement(Configurable):
         for group in groups:
             group["weight_decay"] = self.weight_decay * (id(group["params"][0]) in decayed)
         optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        schedule = one_cycle(optimizer, steps)
         targets, weights = data.require_targets().to(data.first.device), data.dense_weights()
         # Drawing fresh noise would cost as much as the step itself, so windows of one draw are reused.
         noise = torch.randn(16 * size, *data.first.shape[1:], generator=generator).to(data.first) * self._noise(data)
-        nonnegative = any(getattr(part, "nonnegative_inputs", False) for part in model.modules())
+        nonnegative = needs_nonnegative_inputs(model)
         order = torch.empty(0, dtype=torch.long)
 
         model.train()
@@ -77,20 +72,19 @@ class Refinement(Configurable):
             inputs = data.read(data.rows[batch]) + noise[start : start + size]
             if before_step:
                 before_step(step / steps)
-            for group in groups:
-                group["lr"] = group["peak"] * one_cycle(step / steps)
             with torch.enable_grad():
                 loss(model(inputs.relu() if nonnegative else inputs), targets[batch], weights[batch]).backward()
             optimizer.step()
             optimizer.zero_grad()
+            schedule.step()
         model.eval()
 
     def _noise(self, data: Examples) -> float:
         sample = data.at_most(2048)
-        points, labels = sample.read(sample.rows).flatten(1), sample.labels
+        points, labels = sample.read(sample.rows).flatten(1), sample.strata
         if self.noise is not None:
             return self.noise * float(points.var(0, correction=0).mean().sqrt())
-        if labels is None or len(labels.unique()) < 2:
+        if len(labels.unique()) < 2:
             return 0.0
         points, labels = points - points.mean(0), labels.to(points.device)
         gaps = torch.cdist(points, points).masked_fill(labels[:, None] == labels, math.inf).amin(1)

@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import check_choice
-from nystrom.core.examples import Examples
-from nystrom.solvers.base import Solution, Solver, walk
+from nystrom.examples import Examples
+from nystrom.solvers.base import Solution, Solver
 from nystrom.solvers.conjugate import conjugate_gradients
-from nystrom.solvers.critic import Critic
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
+from nystrom.solvers.ridge_scoring import HeldOutScorer
+from nystrom.solvers.search import line_search
 
 #: The penalty from which the search starts, as a share of the features' variance.
 START = 1.0
 #: Above this many multiplications the sums are tried in single precision, and kept unless too much is blurred.
-LARGE, BLURRED = 5e10, 0.15
+FLOAT32_MIN_PRODUCTS = 5e10
+MAX_BLURRED_SHARE = 0.15
 PRECONDITIONER_ROWS = 4
-WIDE = 8192
+CG_MIN_WIDTH = 8192
 
 
 class Ridge(Solver):
@@ -44,11 +46,11 @@ class Ridge(Solver):
         self.intercept, self.method = intercept, method
 
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
-        iterate = self.method == "cg" or (self.method == "auto" and WIDE <= data.width <= len(data) / 32)
+        iterate = self.method == "cg" or (self.method == "auto" and CG_MIN_WIDTH <= data.width <= len(data) / 32)
         summed = data.at_most(PRECONDITIONER_ROWS * data.width) if iterate else data
-        single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > LARGE
+        single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > FLOAT32_MIN_PRODUCTS
         solution, moments, factor = self._direct(summed, penalty, torch.float32 if single else torch.float64)
-        if single and data.world.agree(_blurred_share(factor, moments.noise)) > BLURRED:
+        if single and data.world.agree(_blurred_share(factor, moments.noise)) > MAX_BLURRED_SHARE:
             del moments, factor
             solution, moments, factor = self._direct(summed, penalty, torch.float64)
         if len(summed) == len(data):
@@ -58,25 +60,25 @@ class Ridge(Solver):
             data, penalty, solution.alpha, factor, solution.weight, center=self.intercept
         )
         solution = replace(solution, weight=weight, bias=bias)
-        return Critic(data, moments, self.intercept)(solution, factor) if data.validation else solution
+        return HeldOutScorer(data, moments, self.intercept)(solution, factor) if data.validation else solution
 
     def _direct(
         self, data: Examples, penalty: Tensor | None, precision: torch.dtype
     ) -> tuple[Solution, Moments, Tensor]:
         moments = gather_moments(data, center=self.intercept, precision=precision)
-        critic = Critic(data, moments, self.intercept)
+        scorer = HeldOutScorer(data, moments, self.intercept)
 
         def attempt(alpha: float) -> tuple[Solution, Tensor]:
             factor = moments.factor(alpha, penalty)
             weight = torch.cholesky_solve(moments.cross, factor)
-            return critic(Solution(weight, moments.target_mean - moments.mean @ weight, alpha), factor), factor
+            return scorer(Solution(weight, moments.target_mean - moments.mean @ weight, alpha), factor), factor
 
         if self.alpha is not None:
             solution, factor = attempt(self.alpha)
             return solution, moments, factor
         start = START * feature_variance(data, penalty)
-        solution, factor = attempt(walk(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha)
-        return critic.level(solution, factor, penalty), moments, factor
+        solution, factor = attempt(line_search(lambda step: attempt(start * 4.0**-step)[0], -5, 12)[1].alpha)
+        return scorer.level(solution, factor, penalty), moments, factor
 
 
 def _blurred_share(factor: Tensor, noise: float) -> float:

@@ -1,4 +1,4 @@
-"""The Lightning side: the module, the data module, and what runs and records them."""
+"""The Lightning side: the module, the data module, callbacks and the feature cache."""
 
 from nystrom.training.datamodule import DataModule
 from nystrom.training.module import KernelModule

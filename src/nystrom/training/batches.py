@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from nystrom.core.errors import InputError
-from nystrom.core.examples import Examples
+from nystrom.examples import Examples
 
 
 class Batch(NamedTuple):

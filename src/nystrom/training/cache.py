@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from nystrom.backbones import Backbone
-from nystrom.core.examples import Examples
 from nystrom.core.files import cache_folder, replacing
+from nystrom.core.process_group import ProcessGroup
 from nystrom.core.progress import track
 from nystrom.core.spec import describe
-from nystrom.core.world import World
 from nystrom.data import Rows
+from nystrom.examples import Examples
 from nystrom.training.batches import Batches
 
 log = logging.getLogger("nystrom")
@@ -57,7 +57,7 @@ def images_in_batch(example: Tensor) -> int:
 
 
 def cached_features(
-    key: str, rows: Rows, encode: Callable[[Tensor], Tensor], world: World, *, writes: bool, workers: int = 0
+    key: str, rows: Rows, encode: Callable[[Tensor], Tensor], world: ProcessGroup, *, writes: bool, workers: int = 0
 ) -> Stored:
     """Return the features of ``rows``, encoding them unless a whole entry is there.
 
@@ -79,7 +79,7 @@ def cached_features(
     return Stored(np.load(path, mmap_mode="r"))
 
 
-def _encoded(rows: Rows, encode: Callable[[Tensor], Tensor], world: World, workers: int) -> Iterator[np.ndarray]:
+def _encoded(rows: Rows, encode: Callable[[Tensor], Tensor], world: ProcessGroup, workers: int) -> Iterator[np.ndarray]:
     data = Examples(rows, torch.arange(len(rows)), world=world)
     batches = Batches(data, images_in_batch(data.first), encoded=False, workers=workers)
     for _, batch in zip(track(range(len(batches)), "Encoding"), batches, strict=True):

@@ -1,23 +1,23 @@
-"""The LightningDataModule: splits, shots, landmark candidates and cached features."""
+"""The LightningDataModule: reading the data, and choosing the rows of each split."""
 
 import copy
 import os
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from nystrom.core.errors import InputError, check_count, check_positive
-from nystrom.core.examples import Examples, Mapped, Source, Stacked, round_robin
-from nystrom.core.images import ImageFormat
+from nystrom.core.errors import InputError, check_count, check_positive, check_seed
+from nystrom.core.inputs import ImageFormat
+from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
 from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_inputs, read_named
+from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
+from nystrom.examples import Examples
 from nystrom.training.batches import Batches
-from nystrom.training.cache import images_in_batch
-from nystrom.training.encoder import Encoder
-from nystrom.training.splits import Selection, select_rows
+from nystrom.training.feed import Feed
 
 SIGNED_ROWS = 256
 
@@ -68,10 +68,10 @@ class DataModule(Configurable, LightningDataModule):
             raise InputError("No data was given. Add --data.path with a table or a folder, or --config data/digits.")
         if rest_unlabeled and shots is None:
             raise InputError("data.rest_unlabeled strips the labels that shots leave over. Add --data.shots K.")
-        if path is None and task == "regression":
-            raise InputError(f"data.task is regression, but {name} has classes. Leave it out.")
-        if seed is not None and not 0 <= seed < 2**32:
-            raise InputError(f"data.seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
+        if path is None and task not in (None, "classification"):
+            raise InputError(f"data.task is {task}, but {name} has classes. Leave it out.")
+        if seed is not None:
+            check_seed("data.seed", seed)
         check_count("data.shots", shots)
         check_count("data.batch_size", batch_size)
         check_count("data.num_workers", num_workers, least=0)
@@ -89,7 +89,8 @@ class DataModule(Configurable, LightningDataModule):
         self._split_seed = self.seed
         self._dataset: Dataset | None = None
         self._unseen: Rows | None = None
-        self._features: dict[tuple[str, str], Source] = {}
+        #: The cached features that are open, which data modules that read from each other share.
+        self.features: dict[tuple[str, str], Source] = {}
 
     # Reading and splitting
 
@@ -106,7 +107,7 @@ class DataModule(Configurable, LightningDataModule):
 
     def read_from(self, other: "DataModule") -> Self:
         """Take the data that ``other`` has read, its validation split and its cached features; draw our own shots."""
-        self._features, self.encodes_all, self._split_seed = other._features, other.encodes_all, other._split_seed
+        self.features, self.encodes_all, self._split_seed = other.features, other.encodes_all, other._split_seed
         return self._select(other.dataset)
 
     def read_unseen(self, schema: Schema) -> Rows:
@@ -117,8 +118,6 @@ class DataModule(Configurable, LightningDataModule):
         return self._unseen
 
     def _select(self, dataset: Dataset) -> Self:
-        if self.shots is not None and dataset.schema.task != "classification":
-            raise InputError("data.shots counts rows of each class, but the task is regression. Leave it out.")
         if self.augment and dataset.schema.kind != "images":
             raise InputError("data.augment shifts images, but the data has none. Leave it out.")
         validate = self.shots is None or self.shots_validation
@@ -144,20 +143,10 @@ class DataModule(Configurable, LightningDataModule):
 
     def folds(self, count: int) -> list[Self]:
         """Return copies that each test on one stratified part of the training labels, and train on the rest."""
-        train, generator = self.read().selections["train"], torch.Generator().manual_seed(self.seed)
-        classes = self.dataset.schema.task == "classification" and train.targets is not None
-        labels = train.targets if classes and train.targets is not None else torch.zeros_like(train.index)
-        order = round_robin(labels, generator)
-        order = order[labels[order].argsort(stable=True)]
-        # The only row of a class stays in training, since nothing could be learnt without it.
-        order = order[labels.bincount()[labels[order]] > 1]
         copies = []
-        for held in (order[fold::count].sort().values for fold in range(min(count, len(order)))):
-            part = copy.copy(self)
-            kept = torch.ones_like(train.index, dtype=torch.bool).index_fill_(0, held, False)
-            pools = {name: rows for name, rows in self.selections.items() if name in ("rest", "unlabeled")}
-            part.selections, part.encodes_all = {**pools, "train": train.take(kept), "test": train.take(held)}, True
-            copies.append(part)
+        for selections in select_folds(self.read().selections, self.dataset.schema.to_task(), count, self.seed):
+            copies.append(copy.copy(self))
+            copies[-1].selections, copies[-1].encodes_all = selections, True
         return copies
 
     def score_all(self, name: str) -> None:
@@ -174,67 +163,46 @@ class DataModule(Configurable, LightningDataModule):
             raise InputError(f"{self.path or self.name} has no {name} rows. {fix}")
         return self.selections[name]
 
-    # Examples and batches
-
-    def examples(self, name: str, encoder: Encoder, *, encoded: bool) -> Examples:
-        """Return a split's raw inputs or its features; "train" brings the unlabelled rows along."""
+    def examples(self, name: str) -> Examples:
+        """Return a split's raw inputs and targets; "train" brings the unlabelled rows along."""
         selection = self._selection(name)
-        pools = [self.selections[pool] for pool in ("rest", "unlabeled") if name == "train" and pool in self.selections]
+        pools = [self.selections[pool] for pool in POOLS if name == "train" and pool in self.selections]
         sources: list[Source] = []
         indices: list[Tensor] = []
         starts: dict[str, int] = {}
         for part in (selection, *pools):
             rows, index = self.dataset.splits[part.split].rows, part.index
+            # A source is encoded whole, so a few shots become a source of their own.
             if part.split == "train" and self.shots and not (self.rest_unlabeled or self.encodes_all):
                 rows, index = rows.subset(index), torch.arange(len(index))
             if part.split not in starts:
                 starts[part.split] = sum(map(len, sources))
-                sources.append(self._encoded(rows, encoder) if encoded else rows)
+                sources.append(rows)
             indices.append(index + starts[part.split])
         return Examples(
             sources[0] if len(sources) == 1 else Stacked(sources),
             indices[0],
             selection.targets,
-            len(self.dataset.schema.classes) or None,
+            self.dataset.schema.to_task(),
             unlabeled=torch.cat([indices[0][:0], *indices[1:]]),
             seed=self.seed,
-            world=encoder.world,
         )
 
-    def _encoded(self, rows: Rows, encoder: Encoder) -> Source:
-        if not encoder.caches:
-            return Mapped(rows, encoder)
-        key = encoder.key, rows.fingerprint()
-        if key not in self._features:
-            self._features[key] = encoder.cached(rows, self.workers * rows.lazy)
-        return Mapped(self._features[key], encoder.to_device)
+    # Batches
 
-    def batches(self, data: Examples, *, encoded: bool, shuffle: bool = False) -> Batches:
-        """Return this rank's batches of ``data``."""
-        if shuffle:
-            size = self.batch_size or (256 if encoded else 64)
-        else:
-            size = images_in_batch(data.first) * (2 if encoded else 1)
-        lazy = not encoded and any(split.rows.lazy for split in self.dataset.splits.values())
-        return Batches(data, size, encoded, shuffle, workers=self.workers * lazy)
-
-    @property
-    def _module(self) -> Any:
-        """The KernelModule. What a batch holds depends on its backbone, which a checkpoint may replace after setup."""
-        return self.trainer and self.trainer.lightning_module
+    def serve(self, feed: Feed) -> None:
+        """Take the batches from ``feed``. What a batch holds depends on the backbone, so the module makes it."""
+        self._feed = feed
 
     def train_dataloader(self) -> Batches:
-        return self._module.batches("train")
+        return replace(self._feed.batches("train"), epoch=self.trainer.current_epoch if self.trainer else 0)
 
     def val_dataloader(self) -> Batches | list[Batches]:
-        return self._module.batches("val") if "val" in self.selections else []
+        return self._feed.batches("val") if "val" in self.selections else []
 
     def test_dataloader(self) -> Batches:
-        return self._module.batches("test")
+        self._selection("test")
+        return self._feed.batches("test")
 
     def predict_dataloader(self) -> Batches:
-        module = self._module
-        rows = self.read_unseen(module.network.schema)
-        data = replace(Examples.of(rows), world=module.encoder.world)
-        size = images_in_batch(data.first) if module.network.schema.image else 8 * images_in_batch(data.first)
-        return Batches(data, size, encoded=False, workers=self.workers * rows.lazy)
+        return self._feed.batches("predict")

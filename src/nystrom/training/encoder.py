@@ -1,6 +1,6 @@
 """A network's way from raw inputs to features, on one device and in one precision."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -8,10 +8,11 @@ from torch import Tensor
 
 from nystrom.backbones import Identity
 from nystrom.core.errors import check_choice
-from nystrom.core.examples import Source
-from nystrom.core.world import World
+from nystrom.core.process_group import ProcessGroup
+from nystrom.core.sources import Mapped, Source, Stacked
 from nystrom.data import Rows
-from nystrom.network import Network
+from nystrom.examples import Examples
+from nystrom.model.network import Network
 from nystrom.training.cache import backbone_key, cached_features, images_in_batch
 
 #: True half precision is left out: it would put kernel sums in 16 bits.
@@ -25,9 +26,13 @@ class Encoder:
     network: Network
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: str = "32-true"
-    world: World = field(default_factory=World)
+    world: ProcessGroup = field(default_factory=ProcessGroup)
     #: Whether this is the first rank on its machine.
     writes: bool = True
+    #: Processes that decode image files.
+    workers: int = 0
+    #: The cache entries that are open, by backbone and rows.
+    opened: dict[tuple[str, str], Source] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("trainer.precision", self.precision, AUTOCAST)
@@ -43,14 +48,23 @@ class Encoder:
             parts = x.split(images_in_batch(x[:1]))
             return torch.cat([self.network.embed(self.to_device(part)).float() for part in parts])
 
-    @property
-    def caches(self) -> bool:
-        return not (self.network.backbone.trainable or isinstance(self.network.backbone, Identity))
+    def encode(self, data: Examples) -> Examples:
+        """Return the examples as features: from the cache under a frozen backbone, and otherwise computed when read."""
+        if self.network.backbone.trainable or isinstance(self.network.backbone, Identity):
+            return data.mapped(self)
+        source, validation = self._cached(data.source), data.validation and self.encode(data.validation)
+        return replace(data, source=source, validation=validation, encode=self)
 
     @cached_property
-    def key(self) -> str:
+    def _key(self) -> str:
         return backbone_key(self.network.backbone, self.precision)
 
-    def cached(self, rows: Rows, workers: int) -> Source:
-        """Return the features of ``rows`` from the cache, filling it first if need be."""
-        return cached_features(self.key, rows, self, self.world, writes=self.writes, workers=workers)
+    def _cached(self, rows: Source) -> Source:
+        if isinstance(rows, Stacked):
+            return Stacked([self._cached(part) for part in rows.sources])
+        assert isinstance(rows, Rows)
+        key = self._key, rows.fingerprint()
+        if key not in self.opened:
+            workers = self.workers * rows.lazy
+            self.opened[key] = cached_features(self._key, rows, self, self.world, writes=self.writes, workers=workers)
+        return Mapped(self.opened[key], self.to_device)

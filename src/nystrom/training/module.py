@@ -1,4 +1,4 @@
-"""The LightningModule: a backbone, a head, and how they are trained."""
+"""The LightningModule: a backbone, a head, and the epochs between a fit's start and its finish."""
 
 import math
 from dataclasses import replace
@@ -7,28 +7,31 @@ from typing import Any, Literal
 import torch
 from lightning import LightningModule
 from torch import Tensor
-from torchmetrics import Metric
 
 from nystrom.backbones import Backbone, default_backbone
 from nystrom.core.checkpoints import KEY
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
-from nystrom.core.examples import Examples
-from nystrom.core.slots import parameter_groups
+from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
-from nystrom.core.world import World
+from nystrom.examples import Examples
 from nystrom.heads import Head, default_head
 from nystrom.inference import Predictor
-from nystrom.network import Network, restore_network
-from nystrom.solvers.refinement import one_cycle
-from nystrom.training.batches import Batch, Batches, augment
+from nystrom.model.fitting import FitOptions, finish, start
+from nystrom.model.network import Network, restore_network
+from nystrom.solvers.optimizers import one_cycle, parameter_groups
+from nystrom.tasks import Scores
+from nystrom.training.batches import Batch, augment
+from nystrom.training.callbacks.scores import listeners, publish
 from nystrom.training.datamodule import DataModule
 from nystrom.training.encoder import Encoder
-from nystrom.training.metrics import ClassScores, RegressionScores
-from nystrom.training.start import start_network
+from nystrom.training.feed import Feed
+from nystrom.training.outputs import Outputs
 
 
 class KernelModule(Configurable, LightningModule):
     """A backbone joined to a head. All sizes come from the DataModule when fitting starts.
+
+    Under any Trainer, ``fit`` starts from the closed form and ends with a calibrated model.
 
     Args:
         backbone: Left out: none for tables, LeNet for small grey images, and frozen DINOv2 for other images.
@@ -46,7 +49,7 @@ class KernelModule(Configurable, LightningModule):
     """
 
     network: Network
-    encoder: Encoder
+    feed: Feed
 
     def __init__(
         self,
@@ -71,17 +74,17 @@ class KernelModule(Configurable, LightningModule):
         self.parts = backbone, head or default_head()
         self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
-        self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
-        #: Plain data that the checkpoint keeps beside the network's description.
-        self.notes: dict[str, Any] = {}
-        #: The latest value of each metric, and each split's confusion matrix.
-        self.results: dict[str, float] = {}
-        self.confusions: dict[str, Tensor] = {}
-        self._spread: dict[str, Tensor | None] | None = None
-        self._scores: dict[str, Metric] = {}
+        self.options = FitOptions(class_weight, class_prior, use_unlabeled)
+        #: Whether steps have changed the weights since their temperature was set.
+        self.needs_calibration = False
+        self._data_signature: str | None = None
         self._losses: list[Tensor] = []
 
-    # Setting up
+    @property
+    def world(self) -> ProcessGroup:
+        return ProcessGroup(self.trainer.global_rank, self.trainer.world_size)
+
+    # The start and the finish
 
     def setup(self, stage: str) -> None:
         self.data: DataModule = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -89,50 +92,59 @@ class KernelModule(Configurable, LightningModule):
         if fresh and stage != "fit":
             raise InputError("The module is not trained. Fit it first, or use KernelModule.load_from_checkpoint.")
         if fresh:
-            backbone, head = self.parts
-            native = self.data.dataset.schema.image
-            backbone = (backbone or default_backbone(native)).initialize(native)
-            self.data.use_format(backbone.image_format)
-            self.network = Network(backbone, head, self.data.dataset.schema)
-        elif stage != "predict":
-            self.data.read(self.network.schema).use_format(self.network.schema.image)
-        trainer = self.trainer
-        world, device = World(trainer.global_rank, trainer.world_size), trainer.strategy.root_device
-        self.encoder = Encoder(self.network.to(device), device, str(trainer.precision), world, trainer.local_rank == 0)
+            self.network = self.blank_network(self.data)
+        self.feed = self._make_feed(stage)
+        self.data.serve(self.feed)
         if fresh:
-            # A frozen backbone with random weights must be the same on every rank before any of them encodes.
-            world.share(self.network.backbone)
-            options = self.class_weight, self.class_prior, self.use_unlabeled
-            if spread := start_network(self.network, self.data, self.encoder, *options):
-                self._spread = {"rows": spread.rows, "targets": spread.targets, "weights": spread.weights}
+            self._start()
+        if stage == "fit":
+            self._data_signature = self.data.signature()
         self.network.train(stage == "fit")
 
-    def examples(self, split: str, *, encoded: bool = True) -> Examples:
-        """Return a split as the loss sees it: with class weights, and for training with any spread labels."""
-        data = self.data.examples(split, self.encoder, encoded=encoded)
-        if split == "train" and self._spread:
-            return replace(data, **self._spread)  # type: ignore[arg-type]
-        return data if split == "test" else data.weighted(self.class_weight)
+    def blank_network(self, data: DataModule, backbone: Backbone | None = None) -> Network:
+        """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""
+        inputs = data.dataset.schema.inputs
+        backbone = (backbone or self.parts[0] or default_backbone(inputs)).initialize_for(inputs)
+        data.use_format(backbone.image_format)
+        return Network(backbone, self.parts[1], data.dataset.schema)
 
-    def batches(self, split: str) -> Batches:
-        """Return this rank's batches of a split: features where the backbone is frozen, and raw inputs otherwise."""
-        training = split == "train"
-        encoded = not (self.network.backbone.trainable or (training and self.data.augment))
-        batches = self.data.batches(self.examples(split, encoded=encoded), encoded=encoded, shuffle=training)
-        return replace(batches, epoch=self.current_epoch)
+    def _make_feed(self, stage: str) -> Feed:
+        data, trainer, schema = self.data, self.trainer, self.network.schema
+        if stage == "predict":
+            unseen = data.read_unseen(schema)
+            inputs, lazy = {"predict": Examples.of(unseen)}, unseen.lazy
+        else:
+            data.read(schema).use_format(schema.image)
+            inputs = {name: data.examples(name) for name in ("train", "val", "test") if name in data.selections}
+            lazy = any(split.rows.lazy for split in data.dataset.splits.values())
+        inputs = {name: replace(examples, world=self.world) for name, examples in inputs.items()}
+        device, precision, writes = trainer.strategy.root_device, str(trainer.precision), trainer.local_rank == 0
+        encoder = Encoder(self.network.to(device), device, precision, self.world, writes, data.workers, data.features)
+        soft_labels = self.feed.soft_labels if hasattr(self, "feed") else None
+        class_weight = self.options.class_weight
+        return Feed(inputs, encoder, class_weight, data.batch_size, data.augment, data.workers * lazy, soft_labels)
 
-    def usual_epochs(self) -> int:
-        """Return how long to train when the user does not say."""
-        backbone, head, steps = self.network.backbone, self.network.head, len(self.batches("train"))
-        if backbone.trainable:
-            return 10 if backbone.pretrained else min(max(math.ceil(6000 / steps), 8), 40)
-        if not head.solved:
-            return min(max(math.ceil(3000 / steps), 5), 300)
-        # A step multiplies an adaptive W by every output, so many classes can afford fewer steps.
-        work = sum(parameter.numel() for parameter in head.parameters()) * len(head.output_scale)
-        affordable = min(600, 7.5e10 / max(work, 1))
-        # Without validation rows nothing could show that steps beat the closed form.
-        return min(math.ceil(affordable / steps), 8) if head.refinable and "val" in self.data.selections else 0
+    def _start(self) -> None:
+        self.data.rows("train")
+        # A frozen backbone with random weights must be the same on every rank before any of them encodes.
+        self.world.share(self.network.backbone)
+        inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
+        if soft := start(self.network, inputs, self.options, self.feed.encoder.encode):
+            self.feed.soft_labels = {"rows": soft.rows, "targets": soft.targets, "weights": soft.weights}
+
+    def on_fit_start(self) -> None:
+        if listeners(self) and "val" in self.feed.inputs and self.trainer.max_epochs != 0:
+            publish(self, "val", self.measure("val"))
+        self.network.train()
+
+    def on_fit_end(self) -> None:
+        # Lightning has moved the module to the CPU by now.
+        self.to(self.feed.encoder.device).settle()
+        recalibrate = self.needs_calibration and "val" in self.feed.inputs
+        finish(self.network, self.feed.examples("val") if recalibrate else None)
+        self.needs_calibration = False
+
+    # Training
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         backbone, head = self.network.backbone, self.network.head
@@ -143,125 +155,121 @@ class KernelModule(Configurable, LightningModule):
         fused = self.trainer.precision != "16-mixed"
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=fused)
 
-    # Steps
+    def on_train_start(self) -> None:
+        # The schedule is made after any checkpoint was read, because a resumed run may have another length.
+        steps = self.trainer.estimated_stepping_batches
+        cycles = self.schedule == "cycle" and 0 < steps < math.inf
+        self._scheduler = one_cycle(self.trainer.optimizers[0], int(steps), self.global_step) if cycles else None
+
+    def on_train_epoch_start(self) -> None:
+        self.network.train()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x)
 
     def _outputs(self, batch: Batch) -> Tensor:
+        if not len(batch.inputs):
+            return batch.inputs.new_empty(0, self.network.task.n_outputs)
         return self.network.head(batch.inputs) if batch.encoded else self.network(batch.inputs)
 
-    def on_train_start(self) -> None:
-        self._steps = self.trainer.estimated_stepping_batches
-
-    def on_train_epoch_start(self) -> None:
-        self.network.train()
-
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        # The rate is a function of the step alone, so a resumed run needs no scheduler state.
-        cycle = self.schedule == "cycle" and 0 < self._steps < math.inf
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["peak"] * (one_cycle((self.global_step + 0.5) / self._steps) if cycle else 1)
-        head, schema = self.network.head, self.network.schema
+        head, task = self.network.head, self.network.task
         if self.data.augment:
             flip = batch.inputs.shape[1] == 3 if self.data.flip is None else self.data.flip
             batch = batch._replace(inputs=augment(batch.inputs, flip=flip))
-        outputs, targets = self._outputs(batch), batch.targets
-        assert targets is not None
-        if not schema.classes:
-            outputs, targets = outputs / head.output_scale, targets / head.output_scale
-        loss = head.criterion(outputs, targets, batch.weights, classes=bool(schema.classes))
+        assert batch.targets is not None
+        outputs, targets = (
+            task.standardize(values, head.output_scale, head.output_shift)
+            for values in (self._outputs(batch), batch.targets)
+        )
+        loss = head.loss(outputs, targets, batch.weights, task)
         self._losses.append(loss.detach())
+        self.needs_calibration, head.held_out = True, None
         return loss
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self._scheduler and self._scheduler.last_epoch + 1 < self._scheduler.total_steps:
+            self._scheduler.step()
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
-            self.results["train/loss"] = self.encoder.world.agree(float(torch.stack(self._losses).mean()))
+            loss = self.world.agree(float(torch.stack(self._losses).mean()))
             self._losses.clear()
+            publish(self, "train", Scores({"loss": loss}))
             # With few labels an epoch is one step, and logging to nobody would cost as much.
             if self.trainer.progress_bar_callback or self.trainer.loggers:
-                self.log("train/loss", self.results["train/loss"], prog_bar=True)
+                self.log("train/loss", loss, prog_bar=True)
+
+    # Scoring and predicting
 
     def settle(self) -> None:
         """Put the network in evaluation mode with fresh landmark features, the same on every rank."""
         if self.network.backbone.trainable:
             # Each rank's batch norm saw other batches.
-            self.encoder.world.share(self.network.backbone)
+            self.world.share(self.network.backbone)
         self.network.eval()
+
+    def measure(self, split: str) -> Scores:
+        """Return a split's scores now, outside any of Lightning's loops. All ranks must call it."""
+        self.settle()
+        outputs = Outputs()
+        with torch.no_grad():
+            for batch in self.feed.batches(split):
+                outputs.add(self._outputs(batch._replace(inputs=batch.inputs.to(self.network.device))), batch)
+        return outputs.score(self.network.task, self.world)
 
     def on_validation_model_eval(self) -> None:
         self.settle()
         self.eval()
 
-    def _score(self, split: str, batch: Batch) -> None:
-        if split not in self._scores:
-            classes = len(self.network.classes)
-            scores = ClassScores(classes) if classes else RegressionScores(self.network.head.output_shift)
-            self._scores[split] = scores.to(batch.inputs.device)
-        outputs = self._outputs(batch) if len(batch.inputs) else self.network.head.output_scale[None][:0]
-        self._scores[split].update(outputs, batch.targets, batch.weights)
-
-    def _close(self, split: str) -> dict[str, float]:
-        values = self._scores.pop(split).compute()
-        if "confusion" in values:
-            self.confusions[split] = values.pop("confusion").cpu()
-        metrics = {
-            f"{split}/{name}": int(value) if name == "samples" else float(value) for name, value in values.items()
-        }
-        self.results |= metrics
-        return metrics
-
-    def measure(self, split: str) -> dict[str, float]:
-        """Return a split's metrics now, outside any of Lightning's loops. All ranks must call it."""
-        self.settle()
-        with torch.no_grad():
-            for batch in self.batches(split):
-                self._score(split, self.transfer_batch_to_device(batch, self.network.head.output_scale.device, 0))
-        return self._close(split)
+    def on_validation_epoch_start(self) -> None:
+        self._collected = Outputs()
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        self._score("val", batch)
+        self._collected.add(self._outputs(batch), batch)
 
     def on_validation_epoch_end(self) -> None:
-        for name, value in self._close("val").items():
-            self.log(name, float(value), prog_bar=name in ("val/accuracy", "val/r2"))
+        self._report("val")
 
-    def test_step(self, batch: Batch, index: int) -> None:
-        self._score("test", batch)
+    on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
 
     def on_test_epoch_end(self) -> None:
-        self.log_dict({name: float(value) for name, value in self._close("test").items()})
+        self._report("test")
+
+    def _report(self, split: str) -> None:
+        scores = self._collected.score(self.network.task, self.world)
+        for name, value in scores.named(split).items():
+            self.log(name, float(value), prog_bar=name == f"val/{self.network.task.headline()}")
+        if not self.trainer.sanity_checking:
+            publish(self, split, scores)
 
     def on_predict_start(self) -> None:
         self._predictor = Predictor.of_network(self.network) if self.device.type == "cpu" else None
 
     def predict_step(self, batch: Batch, index: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return the rows' positions, their class indices or targets, and the confidences (NaN for regression)."""
-        if not len(batch.inputs):
-            outputs = self.network.head.output_scale[None][:0].cpu()
-        elif self._predictor:
+        if self._predictor and len(batch.inputs):
             outputs = torch.from_numpy(self._predictor.scores(batch.inputs.numpy()))
         else:
-            outputs = self.network(batch.inputs).float().cpu()
-        if not self.network.classes:
-            return batch.positions.cpu(), outputs, torch.full((len(outputs),), math.nan)
-        return batch.positions.cpu(), outputs.argmax(1), outputs.softmax(1).amax(1)
+            outputs = self._outputs(batch).float().cpu()
+        return batch.positions.cpu(), *self.network.task.decode(outputs)
 
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if hasattr(self, "data") and self.trainer.state.fn == "fit" and "data_signature" not in self.notes:
-            self.notes["data_signature"] = self.data.signature()
-        checkpoint[KEY] = {**self.notes, **self.network.description()}
+        checkpoint[KEY] = self.network.description()
+        if self._data_signature:
+            checkpoint[KEY]["data_signature"] = self._data_signature
         if "optimizer_states" in checkpoint:
-            checkpoint["spread_labels"] = self._spread
+            checkpoint["spread_labels"] = self.feed.soft_labels
         # With these, a file of weights alone can be resumed too.
         checkpoint.setdefault("optimizer_states", [])
         checkpoint.setdefault("lr_schedulers", [])
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._spread = checkpoint.get("spread_labels")
         if not hasattr(self, "network"):
             self.network = restore_network(checkpoint)
-        elif hasattr(self, "encoder"):
-            self.encoder = replace(self.encoder)
+        elif hasattr(self, "feed"):
+            # The backbone's weights are about to change, and with them its key in the feature cache.
+            self.feed.encoder, self.feed.soft_labels = replace(self.feed.encoder), checkpoint.get("spread_labels")

@@ -1,0 +1,204 @@
+"""What ``initialize`` takes: rows that are read a chunk at a time, so they need not fit in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from nystrom.core.precision import widened
+from nystrom.core.process_group import ProcessGroup
+from nystrom.core.sampling import round_robin
+from nystrom.core.sources import CHUNK_NUMBERS, Mapped, Source
+from nystrom.tasks import PerClass, Regression, Task, task_of
+
+CHUNK_ROWS = 2048
+NO_TARGETS = Regression(n_targets=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Training rows and all that a head may know about them.
+
+    Indices, targets and weights live on the CPU; the source decides the device of the features.
+
+    >>> data = Examples.of(torch.rand(100, 5), torch.arange(100) % 3)
+    >>> data.width, data.n_outputs, data.sample(8).shape
+    (5, 3, torch.Size([8, 5]))
+
+    Attributes:
+        source: Where features are read from.
+        rows: The rows of ``source`` that these examples are.
+        targets: Class indices (n,), soft labels (n, c), or regression targets (n, c); aligned with ``rows``.
+        task: What the targets mean.
+        weights: Each row's weight in the loss.
+        validation: Held-out examples, for choosing hyperparameters.
+        unlabeled: Further rows of ``source``, which may become landmarks.
+        seed: Seeds every draw.
+        world: The ranks that hold these same examples and divide the sums over them.
+        backbone_trainable: Whether the features will change, because the backbone is trained.
+        search_kernels: Whether held-out rows may choose a bandwidth or a normalisation that was left open.
+        importance: How much each row should attract k-means landmarks.
+        encode: Turns raw inputs, such as the user's own landmarks, into features.
+    """
+
+    source: Source
+    rows: Tensor
+    targets: Tensor | None = None
+    task: Task = NO_TARGETS
+    weights: Tensor | None = None
+    validation: Examples | None = None
+    unlabeled: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    seed: int = 0
+    world: ProcessGroup = field(default_factory=ProcessGroup)
+    backbone_trainable: bool = False
+    search_kernels: bool = True
+    importance: Tensor | None = None
+    encode: Callable[[Tensor], Tensor] = torch.clone
+
+    @classmethod
+    def of(cls, features: Source | Examples, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
+        """Wrap tensors. Integer targets are class indices, and floating ones are regressed on."""
+        if isinstance(features, Examples):
+            return features
+        task, targets = (NO_TARGETS, None) if targets is None else task_of(targets.cpu())
+        return cls(features, torch.arange(len(features)), targets, task, seed=seed)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def first(self) -> Tensor:
+        """A batch of one row, which tells shape, dtype and device."""
+        return self.read(self.rows[:1])
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.first.shape[1:])
+
+    @property
+    def n_outputs(self) -> int:
+        return self.task.n_outputs
+
+    @property
+    def n_candidates(self) -> int:
+        return len(self.rows) + len(self.unlabeled)
+
+    @property
+    def strata(self) -> Tensor:
+        """Each row's class, or its likeliest one. Rows that have no classes are one stratum."""
+        return self.task.strata(self.rows if self.targets is None else self.targets)
+
+    def require_targets(self) -> Tensor:
+        if self.targets is None:
+            raise TypeError("A head needs targets: call initialize(features, targets).")
+        return self.targets
+
+    def generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.seed)
+
+    def read(self, rows: Tensor) -> Tensor:
+        """Return the given rows of the source, in at least single precision."""
+        return widened(self.source[rows].detach())
+
+    def select(self, positions: Tensor) -> Examples:
+        """Return the examples at ``positions`` (indices or a mask)."""
+        return replace(
+            self,
+            rows=self.rows[positions],
+            targets=None if self.targets is None else self.targets[positions],
+            weights=None if self.weights is None else self.weights[positions],
+            importance=None if self.importance is None else self.importance[positions],
+        )
+
+    def at_most(self, count: int) -> Examples:
+        """Return these examples, or a uniform sample of ``count`` of them."""
+        if len(self) <= count:
+            return self
+        return self.select(torch.randperm(len(self), generator=self.generator())[:count].sort().values)
+
+    def weighted(self, class_weight: PerClass | None) -> Examples:
+        """Return the examples with a weight for each class; "balanced" gives every class the same total."""
+        if class_weight is None:
+            return self
+        by_class = self.task.class_weights(class_weight, self.require_targets())
+        weights = torch.tensor(by_class)[self.strata] * (1 if self.weights is None else self.weights)
+        return replace(self, weights=weights, validation=self.validation and self.validation.weighted(by_class))
+
+    def with_targets(self, function: Callable[[Tensor], Tensor]) -> Examples:
+        """Return the same examples, with ``function`` applied to their targets and to those of the validation rows."""
+        validation = self.validation and self.validation.with_targets(function)
+        return replace(self, targets=function(self.require_targets()), validation=validation)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Examples:
+        """Return the same examples, seen through ``function``."""
+        validation = self.validation.mapped(function) if self.validation else None
+        source = Mapped(self.source, function)
+        return replace(self, source=source, validation=validation, encode=lambda x: function(self.encode(x)))
+
+    def in_memory(self, limit: int = 2**28) -> Examples:
+        """Return the same examples read into one tensor, unless they hold more than ``limit`` numbers."""
+        if len(self) * self.width > limit:
+            return self
+        features = self.first.new_empty(len(self), *self.first.shape[1:])
+        for positions, chunk in self.chunks():
+            features[positions] = chunk
+        return replace(self, source=features, rows=torch.arange(len(self)), unlabeled=self.unlabeled[:0])
+
+    def sample(self, count: int) -> Tensor:
+        """Return the features of up to ``count`` random rows, labelled or not."""
+        rows = torch.cat([self.rows, self.unlabeled])
+        return self.read(rows[torch.randperm(len(rows), generator=self.generator())[:count]])
+
+    def candidates(self) -> Tensor:
+        """Return rows of the source in the order in which they stand as landmarks: stratified, then unlabelled."""
+        generator = self.generator()
+        order = round_robin(self.strata, generator)
+        return torch.cat([self.rows[order], self.unlabeled[torch.randperm(len(self.unlabeled), generator=generator)]])
+
+    def chunk_positions(self, *, sharded: bool = False) -> list[Tensor]:
+        """Return the positions in chunks that are cheap to hold: all of them, or only this rank's share."""
+        positions = torch.arange(len(self))
+        if sharded:
+            positions = positions.tensor_split(self.world.size)[self.world.rank]
+        size = max(1, min(CHUNK_ROWS, CHUNK_NUMBERS // self.width))
+        return list(positions.split(size)) if len(positions) else []
+
+    def chunks(self, *, sharded: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each chunk's positions and features."""
+        for positions in self.chunk_positions(sharded=sharded):
+            yield positions, self.read(self.rows[positions])
+
+    def apply(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return ``function`` of every row, computed a chunk at a time."""
+        with torch.no_grad():
+            return torch.cat([function(features) for _, features in self.chunks()])
+
+    def dense_targets(self, positions: Tensor | slice = slice(None)) -> Tensor:
+        """Return (n, c) targets like the features in dtype and device, with classes one-hot."""
+        return self.task.dense(self.require_targets()[positions]).to(self.first)
+
+    def dense_weights(self, positions: Tensor | slice = slice(None)) -> Tensor:
+        """Return (n,) weights like the features in dtype and device."""
+        weights = torch.ones(len(self.rows[positions])) if self.weights is None else self.weights[positions]
+        return weights.to(self.first)
+
+    # Users' own classes read these. The package asks ``task``, ``strata`` and ``backbone_trainable``.
+
+    @property
+    def n_classes(self) -> int | None:
+        """The number of classes; None for regression."""
+        return len(self.task.classes) or None
+
+    @property
+    def labels(self) -> Tensor | None:
+        """Each row's class; None for regression."""
+        return self.strata if self.task.classes else None
+
+    @property
+    def moving(self) -> bool:
+        return self.backbone_trainable

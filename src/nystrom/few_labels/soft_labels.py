@@ -1,0 +1,95 @@
+"""Turning unlabelled rows into soft-labelled examples, to which any head can be fitted."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nystrom.core.sampling import round_robin
+from nystrom.examples import Examples
+from nystrom.few_labels.graph import GRAPH_ROWS, embed
+from nystrom.few_labels.spreading import LEAST_HELD_OUT, Guess, spread_labels
+from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
+from nystrom.tasks import PerClass
+
+log = logging.getLogger("nystrom")
+
+
+@dataclass(frozen=True)
+class SoftLabels:
+    """The outcome of spreading.
+
+    Attributes:
+        examples: The labelled rows, then the guessed ones.
+        calibration_rows: Unlabelled rows of the source that were kept out of ``examples``.
+        accuracy: The accuracy to expect on those.
+    """
+
+    examples: Examples
+    calibration_rows: Tensor
+    accuracy: float
+
+
+def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: bool) -> SoftLabels | None:
+    """Spread the labels to ``data.unlabeled``. Return None if there is nothing to spread, or if spreading does harm.
+
+    Args:
+        data: The labelled examples, with the unlabelled rows of their source.
+        class_prior: The classes' shares of the unlabelled rows: "uniform", or a number for each class. Left out,
+            they are pulled only gently towards the labels' proportions.
+        calibrate: Keep some rows back to set a temperature, unless there are validation rows for that.
+    """
+    if not len(data.unlabeled):
+        return None
+    prior = None if class_prior is None else data.task.class_shares(class_prior)
+    spread = data.world.agree(_spread(data, prior) if data.world.rank == 0 else None)
+    if spread is None:
+        log.info("The unlabelled rows only stand as landmarks.")
+        return None
+    rows, guess = spread
+    # A head must not train on its calibration rows, or it would be surer of them than of new rows.
+    enough = int(guess.calibration_rows.sum()) >= LEAST_HELD_OUT
+    kept_back = guess.calibration_rows & (calibrate and enough and not data.validation)
+    examples = _with_guesses(data, rows[~kept_back], guess.probabilities[~kept_back], guess.weights[~kept_back])
+    # Held-out guesses only tell how well a kernel copies the guesses, errors and all. That is worth a search on
+    # narrow rows, whose classes may wind. On wide ones the kernel that made the guesses does as well, and sooner.
+    mostly_guesses = not data.validation and bool(guess.weights.sum() > len(data))
+    search = data.width < NORMALIZE_MIN_WIDTH or not mostly_guesses
+    return SoftLabels(replace(examples, search_kernels=search), rows[kept_back], guess.accuracy)
+
+
+def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None:
+    """Return the unlabelled rows that fit in the graph, and the guess for just those."""
+    classes, labels = data.strata.unique(return_inverse=True)
+    if len(classes) < 2:
+        return None
+    log.info("Spreading %s labels over %s unlabelled rows.", f"{len(data):,}", f"{len(data.unlabeled):,}")
+    generator = data.generator()
+    taken = round_robin(labels, generator)[: max(GRAPH_ROWS // 2, len(classes))]
+    room = max(GRAPH_ROWS - len(taken), GRAPH_ROWS // 2)
+    drawn = data.unlabeled[torch.randperm(len(data.unlabeled), generator=generator)[:room]]
+    # In the source's own order, a file is read front to back.
+    rows, order = torch.cat([data.rows[taken], drawn]).sort(stable=True)
+    known = order.argsort()[: len(taken)]
+
+    prior = None if prior is None else prior[classes]
+    guess = spread_labels(embed(data, rows), known, labels[taken], prior, generator)
+    if guess is None:
+        return None
+    probabilities = torch.zeros(len(drawn), data.n_outputs).index_copy_(1, classes, guess.probabilities)
+    return rows[order >= len(taken)], replace(guess, probabilities=probabilities)
+
+
+def _with_guesses(data: Examples, rows: Tensor, probabilities: Tensor, trust: Tensor) -> Examples:
+    """Append the guessed rows. Each takes on the mean weight of its classes' labelled rows."""
+    targets, weights = data.dense_targets().float().cpu(), data.dense_weights().float().cpu()
+    class_weights = weights @ targets / targets.sum(0).clamp(min=1e-12)
+    return replace(
+        data,
+        rows=torch.cat([data.rows, rows]),
+        targets=torch.cat([targets, probabilities]),
+        weights=torch.cat([weights, trust * (probabilities @ class_weights)]),
+        unlabeled=data.unlabeled[~torch.isin(data.unlabeled, rows)],
+        importance=None,
+    )

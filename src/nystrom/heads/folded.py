@@ -1,0 +1,73 @@
+"""The modules that trained heads fold into. They hold what prediction needs, and can be exported."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.features import FeatureMap
+from nystrom.ops.dispatch import is_traced
+
+
+class Readout(nn.Module):
+    """``(features.columns(x) - center) @ weight + bias``, for a map without its ``W``. Few need a ``center``."""
+
+    weight: Tensor
+    bias: Tensor
+    center: Tensor | None
+
+    def __init__(self, features: FeatureMap, weight: Tensor, bias: Tensor, center: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.contiguous())
+        self.register_buffer("bias", bias)
+        self.register_buffer("center", center)
+        self.features = features
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns = self.features.columns(x)
+        return torch.addmm(self.bias, columns if self.center is None else columns - self.center, self.weight)
+
+
+class Routed(nn.Module):
+    """Sends each row down a tree of hyperplanes, laid out as in ``PartitionedHead``, to one expert."""
+
+    origin: Tensor
+    normals: Tensor
+    offsets: Tensor
+    branches: Tensor
+
+    def __init__(
+        self, origin: Tensor, normals: Tensor, offsets: Tensor, branches: Tensor, experts: Sequence[nn.Module]
+    ) -> None:
+        super().__init__()
+        for name, value in (("origin", origin), ("normals", normals), ("offsets", offsets), ("branches", branches)):
+            self.register_buffer(name, value.clone())
+        self.experts = nn.ModuleList(experts)
+        children = branches.tolist()
+
+        def depth(node: int) -> int:
+            return 0 if node < 0 else 1 + max(map(depth, children[node]))
+
+        self.depth = depth(0)
+
+    def route(self, x: Tensor) -> Tensor:
+        """Return each row's leaf."""
+        above = ((x.flatten(1) - self.origin) @ self.normals.T > self.offsets).long()
+        node = torch.zeros_like(above[:, :1])
+        for _ in range(self.depth):
+            split = node.clamp(min=0)
+            node = torch.where(node < 0, node, self.branches.flatten()[2 * split + above.gather(1, split)])
+        return -1 - node[:, 0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        leaves = self.route(x)
+        # An exported graph cannot branch on whether a leaf got no rows or one, so there each gets two spare ones.
+        spare = leaves.new_zeros(2 if is_traced() else 0)
+        places, parts = [], []
+        for leaf, expert in enumerate(self.experts):
+            members = (leaves == leaf).nonzero()[:, 0]
+            if is_traced() or len(members) or not leaf:
+                places.append(torch.cat([members, spare + x.shape[0]]))
+                parts.append(expert(x.index_select(0, torch.cat([members, spare]))))
+        scores = parts[0].new_zeros(x.shape[0] + 1, parts[0].shape[1])
+        return scores.index_put((torch.cat(places),), torch.cat(parts))[:-1]

@@ -1,0 +1,9 @@
+"""Kernels: ``(..., n, d), (..., m, d) -> (..., n, m)``."""
+
+from nystrom.kernels.base import Kernel
+from nystrom.kernels.base import ScaledKernel as ScaledKernel
+from nystrom.kernels.distance import Chi2, DistanceKernel, Gaussian, Laplacian
+from nystrom.kernels.dot_product import ArcCosine, Linear, Polynomial
+from nystrom.kernels.dot_product import DotProductKernel as DotProductKernel
+
+__all__ = ["ArcCosine", "Chi2", "DistanceKernel", "Gaussian", "Kernel", "Laplacian", "Linear", "Polynomial"]

@@ -1,0 +1,115 @@
+"""Kernels that fall with a distance."""
+
+from abc import abstractmethod
+from typing import Literal
+
+from torch import Tensor
+
+from nystrom.core.errors import InputError, check_choice
+from nystrom.kernels.base import ScaledKernel
+from nystrom.kernels.dot_product import DotProductKernel
+from nystrom.ops.distances import chi2_distances, manhattan_distances, squared_distances
+
+
+class DistanceKernel(ScaledKernel):
+    """``exp(-γ D(x, z))``. A subclass gives ``D``, and gets a bandwidth that follows the data."""
+
+    #: Whether the kernel has that form, so that each landmark may have a bandwidth of its own.
+    exponential = True
+
+    @abstractmethod
+    def distances(self, x: Tensor, z: Tensor) -> Tensor:
+        """Return ``D`` for all pairs of transformed rows."""
+
+    def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
+        return (self.distances(x, z) * -self.gamma).exp_()
+
+    def with_bandwidths(self, x: Tensor, z: Tensor, log_factors: Tensor) -> Tensor:
+        """Return the kernel matrix with ``γ`` multiplied by one factor for each row of ``z``."""
+        return (self.distances(self.transform(x), self.transform(z)) * -(self.log_gamma + log_factors).exp()).exp_()
+
+    def spread(self, sample: Tensor) -> Tensor:
+        return _mean_over_pairs(self.distances(sample, sample))
+
+
+def _mean_over_pairs(distances: Tensor) -> Tensor:
+    count = distances.shape[-1]
+    return distances.mean() * count / max(count - 1, 1)
+
+
+class Gaussian(DistanceKernel, DotProductKernel):
+    """``exp(-γ ‖x - z‖²)``.
+
+    Args:
+        spread: What ``γ`` is the inverse of: the mean squared distance between rows, or, as Giffon et al. have it,
+            the mean distance.
+    """
+
+    def __init__(
+        self,
+        gamma: float | None = None,
+        scale: float | None = None,
+        learn_gamma: bool = False,
+        normalize: bool | None = False,
+        spread: Literal["squared_distance", "distance"] = "squared_distance",
+    ) -> None:
+        super().__init__(gamma, scale, learn_gamma, normalize)
+        check_choice("spread", spread, ["squared_distance", "distance"])
+        self._power = 1.0 if spread == "squared_distance" else 0.5
+
+    def distances(self, x: Tensor, z: Tensor) -> Tensor:
+        return squared_distances(x, z)
+
+    def from_products(self, products: Tensor, x_squares: Tensor, z_squares: Tensor) -> Tensor:
+        return ((2 * products - x_squares - z_squares).clamp(max=0) * self.gamma).exp_()
+
+    def spread(self, sample: Tensor) -> Tensor:
+        return _mean_over_pairs(self.distances(sample, sample) ** self._power)
+
+
+class Laplacian(DistanceKernel):
+    """``exp(-γ ‖x - z‖₁)``."""
+
+    def distances(self, x: Tensor, z: Tensor) -> Tensor:
+        return manhattan_distances(x, z)
+
+
+class Chi2(DistanceKernel):
+    """Kernels on non-negative rows, from ``D = Σ (x - z)² / (x + z)``.
+
+    Args:
+        form: "exponential" is ``exp(-γD)``, "additive" is ``Σ 2xz / (x + z)``, and "negative" is ``-D``, which is
+            indefinite and so needs an adaptive ``W``. Only the first has a bandwidth.
+    """
+
+    nonnegative_inputs = True
+
+    def __init__(
+        self,
+        gamma: float | None = None,
+        scale: float | None = None,
+        learn_gamma: bool = False,
+        normalize: bool | None = False,
+        form: Literal["exponential", "additive", "negative"] = "exponential",
+    ) -> None:
+        super().__init__(gamma, scale, learn_gamma, normalize)
+        check_choice("form", form, ["exponential", "additive", "negative"])
+        if form != "exponential" and (gamma or scale or learn_gamma):
+            raise InputError(f"The {form} chi2 kernel has no bandwidth. Drop gamma, scale and learn_gamma.")
+        self.form = form
+        self.exponential, self.positive_definite = form == "exponential", form != "negative"
+
+    @property
+    def searchable(self) -> bool:
+        return self.exponential and super().searchable
+
+    def distances(self, x: Tensor, z: Tensor) -> Tensor:
+        return chi2_distances(x, z)
+
+    def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
+        if self.exponential:
+            return super().evaluate(x, z)
+        if self.form == "negative":
+            return -self.distances(x, z)
+        # (x + z)² - (x - z)² = 4xz, so the additive form needs no loop of its own.
+        return (x.sum(-1)[..., :, None] + z.sum(-1)[..., None, :] - self.distances(x, z)) / 2

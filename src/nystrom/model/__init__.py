@@ -1,0 +1,1 @@
+"""The network, and fitting it without Lightning."""

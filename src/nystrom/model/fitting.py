@@ -1,0 +1,101 @@
+"""One fit: ``start``, any number of epochs, then ``finish``. The command, Lightning and the estimators all call it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from nystrom.core.errors import InputError
+from nystrom.core.sources import Excerpt
+from nystrom.examples import Examples
+from nystrom.few_labels.soft_labels import add_soft_labels
+from nystrom.heads import Head
+from nystrom.model.network import Network
+from nystrom.solvers.held_out import ScoredRows
+from nystrom.tasks import PerClass
+from nystrom.uncertainty.temperature import calibrate_on_soft_labels
+
+#: A backbone that is about to change is not worth running over more rows than this.
+TRAINABLE_START_ROWS = 4096
+
+#: Turns examples of raw inputs into examples of the features that the head sees.
+Encode = Callable[[Examples], Examples]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """How the labels are used. ``KernelModule`` describes each."""
+
+    class_weight: PerClass | None = None
+    class_prior: PerClass | None = None
+    use_unlabeled: bool = True
+
+
+def start(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> Examples | None:
+    """Initialise all but the backbone's weights: the scaling, the landmarks, the closed form and its temperature.
+
+    Returns:
+        The soft-labelled examples that epochs should train on, if labels were spread.
+    """
+    backbone = network.eval().backbone
+    if not options.use_unlabeled:
+        inputs = replace(inputs, unlabeled=inputs.unlabeled[:0])
+    network.fit_scaling(inputs)
+
+    if backbone.trainable:
+        _warm_up_batch_norm(network, inputs)
+        features = _encoded_sample(replace(encode(inputs), backbone_trainable=True))
+    else:
+        features = encode(inputs)
+    soft = start_head(network.head, features, options)
+    if backbone.trainable:
+        network.keep_landmarks(inputs.source)
+    return soft
+
+
+def start_head(head: Head, features: Examples, options: FitOptions) -> Examples | None:
+    """Weigh the classes, spread the labels over any unlabelled rows, and initialise the head on the result."""
+    features = features.weighted(options.class_weight)
+    soft = add_soft_labels(features, options.class_prior, calibrate=head.solved)
+    head.initialize(soft.examples if soft else features)
+    if soft and head.solved:
+        calibrate_on_soft_labels(head.eval(), soft)
+    return soft.examples if soft else None
+
+
+def finish(network: Network, validation: Examples | None = None) -> ScoredRows | None:
+    """Make the network ready to predict, and return its held-out predictions, if it has any.
+
+    Args:
+        validation: Encoded rows on which to set the temperature again, if epochs have changed the weights.
+    """
+    head = network.eval().head
+    if not all(tensor.isfinite().all() for tensor in head.state_dict().values()):
+        raise InputError("Training diverged: the weights are not finite. Lower --model.learning_rate.")
+    if validation:
+        head.calibrate(validation)
+    return head.held_out
+
+
+def fit(network: Network, inputs: Examples, options: FitOptions) -> ScoredRows | None:
+    """Fit without epochs, and return the held-out predictions."""
+    start(network, inputs, options, lambda data: data.mapped(network.embed))
+    return finish(network)
+
+
+def _warm_up_batch_norm(network: Network, inputs: Examples) -> None:
+    """Fresh batch norm would give other features at the first step than those that the head was started on."""
+    if not network.backbone.pretrained:
+        torch.optim.swa_utils.update_bn([inputs.sample(256).to(network.device)], network.backbone)
+    inputs.world.share(network.backbone)
+
+
+def _encoded_sample(data: Examples) -> Examples:
+    """Return a stratified sample, encoded once. It has unlabelled rows only if it has every labelled one."""
+    rows = data.candidates()[:TRAINABLE_START_ROWS].sort().values
+    return replace(
+        data.select(torch.isin(data.rows, rows)),
+        source=Excerpt(rows, replace(data, rows=rows).apply(lambda x: x)),
+        unlabeled=data.unlabeled[torch.isin(data.unlabeled, rows)],
+        validation=data.validation and _encoded_sample(data.validation),
+    )

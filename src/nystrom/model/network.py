@@ -1,0 +1,134 @@
+"""A backbone and a head as one module: raw inputs to scores."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from nystrom import __version__
+from nystrom.backbones import Backbone
+from nystrom.core.checkpoints import FORMAT, KEY, stored_state
+from nystrom.core.errors import InputError
+from nystrom.core.slots import SlotModule, parts_of
+from nystrom.core.sources import Source
+from nystrom.core.spec import build, describe
+from nystrom.data import Schema
+from nystrom.examples import Examples
+from nystrom.features import Nystrom
+from nystrom.heads import Head
+from nystrom.kernels.base import needs_nonnegative_inputs
+
+
+class Network(SlotModule):
+    """``head(backbone((x - input_shift) * input_scale))``, where only tables are shifted and scaled.
+
+    Under a trained backbone the landmarks are kept as raw inputs and pass it together with each batch.
+    """
+
+    input_shift: Tensor
+    input_scale: Tensor
+    landmark_inputs: Tensor
+    #: The sorted rows of the training source that ``landmark_inputs`` are.
+    landmark_rows: Tensor
+
+    def __init__(self, backbone: Backbone, head: Head, schema: Schema) -> None:
+        super().__init__()
+        self.backbone, self.head, self.schema = backbone, head, schema
+        self.task = schema.to_task()
+        self._landmarks_stale = False
+        for name in ("input_shift", "input_scale", "landmark_inputs", "landmark_rows"):
+            self.slot(name)
+
+    @property
+    def classes(self) -> list[Any]:
+        """The class names, sorted, in the order of the logits; empty for regression."""
+        return list(self.schema.classes)
+
+    @property
+    def device(self) -> torch.device:
+        return self.input_shift.device
+
+    def preprocess(self, inputs: Any) -> Tensor:
+        """Turn a DataFrame, an array, or a list of images or their paths into the tensor that the model takes."""
+        return self.schema.preprocess(inputs)
+
+    def fit_scaling(self, inputs: Examples | Source) -> None:
+        """Standardise a table's columns. Columns of 0 and 1 keep their size, and nothing is shifted for chi2."""
+        if self.schema.kind != "table":
+            return
+        given, device = Examples.of(inputs), self.device
+        data = Examples(given.source, torch.cat([given.rows, given.unlabeled]))
+        origin = data.first[0].double()
+        total, squares, binary = torch.zeros_like(origin), torch.zeros_like(origin), torch.ones_like(origin).bool()
+        for _, x in data.chunks():
+            total += (x - origin).sum(0)
+            squares += (x - origin).square().sum(0)
+            binary &= ((x == 0) | (x == 1)).all(0)
+        spread = (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
+        shift = (origin + total / len(data)) * (not needs_nonnegative_inputs(self.head))
+        self.fill("input_shift", shift.to(device, torch.float32))
+        self.fill("input_scale", torch.where(binary | (spread < 1e-30), 1.0, 1 / spread).to(device, torch.float32))
+
+    def embed(self, x: Tensor) -> Tensor:
+        """Return the features that the head sees."""
+        if self.input_scale.numel():
+            x = (x - self.input_shift) * self.input_scale
+        return self.backbone(x)
+
+    def anchored_maps(self) -> list[Nystrom]:
+        """Return the maps whose landmarks are rows of the training data."""
+        return [part for part in parts_of(self.head, Nystrom) if part.rows.numel()]
+
+    def keep_landmarks(self, inputs: Source) -> None:
+        """Store the raw landmarks, taking ``inputs`` to be the source whose features the head was given."""
+        if maps := self.anchored_maps():
+            self.fill("landmark_rows", torch.cat([part.rows for part in maps]).unique())
+            self.fill("landmark_inputs", inputs[self.landmark_rows.cpu()].to(self.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if tuple(x.shape[1:]) != tuple(self.schema.shape):
+            raise InputError(
+                f"The model takes rows of shape {tuple(self.schema.shape)}, but these have {tuple(x.shape[1:])}. "
+                "Pass the inputs through preprocess()."
+            )
+        if not (self.training and self.backbone.trainable and self.landmark_inputs.numel()):
+            return self.head(self.embed(x))
+        self._landmarks_stale = True
+        features = self.embed(torch.cat([x, self.landmark_inputs]))
+        with ExitStack() as stack:
+            for part in self.anchored_maps():
+                stack.enter_context(part.following(self._landmarks_of(part, features[len(x) :])))
+            return self.head(features[: len(x)])
+
+    def _landmarks_of(self, part: Nystrom, features: Tensor) -> Tensor:
+        return features[torch.searchsorted(self.landmark_rows, part.rows)]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._landmarks_stale and not mode:
+            self._landmarks_stale = False
+            with torch.no_grad():
+                features = self.embed(self.landmark_inputs)
+            for part in self.anchored_maps():
+                part.anchor(self._landmarks_of(part, features))
+        return self
+
+    def description(self) -> dict[str, Any]:
+        """Return the plain data from which, with the state dict, ``restore_network`` makes this network again."""
+        parts = {"backbone": describe(self.backbone), "head": describe(self.head), "schema": self.schema.to_dict()}
+        return {"format": FORMAT, "version": __version__, **parts}
+
+
+def restore_network(checkpoint: dict[str, Any], allow_import: Sequence[str] = ()) -> Network:
+    """Return the network in a checkpoint's content, in evaluation mode."""
+    about = checkpoint[KEY]
+    try:
+        backbone, head = build(about["backbone"], allow_import), build(about["head"], allow_import)
+        network = Network(backbone, head, Schema.from_dict(about["schema"])).eval()
+        network.load_state_dict(stored_state(checkpoint))
+    except (KeyError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"The checkpoint does not match its own description ({cause}). Copy it again.") from error
+    return network.eval()

@@ -1,0 +1,1 @@
+"""The table, plots and page of a comparison."""

@@ -1,0 +1,25 @@
+"""Tasks: all that differs between predicting classes and predicting quantities."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from nystrom.tasks.base import PerClass, Scores, Task
+from nystrom.tasks.classification import Classification
+from nystrom.tasks.regression import Regression
+
+__all__ = ["Classification", "PerClass", "Regression", "Scores", "Task", "make_task", "task_of"]
+
+
+def make_task(classes: Sequence[Any], n_targets: int) -> Task:
+    """Return the task of telling ``classes`` apart or, where there are none, of predicting ``n_targets`` numbers."""
+    return Classification(tuple(classes)) if classes else Regression(n_targets)
+
+
+def task_of(targets: Tensor) -> tuple[Task, Tensor]:
+    """Return the task that a tensor calls for, and the tensor in its form: integers are classes, floats quantities."""
+    if targets.is_floating_point():
+        targets = targets.reshape(len(targets), -1)
+        return Regression(targets.shape[1]), targets
+    return Classification(tuple(range(int(targets.max()) + 1))), targets.long()

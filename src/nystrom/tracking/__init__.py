@@ -1,0 +1,1 @@
+"""The MLflow store, and what a run records."""

@@ -1,0 +1,1 @@
+"""What the command adds to a Trainer. Each callback has one job."""

@@ -1,0 +1,24 @@
+"""Collecting a split's outputs, so that its metrics are exact over ranks with unequal or even no rows."""
+
+import torch
+from torch import Tensor
+
+from nystrom.core.process_group import ProcessGroup
+from nystrom.tasks import Scores, Task
+from nystrom.training.batches import Batch
+
+
+class Outputs:
+    """One rank's outputs, with their targets and weights."""
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def add(self, outputs: Tensor, batch: Batch) -> None:
+        assert batch.targets is not None
+        self._batches.append((outputs.detach().cpu(), batch.targets.cpu(), batch.weights.cpu()))
+
+    def score(self, task: Task, world: ProcessGroup) -> Scores:
+        """Return the scores of every rank's rows together. All ranks must call it."""
+        batches = [batch for share in world.gather(self._batches) for batch in share]
+        return task.score(*map(torch.cat, zip(*batches, strict=True)))

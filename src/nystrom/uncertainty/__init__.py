@@ -1,0 +1,1 @@
+"""How far a fitted head's answers can be trusted."""

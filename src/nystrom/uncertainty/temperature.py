@@ -1,0 +1,34 @@
+"""The temperature of a head that was fitted to guessed labels."""
+
+import math
+
+from torch import Tensor
+
+from nystrom.examples import Examples
+from nystrom.few_labels.soft_labels import SoftLabels
+from nystrom.heads import Head
+from nystrom.tasks import Task
+
+
+def calibrate_on_soft_labels(head: Head, soft: SoftLabels) -> None:
+    """Set the temperature anew. The solver's own measures agreement with the guesses, which are not the truth."""
+    data = soft.examples
+    if data.validation:
+        head.calibrate(data.validation)
+        return
+    head.held_out = None
+    if len(soft.calibration_rows):
+        outputs = Examples(data.source, soft.calibration_rows).apply(head)
+        # A handful of held-out labels may put the accuracy below chance, which no confidence can match.
+        accuracy = max(soft.accuracy, 1.1 / data.n_outputs)
+        head.output_scale.mul_(data.world.agree(_factor_for_confidence(outputs, accuracy, data.task)))
+
+
+def _factor_for_confidence(outputs: Tensor, confidence: float, task: Task) -> float:
+    """Return the inverse temperature at which the mean confidence comes nearest to ``confidence``."""
+    from scipy.optimize import minimize_scalar
+
+    def gap(log_factor: float) -> float:
+        return abs(float(task.decode(outputs.double() * math.exp(log_factor))[1].mean()) - confidence)
+
+    return math.exp(minimize_scalar(gap, bounds=(-4, 4), method="bounded", options={"xatol": 5e-4}).x)

@@ -1,0 +1,1 @@
+"""Comparing heads on the same splits."""

@@ -1,0 +1,175 @@
+"""Running a grid of heads, a cell at a time, so that it can resume."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nystrom.backbones import default_backbone
+from nystrom.core.errors import InputError
+from nystrom.core.files import replacing
+from nystrom.core.spec import build
+from nystrom.data.selections import POOLS
+from nystrom.features import approximation_error
+from nystrom.heads import LinearHead
+from nystrom.reports.comparison.files import write_report
+from nystrom.reports.comparison.results import Record, Results
+from nystrom.tracking.run import Run
+from nystrom.tracking.store import Store
+from nystrom.training import KernelModule
+from nystrom.workflows.compare.grid import Cell, Grid
+from nystrom.workflows.configs import Config, flatten, merge, stack
+from nystrom.workflows.configs.checks import check_names
+from nystrom.workflows.runner import FitRunner, prediction_microseconds
+from nystrom.workflows.setup import run_name
+
+log = logging.getLogger("nystrom")
+
+STATE = "state.json"
+APPROXIMATED_ROWS = MAPPED_ROWS = 2000
+
+
+def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str] = ()) -> tuple[Results, str]:
+    """Run the cells that ``output`` does not hold yet, write the report there, and return the results and run id."""
+    runner = FitRunner(config, allow_import)
+    runner.data.encodes_all = True
+    schema, identity = runner.data.dataset.schema, runner.data_identity(test=True)
+    for cell in grid.cells(runner.config, runner.task):
+        check_names(cell.config, allow_import)
+    state = _read_state(output)
+    store = Store()
+    earlier = store.find_run(state.get("run_id"))
+    with earlier.reopen() if earlier else store.start_run(f"compare {run_name(runner.data)}") as parent:
+        state["run_id"] = parent.id
+        _write_state(output, state)
+        base, notes = _with_frozen_backbone(runner, identity, output, parent)
+        cells, records = list(grid.cells(base, runner.task)), []
+        for number, cell in enumerate(cells, 1):
+            key = _digest(identity, cell.config, cell.head, grid.approximation, grid.maps)
+            if key not in state["cells"] or "error" in state["cells"][key]:
+                state["cells"][key] = record = _run_cell(runner, grid, cell, parent)
+                _write_state(output, state)
+                score = record.get("test", record.get("val"))
+                said = record.get("error") or ("done" if score is None else f"{runner.metric} {score:.4f}")
+                log.info("[%d/%d] %s, seed %d: %s", number, len(cells), _name(cell), cell.seed, said)
+            records.append(state["cells"][key])
+        if all("error" in record for record in records):
+            raise InputError(records[0]["error"])
+        results = Results(records, runner.metric, run_name(runner.data), schema.classes, notes)
+        for file in write_report(results, output, grid.title, grid.plots, grid.size_name):
+            with replacing(parent.folder / file.name) as draft:
+                shutil.copyfile(file, draft)
+    return results, parent.id
+
+
+def _digest(identity: str, config: Config, *more: object) -> str:
+    """Return a key for a fit, which stays the same if the data moves."""
+    settings = flatten(config)
+    for key in ("data.path", "data.root"):
+        settings.pop(key, None)
+    return hashlib.sha256(json.dumps([identity, settings, more], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _read_state(output: Path) -> dict[str, Any]:
+    try:
+        return json.loads((output / STATE).read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        return {"cells": {}}
+    except ValueError as error:
+        raise InputError(
+            f"{output / STATE} is damaged. Delete it to start again, or choose another --output."
+        ) from error
+
+
+def _write_state(output: Path, state: dict[str, Any]) -> None:
+    with replacing(output / STATE) as draft:
+        draft.write_text(json.dumps(state), encoding="utf-8")
+
+
+def _with_frozen_backbone(runner: FitRunner, identity: str, output: Path, parent: Run) -> tuple[Config, list[str]]:
+    """Train the backbone once if it needs training, under a dense head, and return a config that has it frozen."""
+    config = runner.config
+    backbone = build(config["model"].get("backbone"), runner.allow_import) or default_backbone(
+        runner.data.dataset.schema.inputs
+    )
+    if not backbone.trainable:
+        return config, []
+    training = stack(["head/dense"], config)
+    checkpoint = output / f"backbone-{_digest(identity, training)}.ckpt"
+    if not checkpoint.exists():
+        log.info("Training the backbone first.")
+        with parent.store.start_run("backbone", parent) as run:
+            best = runner.fit(training, run, saves=True).checkpoint
+        with replacing(checkpoint) as draft:
+            shutil.copyfile(str(best), draft)
+    frozen = {"class_path": "nystrom.backbones.Trained", "init_args": {"checkpoint": str(checkpoint)}}
+    labels = len(runner.data.selections["train"].index)
+    note = f"The {type(backbone).__name__} backbone was first trained on {labels:,} labelled rows, then frozen."
+    return merge(config, {"model.backbone": frozen, "data.augment": False}), [note]
+
+
+def _name(cell: Cell) -> str:
+    return (
+        cell.head
+        + (f" ({cell.size})" if cell.size is not None else "")
+        + (f", {cell.shots} shots" if cell.shots else "")
+    )
+
+
+def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run) -> Record:
+    record: Record = {"head": cell.head, "size": cell.size, "shots": cell.shots, "seed": cell.seed}
+    try:
+        with parent.store.start_run(f"{_name(cell)}, seed {cell.seed}", parent) as run:
+            outcome = runner.fit(cell.config, run)
+            module = outcome.module
+            extra = {"predict/microseconds": prediction_microseconds(module)}
+            if "test" in module.data.selections:
+                extra |= module.measure("test").named("test")
+            # A grid of shots is an experiment; without one, few labels still need a way to choose.
+            if "val" not in module.data.selections and not grid.shots and module.data.folds(2):
+                extra[f"cv/{runner.metric}"] = runner.cross_validate(cell.config)[0]
+            if grid.approximation and (error := _approximation(module)) is not None:
+                extra["kernel/error"] = error
+            run.log_metrics((0, extra))
+    except InputError as error:
+        return {**record, "error": str(error)}
+    metrics = {**outcome.metrics, **extra}
+    names = {
+        "val": f"val/{runner.metric}" if f"val/{runner.metric}" in metrics else f"cv/{runner.metric}",
+        "test": f"test/{runner.metric}",
+        "kernel_error": "kernel/error",
+        "trained_parameters": "head/trained_parameters",
+        "stored_numbers": "head/stored_numbers",
+        "fit_seconds": "fit/seconds",
+        "predict_microseconds": "predict/microseconds",
+    }
+    record |= {name: metrics[metric] for name, metric in names.items() if metric in metrics}
+    record["unlabeled"] = module.options.use_unlabeled and bool(module.data.selections.keys() & POOLS)
+    if grid.maps and cell.seed == runner.config["seed_everything"]:
+        record["map"] = _map(module)
+    return record
+
+
+def _approximation(module: KernelModule) -> float | None:
+    head = module.network.head
+    if (
+        not isinstance(head, LinearHead)
+        or not hasattr(head.features, "kernel")
+        or getattr(head.features, "adaptive", False)
+    ):
+        return None
+    rows = module.feed.examples("train").at_most(APPROXIMATED_ROWS)
+    return approximation_error(head.features, head.features.get_submodule("kernel"), rows.read(rows.rows))
+
+
+def _map(module: KernelModule) -> list[list[float]] | None:
+    """Return rows of two features and a class, if the head has just two."""
+    head = module.network.head
+    if not isinstance(head, LinearHead) or head.features.width != 2:
+        return None
+    rows = module.feed.examples("test" if "test" in module.data.selections else "train").at_most(MAPPED_ROWS)
+    points = zip(rows.apply(head.features).tolist(), rows.strata.tolist(), strict=True)
+    return [[*point, label] for point, label in points]

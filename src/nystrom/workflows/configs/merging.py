@@ -1,0 +1,82 @@
+"""Stacking configs, and reaching into them by dotted keys."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+from nystrom.core.errors import InputError
+from nystrom.workflows.configs.files import read_config
+
+Config = dict[str, Any]
+
+DEFAULT_HEAD = "head/adaptive_nystrom"
+SECTIONS = ("model", "data", "trainer")
+
+
+def merge(base: Config, later: Config) -> Config:
+    """Return ``base`` under ``later``. Anything that names a class, such as a head, replaces the earlier one whole."""
+    merged = copy.deepcopy(base)
+    if isinstance(later.get("data"), dict) and later["data"].get("name") and isinstance(merged.get("data"), dict):
+        merged["data"].pop("path", None)
+    for key, value in later.items():
+        if isinstance(value, dict) and isinstance(merged.get(key), dict) and "class_path" not in value:
+            # Keys inside a grid are labels and settings for later, whose dots are no paths here.
+            merged[key] = merged[key] | copy.deepcopy(value) if key == "compare" else merge(merged[key], value)
+        elif "." in str(key):
+            merged = with_value(merged, key, value)
+        elif value is not None or key not in SECTIONS:
+            merged[key] = copy.deepcopy(value)
+    return merged
+
+
+def stack(names: Iterable[str], base: Config | None = None) -> Config:
+    """Return the named files and shipped configs, merged in order over ``base`` or else over the default head."""
+    config = {"data": {}, "trainer": {}, **read_config(DEFAULT_HEAD)} if base is None else base
+    for name in names:
+        config = merge(config, read_config(name))
+    return config
+
+
+def with_value(config: Config, key: str, value: Any) -> Config:
+    """Return a copy with one dotted key set. ``init_args`` may be left out of it, and list items are numbered."""
+    config = copy.deepcopy(config)
+    *parents, last = (part for part in key.split(".") if part != "init_args")
+    place: Any = config
+    try:
+        for part in parents:
+            if isinstance(place, list):
+                place = place[int(part)]
+                continue
+            place = place.setdefault("init_args", {}) if "class_path" in place else place
+            if place.get(part) is None:
+                place[part] = {}
+            place = place[part]
+        if isinstance(place, dict) and "class_path" in place and last != "class_path":
+            place = place.setdefault("init_args", {})
+        place[int(last) if isinstance(place, list) else last] = copy.deepcopy(value)
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise InputError(
+            f"The config has no place for {key!r}. See its keys with `nystrom fit --print_config`."
+        ) from error
+    return config
+
+
+def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Return the settings that are given, under dotted keys like those of ``with_value``."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {} if value is None else {prefix: value}
+    flat: dict[str, Any] = {}
+    for key, item in value.items():
+        flat |= flatten(item, prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip("."))
+    return flat
+
+
+def spelt_out(value: Any) -> Any:
+    """Write None as "null", so that ``flatten`` keeps it."""
+    if isinstance(value, dict):
+        return {key: spelt_out(item) for key, item in value.items()}
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return [spelt_out(item) for item in value]
+    return "null" if value is None else value

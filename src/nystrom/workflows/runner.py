@@ -1,0 +1,110 @@
+"""Many fits in one process, which read the data, fetch a backbone and encode the images once."""
+
+import json
+import math
+import statistics
+import timeit
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+from lightning import Callback
+
+from nystrom.backbones import Backbone
+from nystrom.inference import Predictor
+from nystrom.tracking.run import Run
+from nystrom.training import DataModule, KernelModule
+from nystrom.workflows.configs import Config, flatten, merge
+from nystrom.workflows.fit import fit
+from nystrom.workflows.setup import Outcome, prepare
+
+FOLDS = 5
+
+
+class FitRunner:
+    """Fits variants of one config on its data, each on one device.
+
+    Args:
+        config: Says which data to read. Variants may change the shots, the seed and the batches.
+        device: The index of the GPU to use, where there are any.
+    """
+
+    def __init__(self, config: Config, allow_import: Sequence[str] = (), device: int | None = None) -> None:
+        _, data, resolved = prepare(config, allow_import=allow_import)
+        self.data, self.allow_import, self.device = data.read(), allow_import, device
+        self.data.rows("train")
+        self.task = self.data.dataset.schema.to_task()
+        self.config: Config = {**config, "seed_everything": resolved["seed_everything"]}
+        if earlier := flatten(resolved).get("model.backbone.checkpoint"):
+            # "latest" would come to mean this study's own runs.
+            self.config = merge(self.config, {"model.backbone.checkpoint": earlier})
+        self._frozen: dict[str, Backbone] = {}
+
+    @property
+    def metric(self) -> str:
+        """The score to maximise."""
+        return self.task.headline(balanced=bool(self.config["model"].get("class_weight")))
+
+    def data_identity(self, *, test: bool) -> str:
+        """Return what changes when the data does, and not when it moves; the ``test`` split may be left out."""
+        return " ".join(
+            split.fingerprint() for name, split in self.data.dataset.splits.items() if test or name != "test"
+        )
+
+    def _data_for(self, config: Config) -> DataModule:
+        seed = config["data"].get("seed")
+        settings = {**config["data"], "seed": config["seed_everything"] if seed is None else seed}
+        return DataModule(**settings).read_from(self.data)
+
+    def fit(
+        self,
+        config: Config,
+        run: Run | None = None,
+        *,
+        data: DataModule | None = None,
+        saves: bool = False,
+        callbacks: Sequence[Callback] = (),
+    ) -> Outcome:
+        """Fit a variant, logging to ``run`` if there is one. The run stays open."""
+        # Under DDP each rank would draw its own trial, and together they would train one model.
+        alone = {"devices": 1 if self.device is None else [self.device], "num_nodes": 1, "strategy": "auto"}
+        if config["trainer"].keys() & alone.keys() or self.device is not None:
+            config = merge(config, {"trainer": alone})
+        key = json.dumps(config["model"].get("backbone"), sort_keys=True)
+        outcome = fit(
+            config,
+            data=data or self._data_for(config),
+            backbone=self._frozen.get(key),
+            open_run=lambda: nullcontext(run),
+            saves=saves,
+            callbacks=callbacks,
+            allow_import=self.allow_import,
+        )
+        if not (backbone := outcome.module.network.backbone).trainable:
+            self._frozen[key] = backbone
+        return outcome
+
+    def cross_validate(
+        self, config: Config, after_fold: Callable[[int, float], None] | None = None
+    ) -> tuple[float, Outcome | None]:
+        """Return the score over folds of the training labels alone (NaN if too few), and the last fold's fit."""
+        scores, counts, outcome = [], [], None
+        for fold in self._data_for(config).folds(FOLDS):
+            outcome = self.fit(config, data=fold)
+            held = outcome.module.measure("test").metrics
+            scores.append(held[self.metric])
+            counts.append(held["samples"])
+            if after_fold:
+                after_fold(len(scores), statistics.fmean(scores, counts))
+        return statistics.fmean(scores, counts) if scores else math.nan, outcome
+
+
+def prediction_microseconds(module: KernelModule) -> float:
+    """Return the folded head's time for a row of features: the best of three passes that take 20 ms or 65,536 rows."""
+    train = module.feed.examples("train").at_most(512)
+    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(module.network.head)
+    predict = getattr(predictor, module.network.task.predictor_method)
+    predict(rows[:2])
+    copies = min(0.02 / timeit.timeit(lambda: predict(rows), number=1), 2**16 / len(rows), 2**23 / rows.size)
+    rows = np.concatenate([rows] * max(1, int(copies)))
+    return min(timeit.repeat(lambda: predict(rows), number=1, repeat=3)) / len(rows) * 1e6

@@ -1,0 +1,159 @@
+"""One process's share of a study: trials, one after another."""
+
+import logging
+import math
+import multiprocessing
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import optuna
+from lightning import Trainer
+from optuna.trial import TrialState
+
+from nystrom.core.errors import InputError
+from nystrom.core.secrets import redact
+from nystrom.tasks import Scores
+from nystrom.tracking.processes import process_name
+from nystrom.tracking.run import Run
+from nystrom.tracking.store import Store
+from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
+from nystrom.workflows.configs import Config
+from nystrom.workflows.runner import FitRunner, prediction_microseconds
+from nystrom.workflows.tune.space import Space
+from nystrom.workflows.tune.storage import ERROR, PROCESS, RUN_ID, StudyStorage
+
+log = logging.getLogger("nystrom")
+
+COSTS = {"size": "head/stored_numbers", "time": "predict/microseconds"}
+
+
+@dataclass(frozen=True)
+class StudySpec:
+    """All that a worker needs to join a study.
+
+    Attributes:
+        search: The content of a search file.
+        trials: The study's total, over all workers and resumes.
+        against: A second objective to minimise.
+    """
+
+    config: Config
+    search: dict[str, Any]
+    study: str
+    trials: int
+    storage: str | None = None
+    against: Literal["size", "time"] | None = None
+    allow_import: Sequence[str] = ()
+
+
+class Worker:
+    """Runs trials until the study has its total."""
+
+    def __init__(self, spec: StudySpec, device: int | None = None) -> None:
+        self.spec, self.space = spec, Space(spec.search)
+        self.space.check(spec.config, spec.allow_import)
+        self.runner = FitRunner(spec.config, spec.allow_import, device)
+        self.validates = "val" in self.runner.data.selections
+        if not self.validates and not self.runner.data.folds(2):
+            raise InputError(
+                "With one label a class nothing can be held out to tune on. Use `nystrom fit`, or label more."
+            )
+        self.store = Store()
+        self.storage = StudyStorage(spec.storage, spec.study, bool(spec.against), self.store)
+        self.study = self.storage.study
+        self.study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
+        self._lock = ExitStack()
+
+    def work(self, parent: Run) -> None:
+        while (parent_process := multiprocessing.parent_process()) is None or parent_process.is_alive():
+            # The lock is held from counting the trials until the next is drawn, so the total is exact
+            # and no two workers draw with one seed.
+            with self._lock:
+                self._lock.enter_context(self.storage.exclusive())
+                self.storage.fail_dead_trials()
+                count = len(self.study.get_trials(deepcopy=False))
+                if count >= self.spec.trials:
+                    return
+                seed = (self.runner.config["seed_everything"] * 100_003 + count) % 2**32
+                self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8, constant_liar=True)
+                self.study.optimize(lambda trial: self._objective(trial, parent), n_trials=1, catch=(_Failed,))
+
+    def _objective(self, trial: optuna.Trial, parent: Run) -> list[float]:
+        trial.set_user_attr(PROCESS, process_name())
+        earlier = [other for other in self.study.get_trials(deepcopy=False) if other.number < trial.number]
+        # The default goes first, and again if it was killed.
+        default = all(other.state == TrialState.FAIL and ERROR not in other.user_attrs for other in earlier)
+        params = {} if default else self.space.draw(trial)
+        self._lock.close()
+        run = self.store.start_run(f"trial {trial.number}", parent)
+        trial.set_user_attr(RUN_ID, run.id)
+        ending, state = "KILLED", "killed"
+        try:
+            run.log_params({f"search.{key}": value for key, value in params.items()})
+            values = self._score(trial, self.space.apply(self.runner.config, params), run)
+            ending, state = "FINISHED", "complete"
+        except optuna.TrialPruned:
+            ending, state = "FINISHED", "pruned"
+            log.info("Trial %d: pruned", trial.number)
+            raise
+        except Exception as error:
+            ending, state, cause = (
+                "FAILED",
+                "failed",
+                redact(" ".join(str(error).split()))[:500] or type(error).__name__,
+            )
+            trial.set_user_attr(ERROR, cause)
+            log.info("Trial %d failed: %s", trial.number, cause)
+            raise _Failed from error
+        finally:
+            if state == "killed":
+                self.study.tell(trial, state=TrialState.FAIL)
+            run.tag({"trial.state": state})
+            run.finish(ending)
+        log.info("Trial %d: %s %s", trial.number, self.runner.metric, ", ".join(f"{value:.6g}" for value in values))
+        return values
+
+    def _score(self, trial: optuna.Trial, config: Config, run: Run) -> list[float]:
+        pruner = _Pruner(trial, self.runner.metric, enabled=self.spec.against is None)
+        if self.validates:
+            outcome = self.runner.fit(config, run, callbacks=[pruner])
+            score, metrics = outcome.metrics[f"val/{self.runner.metric}"], {}
+        else:
+            score, last = self.runner.cross_validate(config, pruner.report)
+            assert last is not None
+            outcome, metrics = last, {f"cv/{self.runner.metric}": score, COSTS["size"]: last.metrics[COSTS["size"]]}
+        if self.spec.against == "time":
+            metrics[COSTS["time"]] = prediction_microseconds(outcome.module)
+        if not math.isfinite(score):
+            raise InputError(f"The score is {score}. Narrow the search.")
+        if metrics:
+            run.log_metrics((0, metrics))
+        return [score, {**outcome.metrics, **metrics}[COSTS[self.spec.against]]] if self.spec.against else [score]
+
+
+class _Failed(Exception):
+    """A trial failed and has said why; the study goes on."""
+
+
+class _Pruner(ScoreCallback):
+    """Reports the best validation score so far. Optuna cannot prune with two objectives."""
+
+    def __init__(self, trial: optuna.Trial, metric: str, *, enabled: bool) -> None:
+        self.trial, self.metric, self.enabled, self._best = trial, metric, enabled, -math.inf
+
+    def report(self, step: int, score: float) -> None:
+        if self.enabled:
+            self.trial.report(score, step)
+            if self.trial.should_prune():
+                raise optuna.TrialPruned
+
+    def on_scores(self, trainer: Trainer, module: Any, split: str, scores: Scores) -> None:
+        if split != "val":
+            return
+        self._best = max(self._best, scores.metrics[self.metric])
+        # A random start needs some epochs before it can be held against a closed form.
+        started = module.network.head.solved and not module.network.backbone.trainable
+        if started or epochs_done(trainer) >= 3:
+            self.report(epochs_done(trainer), self._best)

@@ -1,0 +1,111 @@
+import statistics
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nystrom.reports.comparison.results import Results
+from nystrom.tasks import Classification
+from nystrom.tracking.store import Store
+from nystrom.workflows.compare.grid import Grid
+from nystrom.workflows.configs import read_config, shipped_names, stack
+from tests.samples import blobs, read_csv, write_images, write_table, write_tables
+
+EXPERIMENTS = [name for name in shipped_names() if "compare" in read_config(name)]
+GRID = ["compare", "--data.path", "data", "--output", "out", "--compare.heads", "[head/nystrom]"]
+
+
+def test_a_grid_resumes_and_reports(cli, page, pictures):
+    write_tables("data", ("<b>&", "=1+1", "$x_$"))
+    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 1)
+    first = read_csv("out/results.csv")
+    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 2)
+    rows = read_csv("out/results.csv")
+    assert rows[:4] == first
+    assert [(row["head"], row["size"]) for row in first] == [
+        ("linear probe", ""),
+        ("prototypes", ""),
+        ("nystrom", "1"),
+        ("nystrom", "8"),
+    ]
+    assert [run.info.status for run in Store().search("")] == ["FINISHED"] * (1 + 8)
+    scores = [100 * float(row["test_accuracy"]) for row in rows if row["size"] == "1"]
+    assert f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}" in Path("out/results.md").read_text()
+
+    Path("out/report.html").rename("alone.html")
+    page.goto(Path("alone.html").absolute().as_uri())
+    assert "<b>&" in page.locator("#classes .name").all_inner_texts()
+    assert page.locator("b").count() == 0
+    assert page.locator("tbody tr").count() == 4
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
+
+
+def test_changed_test_rows_are_scored_again(cli):
+    for names, accuracy in ((("ant", "bee", "cat"), 1), (("bee", "cat", "ant"), 0)):
+        x, labels = blobs(30, seed=1)
+        write_table(write_tables("data", train=30) / "test.csv", x, [names[label] for label in labels])
+        cli(*GRID, "--compare.heads", "[]", "--compare.seeds", 1, "--compare.shots", "[3]")
+        assert {round(float(row["test_accuracy"])) for row in read_csv("out/results.csv")} == {accuracy}
+
+
+def test_a_config_can_be_swapped_in_every_head():
+    grid = Grid({"one": ["head/dense", "paper/giffon_recipe"]}, swap={"paper/giffon_recipe": "paper/giffon_quick"})
+    *_, cell = grid.cells({**stack([]), "seed_everything": 0}, Classification((0, 1)))
+    assert cell.config["trainer"] == read_config("paper/giffon_quick")["trainer"]
+
+
+def test_the_advice_ignores_test_scores():
+    def record(head, val, test, size):
+        costs = {"stored_numbers": size, "fit_seconds": 1, "predict_microseconds": 1}
+        return {"head": head, "size": None, "shots": None, "unlabeled": False, "val": val, "test": test, **costs}
+
+    records = [record("large", 0.9, 0.1, 100), record("small", 0.895, 0.1, 10), record("lucky", 0.5, 1.0, 1)]
+    advice = Results(records, "accuracy", "data", [], []).advice()
+    assert (advice["Best on validation"], advice["Smallest within a point"]) == ("large", "small")
+
+
+def test_a_backbone_is_trained_once_and_few_labels_are_cross_validated(cli, capsys):
+    write_images("data")
+    cli(*GRID, "--config", "backbone/lenet", "--compare.seeds", 1, "--trainer.max_epochs", 1)
+    notices = capsys.readouterr().err
+    assert notices.count("Training the backbone") == 1
+    assert notices.count("Encoding") == 2
+    assert [float(row["val_accuracy"]) for row in read_csv("out/results.csv")] == [1, 1, 1]
+
+
+def test_regression_and_a_head_that_cannot_run(cli):
+    x, _ = blobs(400)
+    write_table("data/train.csv", x - 1, (x[:, 0] * x[:, 3]).tolist())
+    cli(*GRID, "--compare.heads", "[head/nystrom, head/chi2]", "--compare.seeds", 1)
+    linear, kernel, chi2 = read_csv("out/results.csv")
+    assert float(kernel["val_r2"]) > float(linear["val_r2"])
+    assert "negative" in chi2["error"]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_runs(name, cli):
+    write_tables("data", train=330)
+    grid = read_config(name)["compare"]
+    for label, entry in grid["heads"].items():
+        entry = grid["heads"][label] = {"configs": [entry]} if isinstance(entry, str) else entry
+        entry["set"] = {**entry.get("set", {}), "trainer.max_steps": 2}
+        entry["set"] |= {"model.head.parts": 2} if "dc_" in entry["configs"][0] else {}
+        entry["sizes"] = entry.get("sizes", grid.get("sizes", []))[:1]
+    Path("short.yaml").write_text(yaml.safe_dump({"compare": {**grid, "seeds": 1, "shots": grid.get("shots", [])[:1]}}))
+    cli("compare", "--config", name, "--config", "short.yaml", "--data.path", "data", "--output", "out")
+    rows = read_csv("out/results.csv")
+    assert {row["head"] for row in rows} == {"linear probe", "prototypes", *grid["heads"]}
+    assert [row["error"] for row in rows if row["error"]] == []
+    assert Path("out/maps.png" if grid.get("maps") else "out/scores.png").exists()
+
+
+@pytest.mark.parametrize(("name", "labels"), [("letter", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), ("usps", "0123456789")])
+def test_the_slides_binary_tasks(name, labels, cli):
+    x, _ = blobs(len(labels) * 2)
+    write_table("all.csv", x, 2 * list(labels))
+    cli("fit", "--config", f"paper/si_{name}", "--data.path", "all.csv")
+    cli("predict", "--ckpt_path", "latest")
+    assert {row["prediction"] for row in read_csv("predictions.csv")} <= set(
+        read_config(f"paper/si_{name}")["data"]["groups"]
+    )
+    assert cli("test", "--ckpt_path", "latest", "--data.path", "all.csv")["metrics"]["test/samples"] == len(x)
