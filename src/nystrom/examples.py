@@ -43,6 +43,8 @@ class Examples:
         backbone_trainable: Whether the features will change, because the backbone is trained.
         search_kernels: Whether held-out rows may choose a bandwidth or a normalisation that was left open.
         importance: How much each row should attract k-means landmarks.
+        groups: Each row's group, such as its customer. Rows of one group must not be used to score each other.
+        column_ids: For the features of a table, which of its columns each one comes from.
         encode: Turns raw inputs, such as the user's own landmarks, into features.
     """
 
@@ -59,6 +61,8 @@ class Examples:
     search_kernels: bool = True
     importance: Tensor | None = None
     encode: Callable[[Tensor], Tensor] = torch.clone
+    groups: Tensor | None = None
+    column_ids: Tensor | None = None
 
     @classmethod
     def of(cls, features: Source | Examples, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
@@ -113,6 +117,7 @@ class Examples:
             targets=None if self.targets is None else self.targets[positions],
             weights=None if self.weights is None else self.weights[positions],
             importance=None if self.importance is None else self.importance[positions],
+            groups=None if self.groups is None else self.groups[positions],
         )
 
     def at_most(self, count: int) -> Examples:
@@ -137,8 +142,8 @@ class Examples:
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Return the same examples, seen through ``function``."""
         validation = self.validation.mapped(function) if self.validation else None
-        source = Mapped(self.source, function)
-        return replace(self, source=source, validation=validation, encode=lambda x: function(self.encode(x)))
+        source, encode = Mapped(self.source, function), lambda x: function(self.encode(x))
+        return replace(self, source=source, validation=validation, encode=encode, column_ids=None)
 
     def in_memory(self, limit: int = 2**28) -> Examples:
         """Return the same examples read into one tensor, unless they hold more than ``limit`` numbers."""

@@ -92,4 +92,5 @@ def _with_guesses(data: Examples, rows: Tensor, probabilities: Tensor, trust: Te
         weights=torch.cat([weights, trust * (probabilities @ class_weights)]),
         unlabeled=data.unlabeled[~torch.isin(data.unlabeled, rows)],
         importance=None,
+        groups=None,
     )
