@@ -40,7 +40,7 @@ def main() -> None:
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     print(f"{platform.machine()}, threads: {options.threads}, {gpu}, torch {torch.__version__}\n")
-    print("| Work | Ours | Peer | Speed-up | Target | Met | Compilation | Notes |\n" + "|---" * len(Row._fields) + "|")
+    print("| Work | Ours | Peer | Speed-up | Compilation | Notes |\n" + "|---" * len(Row._fields) + "|")
     with tempfile.TemporaryDirectory() as empty, threads(options.threads):
         # With an empty cache, the first call of each kernel shows what a new installation pays.
         os.environ["NUMBA_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = empty

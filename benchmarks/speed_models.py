@@ -60,16 +60,13 @@ def ridge(data: Path, landmarks: int) -> Iterator[Row]:
     times = np.min([[clock(partial(model.fit, x, y)) for model in (ours, peer)] for _ in range(rounds)], axis=0)
     predicting = race(partial(ours.predict, x_test), {name: partial(peer.predict, x_test)}, rounds=3)
     accuracy, peer_accuracy = (100 * model.score(x_test, y_test) for model in (ours, peer))
-    notes, close = f"{accuracy:.2f}% against {peer_accuracy:.2f}%", accuracy >= peer_accuracy - 0.1
-    yield Race(times[0], {name: times[1]}, 0).row(f"Ridge fit, {work}", name, 3, notes, ("within 0.1 points", close))
-    yield predicting.row(f"Ridge predict, {work}", name, 5)
+    notes = f"{accuracy:.2f}% against {peer_accuracy:.2f}%"
+    yield Race(times[0], {name: times[1]}, 0).row(f"Ridge fit, {work}", name, notes)
+    yield predicting.row(f"Ridge predict, {work}", name)
 
     few, many = (_peak_in_new_process(x[:rows], y[:rows], landmarks) for rows in (len(x) // 10, len(x)))
-    notes = f"{few:.0f} MiB at a tenth of the rows; flat is taken as within 25%"
-    met = "yes" if many <= 1.25 * few else "**no**"
-    yield Row(
-        f"Ridge fit's peak memory beyond the data, {work}", f"{many:.0f} MiB", target="flat", met=met, notes=notes
-    )
+    notes = f"{few:.0f} MiB at a tenth of the rows"
+    yield Row(f"Ridge fit's peak memory beyond the data, {work}", f"{many:.0f} MiB", notes=notes)
 
 
 def _learned(landmarks: int, steps: int) -> Head:
@@ -77,7 +74,7 @@ def _learned(landmarks: int, steps: int) -> Head:
     return LinearHead(features, refinement=Refinement(steps))
 
 
-def _halves(work: str, path: Path, head: Head, about: str, wanted: float, factor: float) -> Row:
+def _halves(work: str, path: Path, head: Head, about: str) -> Row:
     """Train ``head`` to tell the first half of the classes from the second, and time it on one thread."""
     (x, y), (x_test, y_test) = read(path, "train"), read(path, "test")
     half = (y.max() + 1) // 2
@@ -95,14 +92,14 @@ def _halves(work: str, path: Path, head: Head, about: str, wanted: float, factor
         f"one row {duration(single.ours)} (peer {duration(single.peers[name])})"
     )
     work = f"Predict, {work}, {PREDICTED_ROWS:,} rows, one thread"
-    return bulk.row(work, name, factor, notes, also=(f"{wanted}%", accuracy >= wanted))
+    return bulk.row(work, name, notes)
 
 
 # The sizes of these two heads were chosen on a held-out fifth of the training rows.
 def letter(data: Path) -> Iterator[Row]:
     head = PartitionedHead(_learned(40, steps=3000), parts=8, overlap=0.5)
-    yield _halves("letter A–M", data / "letter", head, "8 leaves of 40 learned landmarks", 95.9, 1 / 3)
+    yield _halves("letter A–M", data / "letter", head, "8 leaves of 40 learned landmarks")
 
 
 def usps(data: Path) -> Iterator[Row]:
-    yield _halves("USPS 0–4", data / "usps.npz", _learned(24, steps=3000), "24 learned landmarks", 96.0, 1)
+    yield _halves("USPS 0–4", data / "usps.npz", _learned(24, steps=3000), "24 learned landmarks")

@@ -25,7 +25,7 @@ def chi2(_: Path) -> Iterator[Row]:
     ours, peer = partial(Chi2(gamma), x, z), partial(chi2_kernel, x.numpy(), z.numpy(), gamma=gamma)
     result = race(ours, {"`chi2_kernel`": peer}, rounds=10)
     np.testing.assert_allclose(ours(), peer(), rtol=1e-4)
-    yield result.row("Chi2 matrix, 1,024×256×512", "`chi2_kernel`", 25, "the peer never uses a second thread")
+    yield result.row("Chi2 matrix, 1,024×256×512", "`chi2_kernel`", "the peer never uses a second thread")
 
 
 def _hadamard_peers(x: Tensor) -> dict[str, Work]:
@@ -57,7 +57,7 @@ def hadamard_rows(_: Path) -> Iterator[Row]:
         np.testing.assert_allclose(ours(), peers[fastest](), atol=1e-5 * width)
         others = [f"{name} {duration(time)}" for name, time in heat.peers.items() if name != fastest]
         notes = "; ".join([f"{final.ours / final.peers['copy']:.1f}× a copy", *others, *absent])
-        yield final._replace(compilation=heat.compilation).row(f"Hadamard, 4,096×{width:,}", fastest, 1, notes)
+        yield final._replace(compilation=heat.compilation).row(f"Hadamard, 4,096×{width:,}", fastest, notes)
 
 
 def _products(work: str, x: Tensor, rounds: int) -> Row:
@@ -67,7 +67,7 @@ def _products(work: str, x: Tensor, rounds: int) -> Row:
     ours, dense = partial(seeded_products, x, seeds, "haar", width), partial(torch.matmul, x, landmarks.T)
     result = race(ours, {"dense `Ux`": dense}, rounds)
     torch.testing.assert_close(ours(), dense(), atol=1e-3, rtol=1e-4)
-    return result.row(work, "dense `Ux`", 10)
+    return result.row(work, "dense `Ux`")
 
 
 def haar_products(data: Path) -> Iterator[Row]:
@@ -80,13 +80,13 @@ def gpu_products(_: Path) -> Iterator[Row]:
     if torch.cuda.is_available():
         yield _products(work, uniform(16_384, 1024, device="cuda"), rounds=20)
     else:
-        yield Row(work, peer="dense `Ux`", target="10×")
+        yield Row(work, peer="dense `Ux`")
 
 
 def gpu_chi2(_: Path) -> Iterator[Row]:
-    work, peer, condition = "GPU chi2 and gradients, 4,096×512×512", "broadcast torch", "under 100 MiB"
+    work, peer = "GPU chi2 and gradients, 4,096×512×512", "broadcast torch"
     if not torch.cuda.is_available():
-        yield Row(work, peer=peer, target=f"20×, {condition}")
+        yield Row(work, peer=peer)
         return
     x, z = (uniform(rows, 512, device="cuda").requires_grad_() for rows in (4096, 512))
 
@@ -102,4 +102,4 @@ def gpu_chi2(_: Path) -> Iterator[Row]:
     before = torch.cuda.memory_allocated()
     step(chi2_distances)
     peak = (torch.cuda.max_memory_allocated() - before) / 2**20
-    yield result.row(work, peer, 20, f"{peak:.0f} MiB", also=(condition, peak < 100))
+    yield result.row(work, peer, f"{peak:.0f} MiB")

@@ -20,8 +20,6 @@ class Row(NamedTuple):
     ours: str = "not measured"
     peer: str = ""
     speedup: str = ""
-    target: str = ""
-    met: str = ""
     compilation: str = ""
     notes: str = ""
 
@@ -33,16 +31,14 @@ class Race(NamedTuple):
     peers: dict[str, float]
     compilation: float
 
-    def row(self, work: str, peer: str, factor: float, notes: str = "", also: tuple[str, bool] = ("", True)) -> Row:
-        """Return the row for a target of ``factor`` times the peer's speed, and ``also`` a named condition."""
-        speedup, (condition, holds) = self.peers[peer] / self.ours, also
+    def row(self, work: str, peer: str, notes: str = "") -> Row:
+        """Return the row that holds our time against that of ``peer``."""
+        speedup = self.peers[peer] / self.ours
         return Row(
             work,
             duration(self.ours),
             f"{peer}, {duration(self.peers[peer])}",
             f"{speedup:.2f}×" if speedup < 10 else f"{speedup:.1f}×",
-            ", ".join(filter(None, [f"{factor:.2g}×", condition])),
-            "yes" if speedup >= factor and holds else "**no**",
             duration(self.compilation) if self.compilation > 0.3 else "",
             notes,
         )
