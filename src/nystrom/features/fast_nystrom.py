@@ -68,15 +68,15 @@ class FastNystrom(WhitenedMap):
     def create(self, data: Examples) -> None:
         if self.seeds > data.n_candidates:
             raise InputError(f"seeds is {self.seeds}, but there are only {data.n_candidates} rows. Ask for fewer.")
-        padded = next_power_of_two(data.width)
-        rows = min(self.max_rows or padded, padded)
-        check_landmark_memory(self.seeds * rows)
         self.kernel.initialize(data)
         sample = self.kernel.transform(data.sample(max(SEED_ROWS, self.seeds)).flatten(1))
+        padded = next_power_of_two(sample.shape[1])
+        rows = min(self.max_rows or padded, padded)
+        check_landmark_memory(self.seeds * rows)
         self.fill("origin", sample.mean(0) * isinstance(self.kernel, Gaussian))
         sample = sample - self.origin
         seeds = sample[: self.seeds] if self.seeding == "random" else centroids(sample, self.seeds, data.seed)
-        seeds = torch.nn.functional.pad(seeds, (0, padded - data.width))
+        seeds = torch.nn.functional.pad(seeds, (0, padded - sample.shape[1]))
         if self.seeding == "learned":
             seeds, _ = learn_seeds(sample, seeds, self.transform, rows, self.rounds)
         self.fill("vectors", seeds)

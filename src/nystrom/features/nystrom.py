@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
+from nystrom.core.precision import full_precision
 from nystrom.examples import Examples
 from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.features.whitened import WhitenedMap, Whitening, check_landmark_memory
@@ -22,7 +23,7 @@ class Nystrom(WhitenedMap):
     torch.Size([3, 8])
 
     Args:
-        kernel: The kernel; Gaussian if left out.
+        kernel: The kernel; Gaussian if left out. If it has a metric, the landmarks are chosen and kept in that space.
         n_landmarks: The number of landmarks. Left out, as many as ``max_landmarks`` and the data allow.
         adaptive: Train ``W``. Otherwise it stays a root of ``K⁻¹``, also as the landmarks or the bandwidth move.
         landmarks: How they are chosen; a stratified uniform sample if left out.
@@ -59,6 +60,8 @@ class Nystrom(WhitenedMap):
         check_count("max_landmarks", max_landmarks)
         if isinstance(landmarks, RPCholesky) and not self.kernel.positive_definite:
             raise InputError("RPCholesky needs a positive definite kernel. Choose Uniform or KMeans landmarks.")
+        if per_channel and self.kernel.metric:
+            raise InputError("A metric mixes all channels, so per_channel cannot have one. Drop one of the two.")
         if share_mixing and not per_channel:
             raise InputError("share_mixing shares W among channels. Set per_channel to true, or drop it.")
         self.n_landmarks, self.max_landmarks, self.landmarks = n_landmarks, max_landmarks, landmarks or Uniform()
@@ -79,12 +82,18 @@ class Nystrom(WhitenedMap):
             self.kernel.adapt(self._arranged(data.sample(128)))
         else:
             self.kernel.initialize(data)
-        points, rows = self.landmarks.choose(data, count, self._similarity)
+        points, rows = self._choose(data, count)
         self.fill("points", points)
         self.fill("rows", torch.empty(0, dtype=torch.long) if rows is None or self.learn_landmarks else rows)
         if self.own_bandwidths:
             self.fill("log_bandwidths", points.new_zeros(len(points)))
         self.whiten(data)
+
+    def _choose(self, data: Examples, count: int) -> tuple[Tensor, Tensor | None]:
+        if not self.kernel.metric:
+            return self.landmarks.choose(data, count, self._similarity)
+        transformed = data.mapped(lambda x: self.kernel.transform(x.flatten(1)))
+        return self.landmarks.choose(transformed, count, self.kernel.evaluate)[0], None
 
     def _count(self, data: Examples) -> int:
         if self.n_landmarks is None:
@@ -113,22 +122,28 @@ class Nystrom(WhitenedMap):
         values = self.kernel(self._arranged(x), self._arranged(z))
         return values.mean(0) if self.per_channel else values
 
-    def _landmarks(self) -> Tensor:
-        points = self.points if self._live is None else self._live
+    def transformed_landmarks(self, dtype: torch.dtype) -> Tensor:
+        """Return the landmarks as ``kernel.evaluate`` takes them."""
+        points = (self.points if self._live is None else self._live).to(dtype)
+        if self.kernel.metric:
+            return points
         # Gradient steps know nothing of chi2's domain.
-        return self._arranged(points.relu() if self.learn_landmarks and self.kernel.nonnegative_inputs else points)
+        points = points.relu() if self.learn_landmarks and self.kernel.nonnegative_inputs else points
+        return self.kernel.transform(self._arranged(points))
 
     def columns(self, x: Tensor) -> Tensor:
-        x, landmarks = self._arranged(x.to(self.points.dtype)), self._landmarks()
-        if self.own_bandwidths and isinstance(self.kernel, DistanceKernel):
-            values = self.kernel.with_bandwidths(x, landmarks, self.log_bandwidths)
-        else:
-            values = self.kernel(x, landmarks)
+        with full_precision(x):
+            x = self.kernel.transform(self._arranged(x.to(self.points.dtype)))
+            landmarks = self.transformed_landmarks(x.dtype)
+            if self.own_bandwidths and isinstance(self.kernel, DistanceKernel):
+                values = self.kernel.with_bandwidths(x, landmarks, self.log_bandwidths)
+            else:
+                values = self.kernel.evaluate(x, landmarks)
         return values.transpose(0, 1).flatten(1) if self.per_channel else values
 
     def gram(self) -> Tensor:
-        landmarks = self._landmarks().double()
-        gram = self.kernel(landmarks, landmarks)
+        landmarks = self.transformed_landmarks(torch.float64)
+        gram = self.kernel.evaluate(landmarks, landmarks)
         return gram.mean(0) if self.share_mixing else gram
 
     def without_mixing(self) -> FeatureMap:

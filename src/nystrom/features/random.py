@@ -85,8 +85,10 @@ class RandomFourier(RandomMap):
         return self.n_directions
 
     def draw(self, data: Examples) -> None:
-        check_memory(8.0 * data.width * self.n_directions, f"{self.n_directions:,} directions", "Use fewer.")
-        self.fill("directions", torch.randn(data.width, self.n_directions, generator=data.generator()).to(data.first))
+        check_memory(8.0 * len(self.origin) * self.n_directions, f"{self.n_directions:,} directions", "Use fewer.")
+        self.fill(
+            "directions", torch.randn(len(self.origin), self.n_directions, generator=data.generator()).to(data.first)
+        )
 
     def projections(self, x: Tensor) -> Tensor:
         return x @ self.directions
@@ -120,7 +122,7 @@ class Fastfood(RandomMap):
         return self.signs.numel()
 
     def draw(self, data: Examples) -> None:
-        size, generator = next_power_of_two(data.width), data.generator()
+        size, generator = next_power_of_two(len(self.origin)), data.generator()
         stacks = self.stacks or max(1, 512 // size)
         gaussians = torch.randn(stacks, size, generator=generator)
         chi = torch.stack([torch.randn(size, stacks, generator=generator).square() for _ in range(size)]).sum(0).sqrt()

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from nystrom.examples import Examples
@@ -51,6 +52,8 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
 
 def _first_landmarks(features: Nystrom, data: Examples) -> tuple[Examples, Tensor | None]:
     """Return the columns and the penalty of a prefix of the landmarks, which is a stratified sample too."""
-    kernel, points = features.kernel, features.points[:PILOT_LANDMARKS].flatten(1)
-    penalty = with_jitter(kernel(points.double(), points.double()), points.dtype) if kernel.positive_definite else None
-    return data.mapped(lambda x: kernel(x.flatten(1), points)), penalty
+    kernel, dtype = features.kernel, features.points.dtype
+    exact = features.transformed_landmarks(torch.float64)[:PILOT_LANDMARKS]
+    points = features.transformed_landmarks(dtype)[:PILOT_LANDMARKS]
+    penalty = with_jitter(kernel.evaluate(exact, exact), dtype) if kernel.positive_definite else None
+    return data.mapped(lambda x: kernel.evaluate(kernel.transform(x.flatten(1)), points)), penalty

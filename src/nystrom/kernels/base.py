@@ -11,6 +11,7 @@ from nystrom.core.errors import InputError, check_positive
 from nystrom.core.precision import full_precision, widened
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.examples import Examples
+from nystrom.kernels.metrics import Metric
 from nystrom.kernels.transforms import L2Normalize, suits_unit_length
 
 SAMPLE_ROWS = 512
@@ -21,31 +22,38 @@ class Kernel(SlotModule, ABC):
 
     Args:
         normalize: Centre the rows and scale them to unit length first (chi2 only scales). None lets the data decide.
+        metric: A learned map, such as a Projection, that rows pass before anything else.
     """
 
     positive_definite = True
     nonnegative_inputs = False
 
-    def __init__(self, normalize: bool | None = False) -> None:
+    def __init__(self, normalize: bool | None = False, metric: Metric | None = None) -> None:
         super().__init__()
-        self.normalize = normalize
+        # Landmarks are stored in a metric's space, so a search may not change that space afterwards.
+        self.normalize, self.metric = bool(normalize) if metric else normalize, metric
         self.sphere = L2Normalize()
 
     def initialize(self, data: Examples | Tensor) -> Self:
-        """Take the origin and the bandwidth from a sample of the rows."""
+        """Create any metric, then take the origin and the bandwidth from a sample of the rows."""
         data = Examples.of(data)
+        if self.metric:
+            self.metric.create(data)
         self.adapt(data.sample(SAMPLE_ROWS).flatten(1), guess=suits_unit_length(data))
         return self
 
     def adapt(self, sample: Tensor, *, guess: bool = False) -> None:
         """Adapt to a (..., n, d) sample; ``guess`` stands in for ``normalize=None``."""
         active = guess if self.normalize is None else self.normalize
-        self.sphere.adapt(sample, active=active, center=not self.nonnegative_inputs)
+        self.sphere.adapt(
+            self.metric(sample) if self.metric else sample, active=active, center=not self.nonnegative_inputs
+        )
 
     @property
     def transforms(self) -> list[nn.Module]:
         """The input transforms that are in use, in order."""
-        return [self.sphere] if self.sphere.active else []
+        steps: list[nn.Module] = [self.metric] if self.metric else []
+        return [*steps, self.sphere] if self.sphere.active else steps
 
     def transform(self, x: Tensor) -> Tensor:
         """Return rows in the space in which the kernel compares them. Every path to a kernel value starts here."""
@@ -70,6 +78,7 @@ class ScaledKernel(Kernel):
         scale: The bandwidth relative to the data. Left out, a closed-form head searches for it, and others use 1.
         learn_gamma: Train the bandwidth by gradient.
         normalize: Centre the rows and scale them to unit length first (chi2 only scales). None lets the data decide.
+        metric: A learned map, such as a Projection, that rows pass before anything else.
     """
 
     log_gamma: Tensor
@@ -80,8 +89,9 @@ class ScaledKernel(Kernel):
         scale: float | None = None,
         learn_gamma: bool = False,
         normalize: bool | None = False,
+        metric: Metric | None = None,
     ) -> None:
-        super().__init__(normalize)
+        super().__init__(normalize, metric)
         check_positive("gamma", gamma)
         check_positive("scale", scale)
         if gamma is not None and scale is not None:

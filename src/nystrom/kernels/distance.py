@@ -8,6 +8,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError, check_choice
 from nystrom.kernels.base import ScaledKernel
 from nystrom.kernels.dot_product import DotProductKernel
+from nystrom.kernels.metrics import Metric
 from nystrom.ops.distances import chi2_distances, manhattan_distances, squared_distances
 
 
@@ -25,8 +26,8 @@ class DistanceKernel(ScaledKernel):
         return (self.distances(x, z) * -self.gamma).exp_()
 
     def with_bandwidths(self, x: Tensor, z: Tensor, log_factors: Tensor) -> Tensor:
-        """Return the kernel matrix with ``γ`` multiplied by one factor for each row of ``z``."""
-        return (self.distances(self.transform(x), self.transform(z)) * -(self.log_gamma + log_factors).exp()).exp_()
+        """Return ``evaluate`` with ``γ`` multiplied by one factor for each row of ``z``."""
+        return (self.distances(x, z) * -(self.log_gamma + log_factors).exp()).exp_()
 
     def spread(self, sample: Tensor) -> Tensor:
         return _mean_over_pairs(self.distances(sample, sample))
@@ -52,8 +53,9 @@ class Gaussian(DistanceKernel, DotProductKernel):
         learn_gamma: bool = False,
         normalize: bool | None = False,
         spread: Literal["squared_distance", "distance"] = "squared_distance",
+        metric: Metric | None = None,
     ) -> None:
-        super().__init__(gamma, scale, learn_gamma, normalize)
+        super().__init__(gamma, scale, learn_gamma, normalize, metric)
         check_choice("spread", spread, ["squared_distance", "distance"])
         self._power = 1.0 if spread == "squared_distance" else 0.5
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nystrom.core.errors import check_count, check_positive
 from nystrom.kernels.base import Kernel, ScaledKernel
+from nystrom.kernels.metrics import Metric
 
 
 class DotProductKernel(Kernel):
@@ -47,8 +48,9 @@ class Polynomial(ScaledKernel, DotProductKernel):
         normalize: bool | None = False,
         degree: int = 3,
         offset: float = 1.0,
+        metric: Metric | None = None,
     ) -> None:
-        super().__init__(gamma, scale, learn_gamma, normalize)
+        super().__init__(gamma, scale, learn_gamma, normalize, metric)
         check_count("degree", degree)
         check_positive("offset", offset, zero=True)
         self.degree, self.offset = degree, offset

@@ -105,7 +105,7 @@ def _describe(expert: Any) -> _Expert | None:
         return None
     gammas, transform, rows = kernel.gamma.double().expand(features.width), None, 0
     if isinstance(features, Nystrom):
-        points = kernel.transform(features.points.flatten(1))
+        points = features.transformed_landmarks(features.points.dtype)
         # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
         centre = points.median(0).values * (type(kernel) is Gaussian)
         landmarks = points - centre
