@@ -13,7 +13,7 @@ from torch import Tensor
 from nystrom.core.precision import widened
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sampling import round_robin
-from nystrom.core.sources import CHUNK_NUMBERS, Mapped, Source
+from nystrom.core.sources import CHUNK_NUMBERS, Excerpt, Mapped, Source
 from nystrom.tasks import PerClass, Regression, Task, task_of
 
 CHUNK_ROWS = 2048
@@ -152,7 +152,8 @@ class Examples:
         features = self.first.new_empty(len(self), *self.first.shape[1:])
         for positions, chunk in self.chunks():
             features[positions] = chunk
-        return replace(self, source=features, rows=torch.arange(len(self)), unlabeled=self.unlabeled[:0])
+        rows, order = self.rows.sort()
+        return replace(self, source=Excerpt(rows, features, order), unlabeled=self.unlabeled[:0])
 
     def sample(self, count: int) -> Tensor:
         """Return the features of up to ``count`` random rows, labelled or not."""

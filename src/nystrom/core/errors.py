@@ -40,5 +40,5 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
 
 def check_seed(name: str, value: object) -> None:
     """Refuse a seed that NumPy cannot take."""
-    if not isinstance(value, int) or not 0 <= value < 2**32:
+    if not isinstance(value, Integral) or not 0 <= int(value) < 2**32:
         raise InputError(f"{name} is {value!r}. Give a whole number from 0 to {2**32 - 1}.")

@@ -58,13 +58,18 @@ class Stacked:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """The ``values`` of some sorted ``rows`` of a longer source, under the same row numbers."""
+    """The ``values`` of some sorted ``rows`` of a longer source, under the same row numbers.
+
+    ``places`` says where each row is in ``values``, if not in the same order.
+    """
 
     rows: Tensor
     values: Tensor
+    places: Tensor | None = None
 
     def __len__(self) -> int:
         return int(self.rows[-1]) + 1
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self.values[torch.searchsorted(self.rows, index)]
+        found = torch.searchsorted(self.rows, index.contiguous())
+        return self.values[found if self.places is None else self.places[found]]

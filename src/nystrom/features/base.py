@@ -6,8 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.precision import full_precision, widened
-from nystrom.core.slots import SlotModule, frozen_copy, own_method
+from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.kernels import Kernel
 

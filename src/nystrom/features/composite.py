@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError
-from nystrom.core.slots import frozen_copy, own_method, parts_of
+from nystrom.core.folding import frozen_copy, own_method
+from nystrom.core.slots import parts_of
 from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.features.nystrom import Nystrom

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_count, check_positive
-from nystrom.core.slots import SlotModule, frozen_copy
+from nystrom.core.folding import frozen_copy
+from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.kernels.base import SAMPLE_ROWS

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice, check_count
-from nystrom.core.slots import frozen_copy
+from nystrom.core.folding import frozen_copy
 from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.features.whitened import check_landmark_memory

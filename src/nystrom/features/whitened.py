@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
+from nystrom.core.folding import frozen_copy
 from nystrom.core.memory import check_memory
-from nystrom.core.slots import frozen_copy
 from nystrom.examples import Examples
 from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.kernels import Kernel

@@ -40,9 +40,9 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
             they are pulled only gently towards the labels' proportions.
         calibrate: Keep some rows back to set a temperature, unless there are validation rows for that.
     """
+    prior = None if class_prior is None else data.task.class_shares(class_prior)
     if not len(data.unlabeled):
         return None
-    prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.agree(_spread(data, prior) if data.world.rank == 0 else None)
     if spread is None:
         log.info("The unlabelled rows only stand as landmarks.")
@@ -53,7 +53,7 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
     kept_back = guess.calibration_rows & (calibrate and enough and not data.validation)
     examples = _with_guesses(data, rows[~kept_back], guess.probabilities[~kept_back], guess.weights[~kept_back])
     # Held-out guesses only tell how well a kernel copies the guesses, errors and all. That is worth a search on
-    # narrow rows, whose classes may wind. On wide ones the kernel that made the guesses does as well, and sooner.
+    # narrow rows, whose borders may be far from flat. On wide ones the kernel that made the guesses does as well.
     mostly_guesses = not data.validation and bool(guess.weights.sum() > len(data))
     search = data.width < NORMALIZE_MIN_WIDTH or not mostly_guesses
     return SoftLabels(replace(examples, search_kernels=search), rows[kept_back], guess.accuracy)

@@ -42,7 +42,7 @@ def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | Non
     labelled, pool = _smoothed(points).split([len(given), len(drawn)])
     need = torch.ones(len(drawn))
     if scores is not None:
-        need = Examples(data.source, drawn).apply(lambda x: data.task.doubts(scores(x))).cpu()
+        need = Examples(data.source, drawn).apply(lambda x: data.task.uncertainties(scores(x))).cpu()
 
     gaps = squared_distances(pool, labelled).amin(1) if len(labelled) else torch.full_like(need, math.inf)
     starts = _cover(pool[:CANDIDATES], gaps[:CANDIDATES], need[:CANDIDATES], min(count, CANDIDATES))

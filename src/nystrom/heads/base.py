@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError
+from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.precision import full_precision
-from nystrom.core.slots import SlotModule, frozen_copy, own_method
+from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.solvers.held_out import ScoredRows, score_validation
 from nystrom.tasks import Task, make_task
@@ -27,13 +28,16 @@ class Head(SlotModule, ABC):
 
     #: The tasks that the head can learn.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
-    #: After a fit, calibrated outputs and targets of rows that it did not see, where it had any. They are not stored.
+    #: After a fit, calibrated outputs and targets of rows that it did not see, if any. No copy or file has them.
     held_out: ScoredRows | None = None
 
     def __init__(self) -> None:
         super().__init__()
         self.slot("output_scale")
         self.slot("output_shift")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "held_out": None}
 
     def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
         """Create every tensor from examples, or from features and their targets, and return the ready head."""
@@ -46,15 +50,13 @@ class Head(SlotModule, ABC):
         training, self.held_out = self.training, None
         self.eval()
         with torch.no_grad():
-            scored = self.create(data.with_targets(lambda y: data.task.standardize(y, scale, self.output_shift)))
-        if scored:
-            self._adopt_temperature(scored.in_units(scale, self.output_shift))
+            self.create(data.with_targets(lambda y: data.task.standardize(y, scale, self.output_shift)))
         data.world.share(self)
         return self.train(training)
 
     @abstractmethod
-    def create(self, data: Examples) -> ScoredRows | None:
-        """Fill the slots, given standardised targets. Return the scores that are to set the temperature, if any."""
+    def create(self, data: Examples) -> None:
+        """Fill the slots, given standardised targets. End with ``set_temperature`` or ``calibrate``, if possible."""
 
     @abstractmethod
     def scores(self, x: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ class Head(SlotModule, ABC):
 
     # Training
 
-    def loss(self, scores: Tensor, targets: Tensor, weights: Tensor, task: Task) -> Tensor:
+    def task_loss(self, scores: Tensor, targets: Tensor, weights: Tensor, task: Task) -> Tensor:
         """Return the training loss of logits, or of standardised regression outputs."""
         if type(self).criterion is not Head.criterion:
             return self.criterion(scores, targets, weights, classes=bool(task.classes))
@@ -90,11 +92,16 @@ class Head(SlotModule, ABC):
         return task.losses(scores, targets)
 
     def criterion(self, scores: Tensor, targets: Tensor, weights: Tensor, *, classes: bool) -> Tensor:
-        """Return ``loss`` for a caller who has no task at hand. A user's head may override this in its place."""
+        """Return ``task_loss`` for a caller who has no task at hand. A user's head may override this in its place."""
         task = make_task(range(scores.shape[1] * classes), scores.shape[1])
         return (self.row_losses(scores, targets, task) * weights).mean()
 
     # Calibration
+
+    def set_temperature(self, scored: ScoredRows | None) -> None:
+        """Within ``create``, set the temperature from some rows' ``scores``, if there are any."""
+        if scored:
+            self._adopt_temperature(scored.in_units(self.output_scale, self.output_shift))
 
     def calibrate(self, held_out: Examples) -> None:
         """Set the temperature from rows that training did not see."""
@@ -120,5 +127,5 @@ class Head(SlotModule, ABC):
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         """Return a module for ``scores(x) * factor + offset``. A class that has a smaller form overrides this."""
         folded = frozen_copy(self)
-        folded.output_scale, folded.output_shift, folded.held_out = factor, offset, None
+        folded.output_scale, folded.output_shift = factor, offset
         return folded

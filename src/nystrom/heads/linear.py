@@ -14,7 +14,7 @@ from nystrom.kernels import Gaussian
 from nystrom.landmarks import Automatic
 from nystrom.ops.linalg import thin_matmul
 from nystrom.solvers import Refinement, Ridge, Solver
-from nystrom.solvers.held_out import ScoredRows, score_validation
+from nystrom.solvers.held_out import score_validation
 
 #: A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
 MAX_BIAS_RATIO = 100
@@ -55,16 +55,16 @@ class LinearHead(Head):
         """The scores where all features are zero."""
         return self.level - self.center @ self.features.pull_back(self.weight)
 
-    def create(self, data: Examples) -> ScoredRows | None:
+    def create(self, data: Examples) -> None:
         self.features.create(data)
         data.world.share(self.features)
         if self.refinement and len(data) > 1:
-            return self._refine(data, self.refinement)
-        if self.solver and self.features.solvable:
+            self._refine(data, self.refinement)
+        elif self.solver and self.features.solvable:
             search_kernels(self.features, data)
-            return self._solve(data, self.solver)
-        self._randomize(data)
-        return None
+            self._solve(data, self.solver)
+        else:
+            self._randomize(data)
 
     def _randomize(self, data: Examples) -> None:
         width = self.features.width
@@ -73,11 +73,11 @@ class LinearHead(Head):
         self.fill("level", data.first.new_zeros(data.n_outputs))
         self.fill("center", data.first.new_zeros(width))
 
-    def _solve(self, data: Examples, solver: Solver) -> ScoredRows | None:
+    def _solve(self, data: Examples, solver: Solver) -> None:
         penalty = self.features.penalty()
         solution = solver.solve(data.mapped(self.features.columns), penalty)
         self._adopt(data, solution.weight, solution.bias, penalty)
-        return solution.scored
+        self.set_temperature(solution.scored)
 
     def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
@@ -87,13 +87,14 @@ class LinearHead(Head):
             weight = self.features.project((penalty @ weight.double()).T).T
         self.fill("weight", weight.to(self.output_scale))
 
-    def _refine(self, data: Examples, refinement: Refinement) -> ScoredRows | None:
+    def _refine(self, data: Examples, refinement: Refinement) -> None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
-        refinement.run(model, data, partial(self.loss, task=data.task), model.follow)
+        refinement.run(model, data, partial(self.task_loss, task=data.task), model.follow)
         data.world.share(model)
         self.features.whiten(data)
         if self.solver:
-            return self._solve(data, self.solver)
+            self._solve(data, self.solver)
+            return
         mean, variance = model.norm.get_buffer("running_mean"), model.norm.get_buffer("running_var")
         weight = model.weight * (variance + model.norm.eps).rsqrt()[:, None]
         bias = model.bias - mean @ weight
@@ -102,7 +103,7 @@ class LinearHead(Head):
             clean = data.at_most(16_384).apply(self.features.columns).mean(0)
             weight = weight * torch.where(clean > 0, mean / clean, 1.0).clamp(max=1)[:, None]
         self._adopt(data, weight, bias, self.features.penalty())
-        return score_validation(self.scores, data.validation)
+        self.set_temperature(score_validation(self.scores, data.validation))
 
     def scores(self, x: Tensor) -> Tensor:
         # W meets the c columns of the read-out, not the n rows of the batch.

@@ -9,7 +9,7 @@ from nystrom.core.errors import check_count, check_positive
 from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.solvers import Refinement
-from nystrom.solvers.held_out import ScoredRows, score_validation
+from nystrom.solvers.held_out import score_validation
 from nystrom.tasks import Task
 
 FINAL_STEEPNESS = 30.0
@@ -46,7 +46,7 @@ class LocalDeepKernel(Head):
         for name in ("splits", "gates", "weight"):
             self.slot(name, learned=True)
 
-    def create(self, data: Examples) -> ScoredRows | None:
+    def create(self, data: Examples) -> None:
         sample, generator = data.sample(2048).flatten(1), data.generator()
         self.fill("origin", sample.mean(0))
         self.fill("unit", sample.new_tensor(float(sample.var(0, correction=0).sum().sqrt()) or 1.0))
@@ -62,9 +62,9 @@ class LocalDeepKernel(Head):
 
         scale, shift = self.output_scale, self.output_shift
         self.output_scale, self.output_shift = torch.ones_like(scale), torch.zeros_like(shift)
-        self.refinement.run(self, data, partial(self.loss, task=data.task), steepen)
+        self.refinement.run(self, data, partial(self.task_loss, task=data.task), steepen)
         self.output_scale, self.output_shift, self.steepness = scale, shift, FINAL_STEEPNESS
-        return score_validation(self.scores, data.validation)
+        self.set_temperature(score_validation(self.scores, data.validation))
 
     def scores(self, x: Tensor) -> Tensor:
         x = torch.nn.functional.pad((x.flatten(1) - self.origin) / self.unit, (0, 1), value=1.0)

@@ -23,7 +23,7 @@ DOUBLINGS = 7
 def search_kernels(features: FeatureMap, data: Examples) -> None:
     """Settle what the kernels leave open, by ridge fits to a sample. Bandwidths double or halve together."""
     scaled = [kernel for kernel in features.kernels() if isinstance(kernel, ScaledKernel) and kernel.searchable]
-    undecided = [kernel for kernel in features.kernels() if kernel.normalize is None and kernel.sphere.active]
+    undecided = [kernel for kernel in features.kernels() if kernel.normalize is None and kernel.normalizes]
     if data.backbone_trainable or not data.search_kernels or not (scaled or undecided):
         return
     pilot, sample = data.at_most(PILOT_ROWS), data.sample(SAMPLE_ROWS).flatten(1)

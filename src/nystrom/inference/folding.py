@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.backbones import Identity
+from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
-from nystrom.core.slots import frozen_copy
 from nystrom.heads import Head
 from nystrom.heads.folded import Readout
 from nystrom.model.network import Network

@@ -3,14 +3,14 @@
 from nystrom.kernels.base import Kernel
 from nystrom.kernels.base import ScaledKernel as ScaledKernel
 from nystrom.kernels.distance import Chi2, DistanceKernel, Gaussian, Laplacian
-from nystrom.kernels.dot_product import ArcCosine, Linear, Polynomial
-from nystrom.kernels.dot_product import DotProductKernel as DotProductKernel
+from nystrom.kernels.dot_product import ArcCosine, DotProductKernel, Linear, Polynomial
 from nystrom.kernels.metrics import Metric, Projection
 
 __all__ = [
     "ArcCosine",
     "Chi2",
     "DistanceKernel",
+    "DotProductKernel",
     "Gaussian",
     "Kernel",
     "Laplacian",

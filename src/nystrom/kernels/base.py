@@ -39,7 +39,8 @@ class Kernel(SlotModule, ABC):
         data = Examples.of(data)
         if self.metric:
             self.metric.create(data)
-        self.adapt(data.sample(SAMPLE_ROWS).flatten(1), guess=suits_unit_length(data))
+        # The search is off only for wide rows with guessed labels, where every kernel of the head should normalise.
+        self.adapt(data.sample(SAMPLE_ROWS).flatten(1), guess=suits_unit_length(data) or not data.search_kernels)
         return self
 
     def adapt(self, sample: Tensor, *, guess: bool = False) -> None:
@@ -50,10 +51,14 @@ class Kernel(SlotModule, ABC):
         )
 
     @property
+    def normalizes(self) -> bool:
+        return self.sphere.active
+
+    @property
     def transforms(self) -> list[nn.Module]:
         """The input transforms that are in use, in order."""
         steps: list[nn.Module] = [self.metric] if self.metric else []
-        return [*steps, self.sphere] if self.sphere.active else steps
+        return [*steps, self.sphere] if self.normalizes else steps
 
     def transform(self, x: Tensor) -> Tensor:
         """Return rows in the space in which the kernel compares them. Every path to a kernel value starts here."""

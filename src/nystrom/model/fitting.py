@@ -63,16 +63,20 @@ def start_head(head: Head, features: Examples, options: FitOptions) -> Examples 
     return soft.examples if soft else None
 
 
-def finish(network: Network, validation: Examples | None = None) -> ScoredRows | None:
+def finish(network: Network, *, trained: bool = False, validation: Examples | None = None) -> ScoredRows | None:
     """Make the network ready to predict, and return its held-out predictions, if it has any.
 
     Args:
-        validation: Encoded rows on which to set the temperature again, if epochs have changed the weights.
+        trained: Whether epochs have changed the weights, so that the start's temperature no longer holds.
+        validation: Encoded rows on which to set it again.
     """
     head = network.eval().head
     if not all(tensor.isfinite().all() for tensor in head.state_dict().values()):
-        raise InputError("Training diverged: the weights are not finite. Lower --model.learning_rate.")
-    if validation:
+        fix = "Training diverged: lower --model.learning_rate" if trained else "Scale the inputs and targets down"
+        raise InputError(f"The weights are not finite. {fix}.")
+    if trained:
+        head.held_out = None
+    if trained and validation:
         head.calibrate(validation)
     return head.held_out
 

@@ -13,7 +13,7 @@ from nystrom.solvers.held_out import ScoredRows
 
 @dataclass(frozen=True)
 class Solution:
-    """Scores are ``columns @ weight + bias``. ``scored`` has those of the rows that the solution was judged on."""
+    """Scores are ``columns @ weight + bias``. ``scored`` has those of the rows that the solution was measured on."""
 
     weight: Tensor
     bias: Tensor

@@ -21,6 +21,7 @@ class ScoredRows:
 
     Attributes:
         rows: Which rows of their source these are.
+        validation: Whether they are validation rows, and not training rows.
         targets: Their dense targets (n, c).
         scores: The fit's scores (n, c).
         inverse_temperature: The factor that calibrates the scores.
@@ -28,6 +29,7 @@ class ScoredRows:
     """
 
     rows: Tensor
+    validation: bool
     targets: Tensor
     scores: Tensor
     inverse_temperature: float
@@ -39,21 +41,21 @@ class ScoredRows:
         return replace(self, scores=self.scores * scale + shift, targets=self.targets * scale + shift)
 
 
-def score_held_out(scores: Tensor, data: Examples) -> ScoredRows:
-    """Calibrate and judge the scores of rows whose targets the fit did not see."""
+def score_held_out(scores: Tensor, data: Examples, *, validation: bool) -> ScoredRows:
+    """Calibrate and measure the scores of rows whose targets the fit did not see."""
     targets, weights = data.dense_targets().to(scores), data.dense_weights().to(scores)
     factor = data.task.inverse_temperature(scores, targets, weights)
     errors = data.task.held_out_errors(scores * factor, targets) * weights
     # Ranks that disagreed by a rounding error would take different turns in a search, and then hang.
     factor, errors = data.world.agree((factor, errors.cpu()))
-    return ScoredRows(data.rows, targets.cpu(), scores.cpu(), factor, errors)
+    return ScoredRows(data.rows, validation, targets.cpu(), scores.cpu(), factor, errors)
 
 
 def score_seen(scores: Tensor, data: Examples, smoothing: float = SEEN_SMOOTHING) -> ScoredRows:
     """Guess a temperature from the scores of training rows, where none can be held out."""
     targets = data.dense_targets().to(scores)
     factor = data.task.inverse_temperature(scores, targets, smoothing=smoothing)
-    return ScoredRows(data.rows, targets.cpu(), scores.cpu(), factor, errors=None)
+    return ScoredRows(data.rows, False, targets.cpu(), scores.cpu(), factor, errors=None)
 
 
 def score_validation(scorer: Scorer, validation: Examples | None) -> ScoredRows | None:
@@ -61,7 +63,7 @@ def score_validation(scorer: Scorer, validation: Examples | None) -> ScoredRows 
     if not validation:
         return None
     rows = validation.at_most(4 * SCORED_ROWS)
-    return score_held_out(rows.apply(scorer), rows)
+    return score_held_out(rows.apply(scorer), rows, validation=True)
 
 
 def score_validation_or_seen(scorer: Scorer, data: Examples) -> ScoredRows:

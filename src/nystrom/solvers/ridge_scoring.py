@@ -22,7 +22,7 @@ class HeldOutScorer:
         self.leave_one_out = not data.validation
         self.rows = data.validation.at_most(SCORED_ROWS) if data.validation else data.at_most(LEFT_OUT_ROWS)
         self.columns = self.rows.read(self.rows.rows).double()
-        hard_labels = data.require_targets().ndim == 1
+        hard_labels = data.task.are_labels(data.require_targets())
         self.sees_all_labels = hard_labels and self.leave_one_out and len(self.rows) == len(data)
         # Leaving out the only row of a class leaves nothing to learn it from.
         self.one_row_per_class = self.leave_one_out and data.strata.unique(return_counts=True)[1].median() < 2
@@ -34,7 +34,7 @@ class HeldOutScorer:
             return replace(solution, scored=score_seen(scores, self.rows, SEEN_SMOOTHING / 5))
         if self.leave_one_out:
             scores = self.rows.dense_targets() - self._left_out_residuals(solution, factor)
-        return replace(solution, scored=score_held_out(scores, self.rows))
+        return replace(solution, scored=score_held_out(scores, self.rows, validation=not self.leave_one_out))
 
     def level(self, solution: Solution, factor: Tensor, penalty: Tensor | None) -> Solution:
         """Return the levelled solution, if the labels are uneven by chance and it is not clearly worse."""
@@ -44,9 +44,9 @@ class HeldOutScorer:
         counts = targets.sum(0)
         if not uneven_by_chance(counts):
             return solution
-        rival = levelled(solution, self.moments.mean, penalty, counts)
+        even = levelled(solution, self.moments.mean, penalty, counts)
         if self.one_row_per_class:
-            return self(rival, factor)
+            return self(even, factor)
         centred = self.columns - self.moments.mean
         scores = levelled_scores(
             solution.weight,
@@ -56,8 +56,8 @@ class HeldOutScorer:
             residuals=self._left_out_residuals(solution, factor),
             counts=counts - targets,
         )
-        rival = replace(rival, scored=score_held_out(scores, self.rows))
-        return solution if solution.beats(rival) else rival
+        even = replace(even, scored=score_held_out(scores, self.rows, validation=False))
+        return solution if solution.beats(even) else even
 
     def _left_out_residuals(self, solution: Solution, factor: Tensor) -> Tensor:
         """Return each row's targets less its scores under the fit that leaves it out."""

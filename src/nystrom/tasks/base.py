@@ -55,6 +55,10 @@ class Task(ABC):
     def strata(self, targets: Tensor) -> Tensor:
         """Return each row's group, which samples and splits represent evenly: its class, or 0 for all."""
 
+    def are_labels(self, targets: Tensor) -> bool:
+        """Return whether each target is one class, and so can be counted."""
+        return False
+
     @abstractmethod
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (c,) scale and shift from a head's scores to outputs, with the dtype and device of ``like``."""
@@ -102,7 +106,7 @@ class Task(ABC):
         return (self.link(outputs) - dense).square().sum(1)
 
     @abstractmethod
-    def doubts(self, outputs: Tensor) -> Tensor:
+    def uncertainties(self, outputs: Tensor) -> Tensor:
         """Return how much each row's label is worth having, above zero."""
 
     @abstractmethod

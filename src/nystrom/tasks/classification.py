@@ -39,6 +39,9 @@ class Classification(Task):
     def strata(self, targets: Tensor) -> Tensor:
         return targets if targets.ndim == 1 else targets.argmax(1)
 
+    def are_labels(self, targets: Tensor) -> bool:
+        return targets.ndim == 1
+
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
 
@@ -110,7 +113,7 @@ class Classification(Task):
     def held_out_errors(self, outputs: Tensor, dense: Tensor) -> Tensor:
         return super().held_out_errors(outputs, dense) + BRIER_FLOOR
 
-    def doubts(self, outputs: Tensor) -> Tensor:
+    def uncertainties(self, outputs: Tensor) -> Tensor:
         # One less the margin between the two likeliest classes, but never zero: a sure head may be wrong.
         best = pad(self.link(outputs.float()), (0, 1)).topk(2).values
         return 1.05 - (best[:, 0] - best[:, 1])

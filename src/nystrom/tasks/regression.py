@@ -46,8 +46,8 @@ class Regression(Task):
     def class_weights(self, class_weight: PerClass, targets: Tensor) -> NoReturn:
         self.require_classes("class_weight")
 
-    def class_shares(self, class_prior: PerClass) -> NoReturn:
-        self.require_classes("class_prior")
+    def class_shares(self, class_prior: PerClass) -> Tensor:
+        return torch.ones(1)
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return (scores - targets).square().mean(1)
@@ -60,7 +60,7 @@ class Regression(Task):
     ) -> float:
         return 1.0
 
-    def doubts(self, outputs: Tensor) -> Tensor:
+    def uncertainties(self, outputs: Tensor) -> Tensor:
         return outputs.new_ones(len(outputs))
 
     def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:

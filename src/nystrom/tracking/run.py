@@ -22,7 +22,7 @@ PROCESS, SAVES = "nystrom.process", "nystrom.saves"
 
 
 class Run:
-    """One MLflow run. As a context manager it ends with the status that the block earned.
+    """One MLflow run. As a context manager it ends as FINISHED, FAILED or KILLED, by how the block ends.
 
     Attributes:
         folder: Where to write artifacts. For a server they wait there until ``publish``.

@@ -17,6 +17,7 @@ from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, rea
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches
+from nystrom.training.encoder import Encoder
 from nystrom.training.feed import Feed
 
 SIGNED_ROWS = 256
@@ -190,9 +191,24 @@ class DataModule(Configurable, LightningDataModule):
 
     # Batches
 
-    def serve(self, feed: Feed) -> None:
-        """Take the batches from ``feed``. What a batch holds depends on the backbone, so the module makes it."""
-        self._feed = feed
+    def serve(self, encoder: Encoder, *, predict: bool = False) -> Feed:
+        """From now on give batches for the network in ``encoder``, whose backbone decides what they hold."""
+        schema = encoder.network.schema
+        if predict:
+            unseen = self.read_unseen(schema)
+            inputs, lazy = {"predict": Examples.of(unseen)}, unseen.lazy
+        else:
+            self.read(schema).use_format(schema.image)
+            inputs = {name: self.examples(name) for name in ("train", "val", "test") if name in self.selections}
+            lazy = any(split.rows.lazy for split in self.dataset.splits.values())
+        self._feed = Feed(
+            {name: replace(examples, world=encoder.world) for name, examples in inputs.items()},
+            replace(encoder, workers=self.workers, opened=self.features),
+            batch_size=self.batch_size,
+            augment=self.augment,
+            workers=self.workers * lazy,
+        )
+        return self._feed
 
     def train_dataloader(self) -> Batches:
         return replace(self._feed.batches("train"), epoch=self.trainer.current_epoch if self.trainer else 0)

@@ -13,7 +13,6 @@ from nystrom.core.checkpoints import KEY
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
-from nystrom.examples import Examples
 from nystrom.heads import Head, default_head
 from nystrom.inference import Predictor
 from nystrom.model.fitting import FitOptions, finish, start
@@ -21,11 +20,13 @@ from nystrom.model.network import Network, restore_network
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
 from nystrom.tasks import Scores
 from nystrom.training.batches import Batch, augment
-from nystrom.training.callbacks.scores import listeners, publish
+from nystrom.training.callbacks.scores import listeners
 from nystrom.training.datamodule import DataModule
 from nystrom.training.encoder import Encoder
 from nystrom.training.feed import Feed
 from nystrom.training.outputs import Outputs
+
+OUTPUT_SCALE = "network.head.output_scale"
 
 
 class KernelModule(Configurable, LightningModule):
@@ -74,9 +75,11 @@ class KernelModule(Configurable, LightningModule):
         self.parts = backbone, head or default_head()
         self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
-        self.options = FitOptions(class_weight, class_prior, use_unlabeled)
-        #: Whether steps have changed the weights since their temperature was set.
-        self.needs_calibration = False
+        self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
+        #: The latest value of each metric, for the user to read. Callbacks get theirs through ``on_scores``.
+        self.results: dict[str, float] = {}
+        # Whether steps have changed the weights since their temperature was set.
+        self._trained = False
         self._data_signature: str | None = None
         self._losses: list[Tensor] = []
 
@@ -93,8 +96,9 @@ class KernelModule(Configurable, LightningModule):
             raise InputError("The module is not trained. Fit it first, or use KernelModule.load_from_checkpoint.")
         if fresh:
             self.network = self.blank_network(self.data)
-        self.feed = self._make_feed(stage)
-        self.data.serve(self.feed)
+        soft_labels = self.feed.soft_labels if hasattr(self, "feed") else None
+        self.feed = self.data.serve(self._encoder(), predict=stage == "predict")
+        self.feed.class_weight, self.feed.soft_labels = self.class_weight, soft_labels
         if fresh:
             self._start()
         if stage == "fit":
@@ -108,41 +112,37 @@ class KernelModule(Configurable, LightningModule):
         data.use_format(backbone.image_format)
         return Network(backbone, self.parts[1], data.dataset.schema)
 
-    def _make_feed(self, stage: str) -> Feed:
-        data, trainer, schema = self.data, self.trainer, self.network.schema
-        if stage == "predict":
-            unseen = data.read_unseen(schema)
-            inputs, lazy = {"predict": Examples.of(unseen)}, unseen.lazy
-        else:
-            data.read(schema).use_format(schema.image)
-            inputs = {name: data.examples(name) for name in ("train", "val", "test") if name in data.selections}
-            lazy = any(split.rows.lazy for split in data.dataset.splits.values())
-        inputs = {name: replace(examples, world=self.world) for name, examples in inputs.items()}
-        device, precision, writes = trainer.strategy.root_device, str(trainer.precision), trainer.local_rank == 0
-        encoder = Encoder(self.network.to(device), device, precision, self.world, writes, data.workers, data.features)
-        soft_labels = self.feed.soft_labels if hasattr(self, "feed") else None
-        class_weight = self.options.class_weight
-        return Feed(inputs, encoder, class_weight, data.batch_size, data.augment, data.workers * lazy, soft_labels)
+    def _encoder(self) -> Encoder:
+        trainer, device = self.trainer, self.trainer.strategy.root_device
+        return Encoder(self.network.to(device), device, str(trainer.precision), self.world, trainer.local_rank == 0)
 
     def _start(self) -> None:
         self.data.rows("train")
         # A frozen backbone with random weights must be the same on every rank before any of them encodes.
         self.world.share(self.network.backbone)
         inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
-        if soft := start(self.network, inputs, self.options, self.feed.encoder.encode):
+        options = FitOptions(self.class_weight, self.class_prior, self.use_unlabeled)
+        if soft := start(self.network, inputs, options, self.feed.encoder.encode):
             self.feed.soft_labels = {"rows": soft.rows, "targets": soft.targets, "weights": soft.weights}
 
     def on_fit_start(self) -> None:
         if listeners(self) and "val" in self.feed.inputs and self.trainer.max_epochs != 0:
-            publish(self, "val", self.measure("val"))
+            self._publish("val", self.score("val"))
         self.network.train()
 
+    def restore(self, weights: dict[str, Tensor], *, trained: bool) -> None:
+        """Go back to earlier weights: those of the start, or ``trained`` ones."""
+        self.prepare_to_score()
+        self.network.load_state_dict(weights, strict=False)
+        self._trained = trained
+
     def on_fit_end(self) -> None:
-        # Lightning has moved the module to the CPU by now.
-        self.to(self.feed.encoder.device).settle()
-        recalibrate = self.needs_calibration and "val" in self.feed.inputs
-        finish(self.network, self.feed.examples("val") if recalibrate else None)
-        self.needs_calibration = False
+        device = self.device
+        self.prepare_to_score()
+        validation = self.feed.examples("val") if "val" in self.feed.inputs else None
+        finish(self.network, trained=self._trained, validation=validation)
+        self._trained = False
+        self.to(device)
 
     # Training
 
@@ -160,6 +160,8 @@ class KernelModule(Configurable, LightningModule):
         steps = self.trainer.estimated_stepping_batches
         cycles = self.schedule == "cycle" and 0 < steps < math.inf
         self._scheduler = one_cycle(self.trainer.optimizers[0], int(steps), self.global_step) if cycles else None
+        for group in () if cycles else self.trainer.optimizers[0].param_groups:
+            group["lr"] = group.get("peak", group["lr"])
 
     def on_train_epoch_start(self) -> None:
         self.network.train()
@@ -182,9 +184,9 @@ class KernelModule(Configurable, LightningModule):
             task.standardize(values, head.output_scale, head.output_shift)
             for values in (self._outputs(batch), batch.targets)
         )
-        loss = head.loss(outputs, targets, batch.weights, task)
+        loss = head.task_loss(outputs, targets, batch.weights, task)
         self._losses.append(loss.detach())
-        self.needs_calibration, head.held_out = True, None
+        self._trained = True
         return loss
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
@@ -196,23 +198,30 @@ class KernelModule(Configurable, LightningModule):
         if self._losses:
             loss = self.world.agree(float(torch.stack(self._losses).mean()))
             self._losses.clear()
-            publish(self, "train", Scores({"loss": loss}))
+            self._publish("train", Scores({"loss": loss}))
             # With few labels an epoch is one step, and logging to nobody would cost as much.
             if self.trainer.progress_bar_callback or self.trainer.loggers:
                 self.log("train/loss", loss, prog_bar=True)
 
     # Scoring and predicting
 
-    def settle(self) -> None:
+    def prepare_to_score(self) -> None:
         """Put the network in evaluation mode with fresh landmark features, the same on every rank."""
+        # Lightning moves the module to the CPU when a loop ends.
+        self.to(self.feed.encoder.device)
         if self.network.backbone.trainable:
             # Each rank's batch norm saw other batches.
             self.world.share(self.network.backbone)
         self.network.eval()
 
-    def measure(self, split: str) -> Scores:
+    def measure(self, split: str) -> dict[str, float]:
+        """Return a split's metrics now, under names such as "val/accuracy". All ranks must call it."""
+        return self.score(split).named(split)
+
+    def score(self, split: str) -> Scores:
         """Return a split's scores now, outside any of Lightning's loops. All ranks must call it."""
-        self.settle()
+        self.data.rows(split)
+        self.prepare_to_score()
         outputs = Outputs()
         with torch.no_grad():
             for batch in self.feed.batches(split):
@@ -220,7 +229,7 @@ class KernelModule(Configurable, LightningModule):
         return outputs.score(self.network.task, self.world)
 
     def on_validation_model_eval(self) -> None:
-        self.settle()
+        self.prepare_to_score()
         self.eval()
 
     def on_validation_epoch_start(self) -> None:
@@ -242,7 +251,12 @@ class KernelModule(Configurable, LightningModule):
         for name, value in scores.named(split).items():
             self.log(name, float(value), prog_bar=name == f"val/{self.network.task.headline()}")
         if not self.trainer.sanity_checking:
-            publish(self, split, scores)
+            self._publish(split, scores)
+
+    def _publish(self, split: str, scores: Scores) -> None:
+        self.results |= scores.named(split)
+        for callback in listeners(self):
+            callback.on_scores(self.trainer, self, split, scores)
 
     def on_predict_start(self) -> None:
         self._predictor = Predictor.of_network(self.network) if self.device.type == "cpu" else None
@@ -263,11 +277,25 @@ class KernelModule(Configurable, LightningModule):
             checkpoint[KEY]["data_signature"] = self._data_signature
         if "optimizer_states" in checkpoint:
             checkpoint["spread_labels"] = self.feed.soft_labels
+        if self._trained and "val" in self.feed.inputs and not listeners(self):
+            self._calibrate_copy(checkpoint)
         # With these, a file of weights alone can be resumed too.
         checkpoint.setdefault("optimizer_states", [])
         checkpoint.setdefault("lr_schedulers", [])
 
+    def _calibrate_copy(self, checkpoint: dict[str, Any]) -> None:
+        """A user's own Trainer saves between epochs, and that file is their model. Training goes on uncalibrated."""
+        head, training = self.network.head, self.network.training
+        self.prepare_to_score()
+        checkpoint["training_scale"] = head.output_scale.clone()
+        head.calibrate(self.feed.examples("val"))
+        checkpoint["state_dict"][OUTPUT_SCALE] = head.output_scale.clone()
+        head.output_scale.copy_(checkpoint["training_scale"])
+        self.network.train(training)
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "training_scale" in checkpoint and self._trainer and self.trainer.state.fn == "fit":
+            checkpoint["state_dict"][OUTPUT_SCALE] = checkpoint["training_scale"]
         if not hasattr(self, "network"):
             self.network = restore_network(checkpoint)
         elif hasattr(self, "feed"):

@@ -21,4 +21,10 @@ class Outputs:
     def score(self, task: Task, world: ProcessGroup) -> Scores:
         """Return the scores of every rank's rows together. All ranks must call it."""
         batches = [batch for share in world.gather(self._batches) for batch in share]
-        return task.score(*map(torch.cat, zip(*batches, strict=True)))
+        # Counting on a CPU is deterministic anyway, and torchmetrics' deterministic way takes n·c² memory.
+        mode = torch.get_deterministic_debug_mode()
+        torch.set_deterministic_debug_mode("default")
+        try:
+            return task.score(*map(torch.cat, zip(*batches, strict=True)))
+        finally:
+            torch.set_deterministic_debug_mode(mode)

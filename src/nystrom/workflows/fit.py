@@ -83,8 +83,9 @@ def fit(
 
         began = time.perf_counter()
         trainer.fit(module, datamodule=data, ckpt_path=saved.path if saved else None)
+        module.prepare_to_score()
         if "val" in data.selections:
-            latest.scores["val"] = module.measure("val")
+            latest.scores["val"] = module.score("val")
         if saves:
             trainer.save_checkpoint(folder / BEST, weights_only=True)
 

@@ -91,7 +91,7 @@ class FitRunner:
         scores, counts, outcome = [], [], None
         for fold in self._data_for(config).folds(FOLDS):
             outcome = self.fit(config, data=fold)
-            held = outcome.module.measure("test").metrics
+            held = outcome.module.score("test").metrics
             scores.append(held[self.metric])
             counts.append(held["samples"])
             if after_fold:

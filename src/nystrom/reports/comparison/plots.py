@@ -84,13 +84,13 @@ def score_figure(results: Results, axes_names: Sequence[str], measure: str, size
 def map_figure(results: Results) -> Figure | None:
     """Draw the rows in the plane of each head that has two features."""
     mapped = [record for record in results.records if record.get("map")]
-    if not mapped:
+    if not (mapped and results.classes):
         return None
     figure = Figure(figsize=(1.2 + 4.2 * len(mapped), 4.4), layout="constrained")
     panels = figure.subplots(1, len(mapped), squeeze=False)[0]
     for axes, record in zip(panels, mapped, strict=True):
         points = np.array(record["map"])
-        for index, name in enumerate(results.classes or [""]):
+        for index, name in enumerate(results.classes):
             axes.scatter(*points[points[:, 2] == index, :2].T, s=6, lw=0, label=_text(name))
         axes.set(title=_text(record["head"]), xlabel="φ₁", ylabel="φ₂")
     if len(results.classes) <= 10:

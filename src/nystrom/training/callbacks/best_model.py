@@ -52,9 +52,7 @@ class BestModelCallback(ScoreCallback):
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         if self._best:
-            module.to(module.feed.encoder.device).settle()
-            module.network.load_state_dict(self._best, strict=False)
-            module.needs_calibration = self._step > 0
+            module.restore(self._best, trained=self._step > 0)
 
 
 def _snapshot(network: Network) -> dict[str, Tensor]:

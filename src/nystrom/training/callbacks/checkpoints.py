@@ -33,7 +33,7 @@ class CheckpointCallback(Callback):
     def save(self, trainer: Trainer, module: Any) -> None:
         """Write both files. All ranks must call it."""
         began = time.monotonic()
-        module.settle()
+        module.prepare_to_score()
         trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         with self.best.applied(module.network):
             trainer.save_checkpoint(self.folder / BEST, weights_only=True)

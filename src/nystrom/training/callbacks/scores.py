@@ -29,11 +29,6 @@ def listeners(module: LightningModule) -> list[ScoreCallback]:
     return [callback for callback in callbacks if isinstance(callback, ScoreCallback)]
 
 
-def publish(module: LightningModule, split: str, scores: Scores) -> None:
-    for callback in listeners(module):
-        callback.on_scores(module.trainer, module, split, scores)
-
-
 def epochs_done(trainer: Trainer) -> int:
     """Return the epochs behind the scores that are being published: 0 for those of the start."""
     return trainer.current_epoch + bool(trainer.global_step)

@@ -127,7 +127,7 @@ def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run) -> Record:
             module = outcome.module
             extra = {"predict/microseconds": prediction_microseconds(module)}
             if "test" in module.data.selections:
-                extra |= module.measure("test").named("test")
+                extra |= module.measure("test")
             # A grid of shots is an experiment; without one, few labels still need a way to choose.
             if "val" not in module.data.selections and not grid.shots and module.data.folds(2):
                 extra[f"cv/{runner.metric}"] = runner.cross_validate(cell.config)[0]
@@ -147,7 +147,7 @@ def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run) -> Record:
         "predict_microseconds": "predict/microseconds",
     }
     record |= {name: metrics[metric] for name, metric in names.items() if metric in metrics}
-    record["unlabeled"] = module.options.use_unlabeled and bool(module.data.selections.keys() & POOLS)
+    record["unlabeled"] = module.use_unlabeled and bool(module.data.selections.keys() & POOLS)
     if grid.maps and cell.seed == runner.config["seed_everything"]:
         record["map"] = _map(module)
     return record
