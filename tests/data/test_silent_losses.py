@@ -43,4 +43,4 @@ def test_numbers_among_more_words_are_reported(write):
 )
 def test_categories_that_pandas_retypes_are_known(words, values, write):
     schema = read_dataset(write("a.csv", table("code,label", words * 2))).schema
-    assert schema.preprocess(pd.DataFrame({"code": values})).tolist() == [[1, 0, 0], [0, 1, 0]]
+    assert schema.preprocess(pd.DataFrame({"code": values})).tolist() == [[0], [1]]

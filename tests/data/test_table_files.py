@@ -13,7 +13,7 @@ from nystrom.data import read_dataset, read_inputs
 from tests.data.checks import everything, inputs, labels, refused, said
 
 CLEAN = "size,city,count,label\n1.5,Zürich,1200,cat\n-2.25,New York,7,dog\n0.5,Zürich,30,cat\n"
-VALUES = [[1.5, 0, 1, 1200], [-2.25, 1, 0, 7], [0.5, 0, 1, 30]]
+VALUES = [[1.5, 1, 1200], [-2.25, 0, 7], [0.5, 1, 30]]
 HEADER, BODY = CLEAN.split("\n", 1)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
@@ -103,7 +103,7 @@ def test_a_workbook(tmp_path, notices):
     book.create_sheet("Notes")
     book.save(tmp_path / "book.XLSX")
     dataset = read_dataset(tmp_path / "book.XLSX")
-    assert inputs(dataset) == [[1.125, 2.5], [2, 3.5], [3, 3]]
+    assert str(inputs(dataset)) == "[[1.125, 2.5], [2.0, 3.5], [3.0, nan]]"
     assert labels(dataset) == ["007", "-1", "NA"]
     assert said(notices, "2 sheets")
 

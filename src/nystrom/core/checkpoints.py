@@ -11,7 +11,9 @@ from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
 #: Raise this with any change that older code would misread, and migrate older files in ``read_checkpoint``.
-FORMAT = 1
+#: Format 2 added the column stage. Format 1 needs no rewriting: the stage's slots are optional, so they load empty,
+#: and its schema has version 1, which keeps the encoding.
+FORMAT = 2
 #: Our entry beside Lightning's: format, version, backbone, head and schema; from the command, config and run_id too.
 KEY = "nystrom"
 NETWORK_PREFIX = "network."

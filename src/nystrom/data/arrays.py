@@ -55,8 +55,8 @@ def chunk_slices(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def check_numbers(array: Array, name: str) -> tuple[float, float]:
-    """Refuse all but rows of finite float32 numbers, and return the lowest and highest."""
+def check_numbers(array: Array, name: str, *, gaps: bool = False) -> tuple[float, float]:
+    """Refuse all but rows of finite float32 numbers, or NaN with ``gaps``, and return the lowest and highest."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds values of type {array.dtype}. Give real numbers.")
     if len(array.shape) < 2 or 0 in array.shape[1:]:
@@ -65,6 +65,8 @@ def check_numbers(array: Array, name: str) -> tuple[float, float]:
     for span in chunk_slices(len(array), array.shape[1:]):
         with np.errstate(over="ignore"):
             chunk = array[span].astype(np.float32, copy=False)
+        if gaps:
+            chunk = np.where(np.isnan(chunk), 0, chunk)
         least, most = float(chunk.min()), float(chunk.max())
         if not math.isfinite(least + most):
             place = tuple(np.argwhere(~np.isfinite(chunk))[0])

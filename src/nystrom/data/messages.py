@@ -17,11 +17,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 
 
-def listed(values: Iterable[object]) -> str:
+def listed(values: Iterable[object], most: int = MAX_LISTED) -> str:
     """Return the first few values, and how many more there are."""
     items = list(values)
-    more = f" and {len(items) - MAX_LISTED:,} more" if len(items) > MAX_LISTED else ""
-    return ", ".join(map(quoted, items[:MAX_LISTED])) + more
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(quoted, items[:most])) + more
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,22 +1,26 @@
 """From a path to a data set: learn a schema from the training split, then read every split by it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
+from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.libsvm import index_base
+from nystrom.data.frames import as_table
 from nystrom.data.images import array_format, typical_format
 from nystrom.data.label_lookup import choose_target, find_labels, no_labels_error
 from nystrom.data.messages import counted, notice
 from nystrom.data.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.rows import Rows, join_unlabeled
 from nystrom.data.schema import Schema
+from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices, Names
+from nystrom.data.tables.columns import Column, IgnoredColumn
 from nystrom.data.tables.kinds import learn_columns
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
@@ -31,6 +35,7 @@ def read_dataset(
     task: str | None = None,
     schema: Schema | None = None,
     labels_optional: bool = False,
+    choices: ColumnChoices = NO_CHOICES,
 ) -> Dataset:
     """Read whatever ``--data.path`` takes. A source without splits gives "train".
 
@@ -40,6 +45,7 @@ def read_dataset(
         task: "classification" or "regression"; inferred if None.
         schema: A trained model's, whose encoding, image format and classes are then used.
         labels_optional: Accept data without any labels, which gives only "unlabeled".
+        choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
     """
     if task is not None:
         check_choice("--data.task", task, TASKS)
@@ -48,9 +54,49 @@ def read_dataset(
     target = None if target is None else str(target)
     readers = find_splits(path, _expected_names(target, schema))
     raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
+    task = cast(TaskName | None, task)
     return assemble(
-        raw_splits, target=target, task=cast(TaskName | None, task), schema=schema, labels_optional=labels_optional
+        raw_splits, target=target, task=task, schema=schema, labels_optional=labels_optional, choices=choices
     )
+
+
+def read_frame(
+    inputs: Any,
+    targets: Tensor | None = None,
+    *,
+    classes: Sequence[Any] | None = None,
+    kinds: Mapping[str | int, str] | None = None,
+    drop: Names = (),
+) -> Dataset:
+    """Learn the columns of a frame or a 2-D array of any dtype, and return it as "train", or as "unlabeled".
+
+    An array's columns are called "0", "1" and so on. ``schema.preprocess(as_table(rows))`` reads later rows alike.
+
+    Args:
+        targets: Class indices (n,), or floating regression targets (n,) or (n, c).
+        classes: The names of the classes. Left out, their indices.
+        kinds: As ``--data.kinds``.
+        drop: As ``--data.drop``.
+    """
+    table = as_table(inputs)
+    if not len(table) or not table.names:
+        raise InputError(
+            f"{table.source} has {len(table)} rows of {len(table.names)} columns. Give at least one of each."
+        )
+    if targets is not None and len(targets) != len(table):
+        raise InputError(f"{table.source} has {len(table):,} rows, but {len(targets):,} targets. Give one a row.")
+    # Where no column can help, one without a say lets a model predict the prior.
+    columns = learn_columns(table, None, ColumnChoices(kinds or {}, drop)) or [IgnoredColumn("(none)")]
+    schema = _table_schema(columns, None)
+    if targets is None:
+        return Dataset(schema, {"unlabeled": Split(schema.encode(table), None)})
+    if targets.is_floating_point():
+        targets = targets.float().reshape(len(table), -1)
+        schema = replace(schema, task="regression", n_targets=targets.shape[1])
+    else:
+        targets = targets.long()
+        schema = replace(schema, classes=list(range(int(targets.max()) + 1) if classes is None else classes))
+    return Dataset(schema, {"train": Split(schema.encode(table), targets)})
 
 
 def read_inputs(path: str | os.PathLike[str], schema: Schema) -> Rows:
@@ -69,6 +115,7 @@ def assemble(
     task: TaskName | None = None,
     schema: Schema | None = None,
     labels_optional: bool = False,
+    choices: ColumnChoices = NO_CHOICES,
 ) -> Dataset:
     """Encode what the readers found. ``raw_splits`` come in the order of ``SPLITS``."""
     first = next(iter(raw_splits.values()))
@@ -87,9 +134,9 @@ def assemble(
     if not labels_optional and not (any(labels.values()) if schema else training):
         raise no_labels_error(first, target or (schema.target if schema else None))
     if schema is None:
-        schema = _describe_inputs(first, raw_splits, target)
+        schema = _describe_inputs(first, raw_splits, target, choices)
         task, classes, n_targets = describe_targets(training, task) if training else (task or DEFAULT_TASK, [], 1)
-        schema = replace(schema, task=task, classes=classes, n_targets=n_targets)
+        schema = replace(schema, task=task, classes=classes, n_targets=n_targets, version=choices.version)
         labels = labels if training else {}
 
     splits = _encode(raw_splits, labels, schema)
@@ -103,12 +150,21 @@ def _expected_names(target: str | None, schema: Schema | None) -> list[str]:
     return [*([target] if target else TARGET_NAMES), *(column.name for column in (schema.columns if schema else ()))]
 
 
-def _describe_inputs(first: RawSplit, raw_splits: Mapping[str, RawSplit], target: str | None) -> Schema:
+def _table_schema(columns: list[Column], target: str | None) -> Schema:
+    return Schema("table", DEFAULT_TASK, [], (sum(column.width for column in columns),), target=target, columns=columns)
+
+
+def _describe_inputs(
+    first: RawSplit, raw_splits: Mapping[str, RawSplit], target: str | None, choices: ColumnChoices
+) -> Schema:
     """Return a schema whose targets are not described yet."""
     if isinstance(first, Table):
-        columns = learn_columns(first, target)
-        width = sum(column.width for column in columns)
-        return Schema("table", DEFAULT_TASK, [], (width,), target=target, columns=columns)
+        if not (columns := learn_columns(first, target, choices)):
+            raise InputError(
+                f"{first.source} has no input columns to learn from. Add columns of numbers or categories."
+            )
+        return _table_schema(columns, target)
+    choices.refuse_for(first.source)
     if isinstance(first, RawSparse):
         files = [raw for raw in raw_splits.values() if isinstance(raw, RawSparse)]
         base = index_base(files)

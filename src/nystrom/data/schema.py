@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 import os
-import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -17,20 +17,21 @@ from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import ImageFormat, InputSpec, NumberFormat
-from nystrom.data.arrays import check_numbers
+from nystrom.core.inputs import Field, ImageFormat, InputSpec, NumberFormat
+from nystrom.data.arrays import check_numbers, chunk_slices
 from nystrom.data.formats.libsvm import densify, index_base
+from nystrom.data.frames import as_array, as_table, is_frame
 from nystrom.data.images import load_images
-from nystrom.data.messages import reason
+from nystrom.data.messages import quoted, reason
 from nystrom.data.raw import RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.rows import ArrayRows, ImageRows, Rows
+from nystrom.data.tables.choices import VERSION
 from nystrom.data.tables.columns import Column, is_unnamed
-from nystrom.data.tables.encoding import encode_columns
+from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encode_columns
+from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.tasks import TaskName
 from nystrom.tasks import Task, make_task
-
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Schema:
         columns: How each input column of a table with a header is encoded.
         index_base: The index of a LIBSVM file's first column.
         groups: The class that each label is merged into; empty if none is.
+        version: The version of the encoding, which a stored schema keeps.
     """
 
     kind: Literal["table", "features", "images"]
@@ -60,6 +62,18 @@ class Schema:
     columns: list[Column] = field(default_factory=list)
     index_base: int | None = None
     groups: dict[str, str] = field(default_factory=dict)
+    version: int = VERSION
+
+    @property
+    def has_column_stage(self) -> bool:
+        """Whether rows hold NaN for gaps and codes for categories, which the model turns into features."""
+        return self.kind == "table" and self.version > 1
+
+    @property
+    def fields(self) -> list[Field]:
+        """What each number in a row is, for a table that has a column stage."""
+        named = [each for index, column in enumerate(self.columns) for each in column.fields(index)]
+        return named or [Field(index) for index in range(self.shape[0])]
 
     @property
     def inputs(self) -> InputSpec:
@@ -70,17 +84,17 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
-        return {"version": VERSION, **asdict(self), "shape": list(self.shape)}
+        return {**asdict(self), "shape": list(self.shape), "columns": list(map(column_to_dict, self.columns))}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
         try:
             values = copy.deepcopy(dict(stored))
-            if (version := values.pop("version")) > VERSION:
+            if (version := values["version"]) > VERSION:
                 raise InputError(f"The data description has format {version}, newer than {VERSION}. Upgrade nystrom.")
             values["shape"] = tuple(values["shape"])
             values["image"] = ImageFormat(**values["image"]) if values.get("image") else None
-            values["columns"] = [Column(**column) for column in values.get("columns", ())]
+            values["columns"] = [column_from_dict(column) for column in values.get("columns", ())]
             return cls(**values)
         except (KeyError, TypeError) as error:
             raise InputError(f"The data description is damaged ({reason(error)}). Use another checkpoint.") from error
@@ -89,7 +103,7 @@ class Schema:
         """Return the float32 tensor that training would have seen: unscaled numeric rows, or resized images.
 
         Args:
-            inputs: A DataFrame, an array or tensor, or a list of Pillow images or of paths to images.
+            inputs: A pandas, Arrow or polars frame, an array or tensor, or a list of Pillow images or their paths.
         """
         pictures = (Image.Image, str, os.PathLike)
         if isinstance(inputs, pictures):
@@ -99,7 +113,7 @@ class Schema:
                 return torch.empty(0, *self.shape, dtype=torch.float32)
             images = [item if isinstance(item, Image.Image) else Path(item) for item in inputs]
             return load_images(images, self._image_format("The input"))
-        rows = self.encode(_as_raw_split(inputs))
+        rows = self.encode(self._as_raw_split(inputs))
         return rows[torch.arange(len(rows))]
 
     def encode(self, part: RawSplit) -> Rows:
@@ -120,9 +134,39 @@ class Schema:
             base = index_base([part]) if self.index_base is None else self.index_base
             array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
             return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)))
-        part.check()
+        if self.has_column_stage:
+            check_numbers(part.array, part.source, gaps=True)
+        else:
+            part.check()
         self._check_shape(part.source, part.array.shape[1:])
+        if self.has_column_stage:
+            self._check_codes(part)
         return ArrayRows(part.array, np.arange(len(part)))
+
+    def _as_raw_split(self, inputs: Any) -> RawSplit:
+        if is_frame(inputs):
+            return as_table(inputs)
+        array = as_array(inputs)
+        if array.dtype.names or (self.columns and array.dtype.kind in "OUSMm"):
+            return as_table(array, [column.name for column in self.columns])
+        if array.dtype.kind == "O":
+            with suppress(TypeError, ValueError):
+                array = array.astype(np.float64)
+        return RawArray("The input", array)
+
+    def _check_codes(self, part: RawArray) -> None:
+        """Refuse an array that has a category's own number, such as a postcode, in place of its code."""
+        coded = {place: each for place, each in enumerate(self.fields) if each.role == "code"}
+        sizes = np.array([each.n_categories for each in coded.values()])
+        for span in chunk_slices(len(part), self.shape) if coded else ():
+            codes = part.array[span][:, list(coded)]
+            if (wrong := (codes < 0) | (codes >= sizes) | (codes % 1 > 0)).any():
+                row, place = np.argwhere(wrong)[0]
+                name = self.columns[list(coded.values())[place].column].name
+                raise InputError(
+                    f"{part.source} has {codes[row, place]:g} for {quoted(name)}, which is no code of its "
+                    f"{sizes[place]} categories. Give a table with the training columns."
+                )
 
     def _image_format(self, source: str) -> ImageFormat:
         if self.image is None:
@@ -132,7 +176,7 @@ class Schema:
     def _check_shape(self, source: str, shape: tuple[int, ...]) -> None:
         if shape != self.shape:
             found, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, self.shape))
-            coded = any(column.categories for column in self.columns)
+            coded = any(column.width > 1 for column in self.columns)
             fix = "Give a table with the training columns." if coded else "Give rows of the same width."
             raise InputError(f"{source} has {found} values a row, but the training data has {wanted}. {fix}")
 
@@ -143,19 +187,6 @@ class Schema:
         if target is not None:
             names.remove(table.names[target])
         self._check_shape(table.source, (len(names),))
-        array = encode_columns(table, [Column(name, math.nan) for name in names])
-        check_numbers(array, table.source)
+        array = encode_columns(table, [ImputedColumn(name, math.nan) for name in names])
+        check_numbers(array, table.source, gaps=self.has_column_stage)
         return array
-
-
-def _as_raw_split(inputs: Any) -> RawSplit:
-    # pandas is slow to import, and a DataFrame can exist only if it has been imported already.
-    if (pandas := sys.modules.get("pandas")) and isinstance(inputs, pandas.DataFrame):
-        return Table.of_frame(inputs)
-    if isinstance(inputs, Tensor):
-        inputs = inputs.detach().cpu()
-        inputs = (inputs.float() if inputs.is_floating_point() else inputs).numpy()
-    try:
-        return RawArray("The input", np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs))
-    except ValueError as error:
-        raise InputError("The input's rows differ in shape. Give an array, a DataFrame or Pillow images.") from error

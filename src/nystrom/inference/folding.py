@@ -2,11 +2,13 @@
 
 import copy
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nystrom.backbones import Identity
+from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
 from nystrom.heads import Head
@@ -15,16 +17,20 @@ from nystrom.model.network import Network
 
 
 class Folded(nn.Module):
-    """``scorer(backbone((x - shift) * scale))``, without the steps that are None. The scorer ignores autocast."""
+    """``scorer(backbone((columns(x) - shift) * scale))``, without the steps that are None.
+
+    The scorer ignores autocast.
+    """
 
     shift: Tensor | None
     scale: Tensor | None
+    columns: ColumnStage | None
 
     def __init__(
         self, scorer: nn.Module, scale: Tensor | None, shift: Tensor | None, backbone: nn.Module | None
     ) -> None:
         super().__init__()
-        self.backbone, self.scorer = backbone, scorer
+        self.columns, self.backbone, self.scorer = None, backbone, scorer
         self.register_buffer("shift", shift)
         self.register_buffer("scale", scale)
 
@@ -33,7 +39,13 @@ class Folded(nn.Module):
         """A tensor with the dtype and device of the head."""
         return next(tensor for tensor in self.scorer.buffers() if tensor.is_floating_point())
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A predictor that the first release pickled has no column stage.
+        super().__setstate__(state if "columns" in state["_modules"] else {"columns": None, **state})
+
     def forward(self, x: Tensor) -> Tensor:
+        if self.columns is not None:
+            x = self.columns(x)
         if self.shift is not None:
             x = x - self.shift
         if self.scale is not None:
@@ -58,7 +70,9 @@ def fold_network(network: Network) -> Folded:
         # Leaving training brings the landmarks up to date with the backbone.
         network = copy.deepcopy(network).eval()
     backbone = None if type(network.backbone) is Identity else frozen_copy(network.backbone)
-    return _assemble(network.head, network.input_scale, network.input_shift, backbone)
+    folded = _assemble(network.head, network.input_scale, network.input_shift, backbone)
+    folded.columns = frozen_copy(network.columns) if network.columns.fitted else None
+    return folded
 
 
 def stored_numbers(head: Head) -> int:

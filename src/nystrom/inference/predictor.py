@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.data.frames import as_array
 from nystrom.heads import Head
 from nystrom.inference.folding import fold, fold_network
 from nystrom.model.network import Network
 
 if TYPE_CHECKING:
+    from nystrom.inference.fused.bounds import Bounds
     from nystrom.inference.fused.plan import FusedPlan
 
 # Rows go through torch in blocks, so that memory does not grow with their number.
@@ -64,30 +66,46 @@ class Predictor:
 
     def scores(self, x: ArrayLike) -> np.ndarray:
         """Return (n, c) calibrated logits or regression targets, in float32 unless the head is float64."""
-        x = np.asarray(x)
+        x = _plain(x)
         return self._fused(self._plan, x) if self._plan and self._fuses(self._plan, x) else self._blocked(x)
 
     def labels(self, x: ArrayLike) -> np.ndarray:
         """Return the (n,) indices of the likeliest classes."""
-        x = np.asarray(x)
+        x = _plain(x)
         if self._margin and self._fuses(self._margin, x):
             return (self._fused(self._margin, x)[:, 0] > 0).astype(np.intp)
         return self.scores(x).argmax(1)
 
-    @staticmethod
-    def _fuses(plan: FusedPlan, x: np.ndarray) -> bool:
-        if x.ndim < 2 or math.prod(x.shape[1:]) != plan.width:
-            raise InputError(f"The input has shape {x.shape}, but the model takes (n, {plan.width}). Give such rows.")
+    @cached_property
+    def _unchanged(self) -> Bounds | None:
+        """The values that the column stage leaves as they are, unless it adds features."""
+        from nystrom.inference.fused.bounds import Bounds
+
+        stage = self.module.columns
+        if stage is None or stage.expands:
+            return None
+        return Bounds(*(bound.to(self.module.like.dtype).numpy() for bound in stage.linear_range()))
+
+    def _fuses(self, plan: FusedPlan, x: np.ndarray) -> bool:
+        width = plan.width if self.module.columns is None else len(self.module.columns.median)
+        if x.ndim < 2 or math.prod(x.shape[1:]) != width:
+            raise InputError(f"The input has shape {x.shape}, but the model takes (n, {width}). Give such rows.")
         return plan.beats_blas(len(x))
 
     def _fused(self, plan: FusedPlan, x: np.ndarray) -> np.ndarray:
         from nystrom.inference.fused.loop import scores
 
-        dtype = plan.leaves.gains.dtype
-        if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned:
+        dtype, stage = plan.leaves.gains.dtype, self.module.columns
+        ready = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
+        if ready and (stage is None or (self._unchanged and self._unchanged.contain(x))):
             return scores(plan, x.reshape(-1, plan.width))
-        blocks = _blocks(x, _BLOCK_NUMBERS // plan.width)
-        return np.concatenate([scores(plan, block.astype(dtype, "C").reshape(-1, plan.width)) for block in blocks])
+        blocks = (block.astype(dtype, "C") for block in _blocks(x, _BLOCK_NUMBERS // plan.width))
+        return np.concatenate([scores(plan, self._staged(block).reshape(-1, plan.width)) for block in blocks])
+
+    def _staged(self, x: np.ndarray) -> np.ndarray:
+        if self.module.columns is None or (self._unchanged and self._unchanged.contain(x)):
+            return x
+        return self.module.columns(torch.from_numpy(x).flatten(1)).numpy()
 
     @torch.no_grad()
     def _blocked(self, x: np.ndarray) -> np.ndarray:
@@ -96,6 +114,11 @@ class Predictor:
         blocks = _blocks(x, min(_BLOCK_ROWS, _BLOCK_NUMBERS // max(math.prod(x.shape[1:]), 1)))
         tensors = (torch.from_numpy(np.require(block, dtype, ["C", "A", "W"])).to(like.device) for block in blocks)
         return np.concatenate([self.module(tensor).cpu().numpy() for tensor in tensors])
+
+
+def _plain(x: ArrayLike) -> np.ndarray:
+    """Return an array in which a masked value is NaN."""
+    return as_array(x) if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
 
 
 def _blocks(x: np.ndarray, size: int) -> list[np.ndarray]:

@@ -14,7 +14,18 @@ from nystrom.model.network import Network
 @torch.no_grad()
 def probes(network: Network, count: int) -> Tensor:
     """Return rows like the training rows. Far from those every kernel value is 0, and any two models agree."""
-    shape, generator = tuple(network.schema.shape), torch.Generator().manual_seed(0)
+    if not network.input_scale.numel():
+        return _features(network, count, tuple(network.schema.shape))
+    scale = network.input_scale
+    rows = (
+        _features(network, count, tuple(scale.shape)) / scale.masked_fill(scale == 0, torch.inf) + network.input_shift
+    )
+    return network.columns.inputs_like(rows) if network.columns.fitted else rows
+
+
+def _features(network: Network, count: int, shape: tuple[int, ...]) -> Tensor:
+    """Return rows like those that the backbone was given."""
+    generator = torch.Generator().manual_seed(0)
     noise = torch.rand(count, *shape, generator=generator)
     if type(network.backbone) is not Identity:
         return noise
@@ -30,6 +41,4 @@ def probes(network: Network, count: int) -> Tensor:
         anchors = torch.cat(known)
         spread = float(anchors.var(0, correction=0).mean().sqrt()) or float(anchors.abs().mean()) or 1.0
         rows = anchors[torch.randint(len(anchors), (count,), generator=generator)] + spread * (noise - 0.5)
-    if needs_nonnegative_inputs(network.head):
-        rows = rows.abs()
-    return rows / network.input_scale + network.input_shift if network.input_scale.numel() else rows
+    return rows.abs() if needs_nonnegative_inputs(network.head) else rows

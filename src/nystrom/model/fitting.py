@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.sources import Excerpt
@@ -46,7 +47,7 @@ def start(network: Network, inputs: Examples, options: FitOptions, encode: Encod
         _warm_up_batch_norm(network, inputs)
         features = _encoded_sample(replace(encode(inputs), backbone_trainable=True))
     else:
-        features = encode(inputs)
+        features = _with_column_ids(encode(inputs), network.column_ids)
     soft = start_head(network.head, features, options)
     if backbone.trainable:
         network.keep_landmarks(inputs.source)
@@ -85,6 +86,11 @@ def fit(network: Network, inputs: Examples, options: FitOptions) -> ScoredRows |
     """Fit without epochs, and return the held-out predictions."""
     start(network, inputs, options, lambda data: data.mapped(network.embed))
     return finish(network)
+
+
+def _with_column_ids(data: Examples, column_ids: Tensor | None) -> Examples:
+    validation = data.validation and _with_column_ids(data.validation, column_ids)
+    return replace(data, column_ids=column_ids, validation=validation)
 
 
 def _warm_up_batch_norm(network: Network, inputs: Examples) -> None:

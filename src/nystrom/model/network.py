@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from nystrom import __version__
-from nystrom.backbones import Backbone
+from nystrom.backbones import Backbone, Identity
+from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
+from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.checkpoints import FORMAT, KEY, stored_state
 from nystrom.core.errors import InputError
 from nystrom.core.slots import SlotModule, parts_of
@@ -22,7 +24,7 @@ from nystrom.kernels.base import needs_nonnegative_inputs
 
 
 class Network(SlotModule):
-    """``head(backbone((x - input_shift) * input_scale))``, where only tables are shifted and scaled.
+    """``head(backbone((columns(x) - input_shift) * input_scale))``. Only tables pass the columns and the scaling.
 
     Under a trained backbone the landmarks are kept as raw inputs and pass it together with each batch.
     """
@@ -36,6 +38,7 @@ class Network(SlotModule):
     def __init__(self, backbone: Backbone, head: Head, schema: Schema) -> None:
         super().__init__()
         self.backbone, self.head, self.schema = backbone, head, schema
+        self.columns = ColumnStage()
         self.task = schema.to_task()
         self._landmarks_stale = False
         for name in ("input_shift", "input_scale", "landmark_inputs", "landmark_rows"):
@@ -51,30 +54,38 @@ class Network(SlotModule):
         return self.input_shift.device
 
     def preprocess(self, inputs: Any) -> Tensor:
-        """Turn a DataFrame, an array, or a list of images or their paths into the tensor that the model takes."""
+        """Turn a frame, an array, or a list of images or their paths into the tensor that the model takes."""
         return self.schema.preprocess(inputs)
 
     def fit_scaling(self, inputs: Examples | Source) -> None:
-        """Standardise a table's columns. Columns of 0 and 1 keep their size, and nothing is shifted for chi2."""
+        """Fit a table's column stage, and standardise its features. Nothing becomes negative for chi2."""
         if self.schema.kind != "table":
             return
         given, device = Examples.of(inputs), self.device
         data = Examples(given.source, torch.cat([given.rows, given.unlabeled]))
-        origin = data.first[0].double()
-        total, squares, binary = torch.zeros_like(origin), torch.zeros_like(origin), torch.ones_like(origin).bool()
-        for _, x in data.chunks():
-            total += (x - origin).sum(0)
-            squares += (x - origin).square().sum(0)
-            binary &= ((x == 0) | (x == 1)).all(0)
-        spread = (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
-        shift = (origin + total / len(data)) * (not needs_nonnegative_inputs(self.head))
+        centred = not needs_nonnegative_inputs(self.head)
+        if self.schema.has_column_stage:
+            self.columns.fit(data, self.schema.fields)
+            shift, scale = stage_scaling(data, self.columns, self.schema.fields, centred=centred)
+        else:
+            shift, scale = plain_scaling(data, centred=centred)
         self.fill("input_shift", shift.to(device, torch.float32))
-        self.fill("input_scale", torch.where(binary | (spread < 1e-30), 1.0, 1 / spread).to(device, torch.float32))
+        self.fill("input_scale", scale.to(device, torch.float32))
+
+    @property
+    def column_ids(self) -> Tensor | None:
+        """For each feature that the head sees, the table's column that it comes from; None unless there is one."""
+        if self.schema.kind != "table" or type(self.backbone) is not Identity:
+            return None
+        if self.columns.fitted:
+            return torch.tensor([field.column for field in self.schema.fields])[self.columns.sources.cpu()]
+        widths = [column.width for column in self.schema.columns] or [1] * self.schema.shape[0]
+        return torch.repeat_interleave(torch.tensor(widths))
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features that the head sees."""
         if self.input_scale.numel():
-            x = (x - self.input_shift) * self.input_scale
+            x = (self.columns(x) - self.input_shift) * self.input_scale
         return self.backbone(x)
 
     def anchored_maps(self) -> list[Nystrom]:

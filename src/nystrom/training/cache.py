@@ -5,7 +5,7 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +43,10 @@ class Stored:
         return torch.from_numpy(np.asarray(self.array[index.numpy()]))
 
 
-def backbone_key(backbone: Backbone, precision: str) -> str:
-    """Return a hash of all that decides a backbone's outputs."""
+def backbone_key(backbone: Backbone, precision: str, scaling: Sequence[Tensor] = ()) -> str:
+    """Return a hash of all that decides a backbone's outputs, which for a table includes the columns' ``scaling``."""
     digest = hashlib.sha256(json.dumps([describe(backbone), precision], sort_keys=True).encode())
-    for tensor in backbone.state_dict().values():
+    for tensor in (*backbone.state_dict().values(), *scaling):
         digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()
 

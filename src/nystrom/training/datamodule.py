@@ -15,6 +15,7 @@ from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
 from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_inputs, read_named
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
+from nystrom.data.tables.choices import ColumnChoices
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches
 from nystrom.training.encoder import Encoder
@@ -44,6 +45,8 @@ class DataModule(Configurable, LightningDataModule):
         flip: With augment, also mirror them. Left out, colour images are mirrored.
         num_workers: Processes that decode image files. Left out, up to four spare cores.
         seed: Seeds the splits and the landmarks. Left out, seed_everything.
+        kinds: What some of a table's columns are, whatever they look like: number, category or date.
+        drop: A table's column, or a list of them, to leave out.
     """
 
     def __init__(
@@ -63,6 +66,8 @@ class DataModule(Configurable, LightningDataModule):
         flip: bool | None = None,
         num_workers: int | None = None,
         seed: int | None = None,
+        kinds: dict[str | int, str] | None = None,
+        drop: str | int | list[str | int] | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -71,6 +76,9 @@ class DataModule(Configurable, LightningDataModule):
             raise InputError("data.rest_unlabeled strips the labels that shots leave over. Add --data.shots K.")
         if path is None and task not in (None, "classification"):
             raise InputError(f"data.task is {task}, but {name} has classes. Leave it out.")
+        self.choices = ColumnChoices(kinds or {}, () if drop is None else drop)
+        if path is None:
+            self.choices.refuse_for(str(name))
         if seed is not None:
             check_seed("data.seed", seed)
         check_count("data.shots", shots)
@@ -101,10 +109,16 @@ class DataModule(Configurable, LightningDataModule):
             return self
         if self.path is not None:
             options = {"target": self.target, "task": self.task, "schema": schema, "labels_optional": labels_optional}
-            dataset = read_dataset(self.path, **options)  # type: ignore[arg-type]
+            dataset = read_dataset(self.path, choices=self.choices, **options)  # type: ignore[arg-type]
         else:
             dataset = read_named(self.name or "", self.root, schema=schema)
         return self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
+
+    def use_encoding(self, version: int) -> None:
+        """Read a table again if a stored study has another version of its encoding."""
+        if self.dataset.schema.kind == "table" and version != self.dataset.schema.version:
+            self.choices, self._dataset = replace(self.choices, version=version), None
+            self.read()
 
     def read_from(self, other: "DataModule") -> Self:
         """Take the data that ``other`` has read, its validation split and its cached features; draw our own shots."""

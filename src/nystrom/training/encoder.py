@@ -57,7 +57,9 @@ class Encoder:
 
     @cached_property
     def _key(self) -> str:
-        return backbone_key(self.network.backbone, self.precision)
+        network = self.network
+        scaling = [*network.columns.buffers(), network.input_shift, network.input_scale]
+        return backbone_key(network.backbone, self.precision, scaling)
 
     def _cached(self, rows: Source) -> Source:
         if isinstance(rows, Stacked):

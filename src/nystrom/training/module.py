@@ -17,6 +17,7 @@ from nystrom.heads import Head, default_head
 from nystrom.inference import Predictor
 from nystrom.model.fitting import FitOptions, finish, start
 from nystrom.model.network import Network, restore_network
+from nystrom.model.unusual import report_far_rows
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
 from nystrom.tasks import Scores
 from nystrom.training.batches import Batch, augment
@@ -103,6 +104,8 @@ class KernelModule(Configurable, LightningModule):
             self._start()
         if stage == "fit":
             self._data_signature = self.data.signature()
+        elif stage in ("test", "predict") and stage in self.feed.inputs and self.trainer.is_global_zero:
+            report_far_rows(self.network, self.feed.inputs[stage])
         self.network.train(stage == "fit")
 
     def blank_network(self, data: DataModule, backbone: Backbone | None = None) -> Network:

@@ -13,6 +13,7 @@ from nystrom.core.checkpoints import BEST, KEY
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
 from nystrom.examples import Examples
+from nystrom.model.unusual import report_wild_cells
 from nystrom.tasks import Scores
 from nystrom.tracking.callback import MlflowCallback
 from nystrom.tracking.records import head_sizes, library_versions, log_config, log_model
@@ -98,6 +99,7 @@ def fit(
             run.log_metrics((trainer.current_epoch + 1, metrics))
             run.log_params({"backbone": type(module.network.backbone).__name__, "task": module.network.task.name})
         if run and saves:
+            report_wild_cells(module.network, module.feed.inputs["train"])
             _record_model(run, module, resolved, features, latest.scores.get("val"))
     return Outcome(module, metrics, run_id, folder / BEST if run and saves else None, trainer.is_global_zero)
 

@@ -1,11 +1,14 @@
 """What is stored about an input column. It is plain data, so a checkpoint needs no pickle."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from nystrom.core.errors import InputError
+from nystrom.core.inputs import Field
 from nystrom.data.arrays import FLOAT32_MAX
 from nystrom.data.tables.cells import Numbers
 from nystrom.data.tables.table import Table
@@ -13,23 +16,48 @@ from nystrom.data.tables.table import Table
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 
 
-@dataclass(frozen=True)
-class Column:
-    """One input column.
+class Encoded(NamedTuple):
+    """A column's part of the input tensor, as (n,) or (n, width), and how many of its cells deserve a notice."""
 
-    Attributes:
-        name: As the training table had it.
-        fill: What stands in for an empty cell.
-        categories: The words that each get a 0/1 input, in order; None for a column of numbers.
-    """
+    values: np.ndarray
+    imputed: int = 0
+    unseen: int = 0
+
+
+@dataclass(frozen=True)
+class Column(ABC):
+    """One input column, under the name that the training table gave it."""
+
+    #: What a stored schema and the summary of a fit call this class.
+    kind: ClassVar[str]
 
     name: str
-    fill: float | str
-    categories: list[str] | None = None
 
     @property
     def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
+        return len(self.fields(0))
+
+    def fields(self, index: int) -> list[Field]:
+        """Return what the column puts in the input tensor, if it is the table's column number ``index``."""
+        return [Field(index)]
+
+    @abstractmethod
+    def encode(self, table: Table, place: int) -> Encoded:
+        """Read the column at ``place`` of any table as the training column was read."""
+
+
+@dataclass(frozen=True)
+class IgnoredColumn(Column):
+    """Numbers that have no say. They keep their place, so that a table of numbers is its own input tensor."""
+
+    kind = "ignored"
+
+    def fields(self, index: int) -> list[Field]:
+        return [Field(index, "ignored")]
+
+    def encode(self, table: Table, place: int) -> Encoded:
+        values = table.numbers(place, table.decimals[place] or ".").values
+        return Encoded(np.where(np.abs(values) <= FLOAT32_MAX, values, np.nan))
 
 
 def is_unnamed(name: str) -> bool:
@@ -37,9 +65,12 @@ def is_unnamed(name: str) -> bool:
     return bool(_UNNAMED.fullmatch(name))
 
 
-def check_finite(table: Table, place: int, numbers: Numbers) -> None:
-    """Refuse a column with a number that is infinite in float32."""
+def finite_numbers(table: Table, place: int, numbers: Numbers) -> np.ndarray:
+    """Return a column's values, having refused any word, and any number that is infinite in float32."""
+    if numbers.words.any():
+        raise InputError(f"{table.describe(place, int(numbers.words.argmax()))}, not a number. Correct or empty it.")
     if (huge := np.abs(numbers.values) > FLOAT32_MAX).any():
         raise InputError(
             f"{table.describe(place, int(huge.argmax()))}, not a finite float32 number. Correct or empty it."
         )
+    return numbers.values

@@ -1,90 +1,135 @@
-"""Deciding from the training table whether each column is numbers, categories or left out."""
+"""Deciding from the training table what kind each column is, and which are left out."""
 
-import re
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.data.arrays import PRECISION_ADVICE, loses_precision
-from nystrom.data.messages import counted, notice, quoted
-from nystrom.data.tables.cells import MISSING, Numbers, distinct_words, matches
-from nystrom.data.tables.columns import Column, check_finite, is_unnamed
+from nystrom.data.messages import counted, listed, notice, quoted
+from nystrom.data.tables.categories import CategoryColumn, count_categories
+from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
+from nystrom.data.tables.choices import DROPPED, ColumnChoices
+from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
+from nystrom.data.tables.format1 import learn_imputed_column
+from nystrom.data.tables.ids import FEW_DISTINCT, is_plain_id, names_the_rows, numbers_the_rows
+from nystrom.data.tables.numbers import NumberColumn
 from nystrom.data.tables.table import Table
 
-MAX_CATEGORIES = 100
-FEW_DISTINCT = 20
-
-
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|level_0)|.*[a-z](Id|ID)")
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
+_HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
+_IDS, _CONSTANT, _EMPTY = "as ids or free text", "as constant", "as empty"
+_MOST_SHOWN = 12
 
 
-def learn_columns(table: Table, target: str | None) -> list[Column]:
-    """Decide how each column but the target is encoded, and leave out those that cannot help."""
-    columns = []
+class _Verdict(NamedTuple):
+    """A column, if it has a place in the input tensor, and the reason if it has no say."""
+
+    column: Column | None
+    left_out: str | None = None
+
+
+def learn_columns(table: Table, target: str | None, choices: ColumnChoices) -> list[Column]:
+    """Decide how each column but the target is encoded, and say so. The result may be empty."""
+    learn = _learn if choices.version > 1 else _learn_format1
+    chosen, verdicts = choices.by_place(table, target), {}
     for place, name in enumerate(table.names):
-        if is_unnamed(name):
+        if chosen.get(place) == DROPPED:
+            verdicts[place] = _Verdict(None, "on request")
+        elif is_unnamed(name) and place not in chosen:
             if distinct_words(table.cells(place))[0] != [""]:
                 notice(f"Column {place + 1} of {table.source} has no name, like a saved index, and is left out.")
-        elif table.find(name) == place and name != target and (column := _learn_column(table, place)):
-            columns.append(column)
-    if not columns:
-        raise InputError(f"{table.source} has no input columns to learn from. Add columns of numbers or categories.")
-    return columns
+        elif table.find(name) == place and name != target:
+            verdicts[place] = learn(table, place, chosen.get(place))
+    if all(verdict.left_out for verdict in verdicts.values()):
+        # With nothing else to learn from, a running number is the measurement.
+        running = [place for place, (column, reason) in verdicts.items() if column and reason == _IDS]
+        verdicts |= {place: _learn(table, place, "number") for place in running}
+    if choices.version > 1:
+        _summarize(table, verdicts)
+    return [verdict.column for verdict in verdicts.values() if verdict.column]
 
 
-def _learn_column(table: Table, place: int) -> Column | None:
-    name, numbers = table.names[place], table.numbers(place)
-    known = numbers.values[~np.isnan(numbers.values)]
+def _learn_format1(table: Table, place: int, kind: str | None) -> _Verdict:
+    return _Verdict(learn_imputed_column(table, place))
+
+
+def _learn(table: Table, place: int, kind: str | None) -> _Verdict:
+    if kind == "category" or (kind is None and table.is_declared_category(place)):
+        return _learn_categories(table, place, forced=kind is not None)
+    numbers = table.numbers(place)
+    if kind == "number":
+        return _learn_numbers(table, place, numbers, forced=True)
     if numbers.words.any():
-        _check_words(table, place, numbers, known)
+        _check_words(table, place, numbers)
         return _learn_categories(table, place)
+    if _has_leading_zeros(table.columns[place], numbers) and (codes := _learn_categories(table, place)).column:
+        return codes
+    return _learn_numbers(table, place, numbers)
+
+
+def _learn_numbers(table: Table, place: int, numbers: Numbers, *, forced: bool = False) -> _Verdict:
+    name, values = table.names[place], finite_numbers(table, place, numbers)
+    known = values[~np.isnan(values)]
     if not len(known):
-        notice(f"Column {quoted(name)} is empty, and is left out.")
-        return None
-    check_finite(table, place, numbers)
-    if _ID_NAME.fullmatch(name) and (known % 1 == 0).all() and len(np.unique(known)) == len(table):
-        notice(f"Column {quoted(name)} numbers the rows, and is left out. Rename it to use it as an input.")
-        return None
+        return _Verdict(None, _EMPTY)
+    if not forced and is_plain_id(name, numbers):
+        return _Verdict(None, _IDS)
+    if len(known) == len(values) and known.min() == known.max():
+        return _Verdict(IgnoredColumn(name), _CONSTANT)
+    if not forced and numbers_the_rows(name, known):
+        return _Verdict(IgnoredColumn(name), _IDS)
     if loses_precision(known):
         notice(f"Column {quoted(name)} {PRECISION_ADVICE}")
-    return Column(name, float(np.median(known)))
+    return _Verdict(NumberColumn.learn(table, place, values))
 
 
-def _check_words(table: Table, place: int, numbers: Numbers, known: np.ndarray) -> None:
+def _learn_categories(table: Table, place: int, *, forced: bool = False) -> _Verdict:
+    counts = count_categories(table.cells(place))
+    if len(counts) == 1:
+        return _Verdict(None, _EMPTY if "" in counts else _CONSTANT)
+    if not forced and names_the_rows(counts):
+        return _Verdict(None, _IDS)
+    return _Verdict(CategoryColumn.learn(table.names[place], counts))
+
+
+def _has_leading_zeros(cells: pa.Array, numbers: Numbers) -> bool:
+    """Whether a column holds only digits, and some cell is like 007."""
+    if not is_text(cells) or not matches(cells, r"^0\d+$").any():
+        return False
+    return bool((matches(cells, r"^\d+$") | np.isnan(numbers.values)).all())
+
+
+def _check_words(table: Table, place: int, numbers: Numbers) -> None:
     """Refuse to take a column for text if it is meant to be numbers, and say so if it might be."""
-    words = table.columns[place].filter(numbers.words)
+    words, known = table.columns[place].filter(numbers.words), numbers.values[~np.isnan(numbers.values)]
     first = table.describe(place, int(numbers.words.argmax()))
     if matches(words, _AMOUNT).all():
         raise InputError(f"{first}. Save the column as plain numbers, without currency or percent signs.")
     many_numbers = len(np.unique(known)) > FEW_DISTINCT
     if len(words) > len(known) and not many_numbers:
         return
-    if matches(table.columns[place], "(?i)^(true|false)$").sum() == len(known):
+    if matches(table.columns[place], r"(?i)^(true|false)$").sum() == len(known):
         return
     rare = len(words) <= max(1, len(table) // 20)
     if rare or (many_numbers and len(words.unique()) <= FEW_DISTINCT):
         others = f" (and {counted(len(words) - 1, 'more such cell')})" if len(words) > 1 else ""
         raise InputError(
             f"{first} among numbers{others}. Correct or empty it; "
-            "if the column holds categories, put a letter before each number."
+            f"if the column holds categories, add --data.kinds '{{{table.names[place]}: category}}'."
         )
     notice(f"{first} among numbers, and so many other words that the column is read as text.")
 
 
-def _learn_categories(table: Table, place: int) -> Column | None:
-    name = table.names[place]
-    words, codes = distinct_words(table.columns[place])
-    counts = {word: count for word, count in zip(words, np.bincount(codes).tolist(), strict=True) if word}
-    filled = sum(counts.values())
-    if not counts or len(counts) > max(FEW_DISTINCT, filled // 2) or len(counts) == filled >= FEW_DISTINCT // 2:
-        notice(
-            f"Column {quoted(name)} has {len(counts):,} different texts in {filled:,} rows, like ids, and is left out."
+def _summarize(table: Table, verdicts: dict[int, _Verdict]) -> None:
+    """Say what each column was taken for, in one line for each outcome."""
+    names = defaultdict(list)
+    for place, (column, reason) in verdicts.items():
+        names[_HEADINGS[column.kind] if column and not reason else f"Columns left out {reason}"].append(
+            table.names[place]
         )
-        return None
-    common = sorted(counts, key=lambda word: (-counts[word], word))[:MAX_CATEGORIES]
-    if len(counts) > MAX_CATEGORIES:
-        notice(f"Column {quoted(name)} has {len(counts):,} categories. Only the {MAX_CATEGORIES} commonest are used.")
-    # Where the column has its own word for "not known", pandas reads that word as an empty cell.
-    fill = next((word for word in common if word.lower() in MISSING), common[0])
-    return Column(name, fill, sorted(common))
+    for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
+        advice = " --data.kinds brings one back." if heading.endswith(_IDS) else ""
+        notice(f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}.{advice}")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,6 @@ import pyarrow.compute as pc
 from nystrom.core.errors import InputError
 from nystrom.data.messages import quoted
 from nystrom.data.tables.cells import Numbers, decimal_marks, is_text, matches, name_key, normalize_text, parse_numbers
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 TARGET_NAMES = ("label", "target", "class", "y")
 
@@ -31,34 +27,23 @@ class Table:
         names: The header; ``""`` for a column without a name.
         columns: The cells.
         row_numbers: The number by which the user finds each row.
+        types: The types that the columns were stored as.
     """
 
     source: str
     names: list[str]
     columns: list[pa.Array]
     row_numbers: np.ndarray
+    types: list[pa.DataType]
 
     @classmethod
     def of(
         cls, source: str, names: Iterable[str], columns: Iterable[pa.Array | pa.ChunkedArray], row_numbers: np.ndarray
     ) -> Table:
         """Make a table from Arrow columns of any type."""
-        return cls(
-            source,
-            [normalize_text(name) for name in names],
-            [_numbers_or_text(cells) for cells in columns],
-            row_numbers,
-        )
-
-    @classmethod
-    def of_frame(cls, frame: DataFrame) -> Table:
-        columns = []
-        for _, series in frame.items():
-            try:
-                columns.append(pa.array(series, from_pandas=True))
-            except (pa.ArrowException, OverflowError):
-                columns.append(pa.array(series.astype("string"), from_pandas=True))
-        return cls.of("The DataFrame", map(str, frame.columns), columns, np.arange(len(frame)))
+        given = list(columns)
+        names = [normalize_text(name) for name in names]
+        return cls(source, names, list(map(_numbers_or_text, given)), row_numbers, [cells.type for cells in given])
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -70,9 +55,10 @@ class Table:
             filled |= pc.binary_length(cells).to_numpy() > 0
             if filled.all():
                 return self
-        return Table(
-            self.source, self.names, [cells.filter(filled) for cells in self.columns], self.row_numbers[filled]
-        )
+        return self.filter(filled)
+
+    def filter(self, kept: np.ndarray) -> Table:
+        return replace(self, columns=[cells.filter(kept) for cells in self.columns], row_numbers=self.row_numbers[kept])
 
     def find(self, name: str) -> int | None:
         """Return the place of the column with this very name, or else with it in another case or spacing."""
@@ -91,8 +77,12 @@ class Table:
             )
         return cells
 
-    def numbers(self, place: int) -> Numbers:
-        cells, mark = self.cells(place), self.decimals[place]
+    def is_declared_category(self, place: int) -> bool:
+        return pa.types.is_dictionary(self.types[place])
+
+    def numbers(self, place: int, decimal: str | None = None) -> Numbers:
+        """Read a column with the given decimal mark, or else with the one that the table shows."""
+        cells, mark = self.cells(place), decimal or self.decimals[place]
         if mark is None:
             row = int(matches(cells, r"\d,\d{3}").argmax())
             raise InputError(

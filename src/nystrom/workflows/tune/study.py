@@ -80,6 +80,7 @@ def _open_parent(worker: Worker) -> Run:
         "search": spec.search,
         "objective": spec.against,
         "config": settings,
+        "encoding": worker.runner.data.dataset.schema.version,
     }
     question = json.loads(json.dumps(question))
     with worker.storage.exclusive():

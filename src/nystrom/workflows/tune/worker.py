@@ -65,6 +65,8 @@ class Worker:
         self.study = self.storage.study
         self.study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
         self._lock = ExitStack()
+        if question := self.study.user_attrs.get("question"):
+            self.runner.data.use_encoding(question.get("encoding", 1))
 
     def work(self, parent: Run) -> None:
         while (parent_process := multiprocessing.parent_process()) is None or parent_process.is_alive():

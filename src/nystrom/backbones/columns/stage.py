@@ -1,0 +1,155 @@
+"""Filling gaps, compressing heavy tails and spreading categories, in plain torch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nystrom.backbones.columns.profile import LARGEST, Profile, profile_of
+from nystrom.core.inputs import Field
+from nystrom.core.slots import SlotModule
+from nystrom.examples import Examples
+
+SAMPLED_ROWS, SAMPLED_NUMBERS = 2**17, 2**24
+#: A value is far outside the training range if it lies this many widths of that range beyond it.
+FAR_WIDTHS = 0.5
+
+_FIXED_PROFILES = {"cycle": Profile(median=0.5), "code": Profile(median=-1.0), "ignored": Profile()}
+
+
+class ColumnStage(SlotModule):
+    """Turns a table's input tensor into unscaled features: the numbers, then the gap flags, then the categories.
+
+    A gap is NaN or a wild value, and becomes the median. Beyond a knee ``k``, ``x`` becomes
+    ``k + s·log(1 + (x - k) / s)``. Until it is fitted, as in a format 1 model, the stage changes nothing.
+    """
+
+    # One entry for each field, as ``Profile`` describes them. The knees are empty if no tail is heavy.
+    median: Tensor
+    least: Tensor
+    most: Tensor
+    low_fence: Tensor
+    high_fence: Tensor
+    low_knee: Tensor
+    high_knee: Tensor
+    tail_scale: Tensor
+    #: The fields that give a number, those that give a gap flag, and for each category its field and code.
+    numbers: Tensor
+    flagged: Tensor
+    coded: Tensor
+    codes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in (*Profile._fields, "numbers", "flagged", "coded", "codes"):
+            self.slot(name, optional=True)
+
+    @property
+    def fitted(self) -> bool:
+        return self.median.numel() > 0
+
+    @property
+    def expands(self) -> bool:
+        """Whether the features are other than one for each field."""
+        return self.flagged.numel() + self.coded.numel() > 0
+
+    @property
+    def sources(self) -> Tensor:
+        """The field that each feature comes from."""
+        return torch.cat([self.numbers, self.flagged, self.coded])
+
+    def fit(self, data: Examples, fields: Sequence[Field]) -> None:
+        """Profile the fields. Every rank that holds the same examples finds the same."""
+        sample, has_nan = _sample_with_extremes(data)
+        profiles = [
+            _FIXED_PROFILES.get(field.role) or profile_of(column)
+            for field, column in zip(fields, sample.T.contiguous().numpy(), strict=True)
+        ]
+        found = dict(zip(Profile._fields, torch.tensor(profiles, dtype=torch.float32).T, strict=True))
+        if (found["low_knee"] == -LARGEST).all() and (found["high_knee"] == LARGEST).all():
+            found |= dict.fromkeys(("low_knee", "high_knee", "tail_scale"), torch.empty(0))
+        has_gaps = has_nan | ((sample < found["low_fence"]) | (sample > found["high_fence"])).any(0)
+        sizes = torch.tensor([field.n_categories for field in fields])
+        found["numbers"] = (~with_role(fields, "code")).nonzero()[:, 0]
+        found["flagged"] = (has_gaps & with_role(fields, "quantity", "time")).nonzero()[:, 0]
+        found["coded"] = torch.repeat_interleave(sizes)
+        found["codes"] = (torch.arange(len(found["coded"])) - (sizes.cumsum(0) - sizes)[found["coded"]]).float()
+        device = self.median.device
+        for name, value in found.items():
+            self.fill(name, value.to(device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.fitted:
+            return x
+        features = self.without_categories(x)
+        if self.coded.numel():
+            return torch.cat([features, (x.index_select(1, self.coded) == self.codes).to(features.dtype)], 1)
+        return features
+
+    def without_categories(self, x: Tensor) -> Tensor:
+        """Return the numbers and the gap flags."""
+        known = (x >= self.low_fence) & (x <= self.high_fence)
+        x = torch.where(known, x, self.median)
+        if self.tail_scale.numel():
+            inner = torch.minimum(torch.maximum(x, self.low_knee), self.high_knee)
+            x = inner + (x - inner).sign() * self.tail_scale * ((x - inner).abs() / self.tail_scale).log1p()
+        if self.coded.numel():
+            x = x.index_select(1, self.numbers)
+        if self.flagged.numel():
+            x = torch.cat([x, (~known).index_select(1, self.flagged).to(x.dtype)], 1)
+        return x
+
+    def count_categories(self, x: Tensor) -> Tensor:
+        """Return how many rows have each category, without spreading them."""
+        fields, sizes = self.coded.unique_consecutive(return_counts=True)
+        codes = x.index_select(1, fields)
+        places = (codes + (sizes.cumsum(0) - sizes))[(codes >= 0) & (codes < sizes)]
+        return places.long().bincount(minlength=len(self.coded))
+
+    def linear_range(self) -> tuple[Tensor, Tensor]:
+        """Return the bounds between which a value stays as it is."""
+        if not self.tail_scale.numel():
+            return self.low_fence, self.high_fence
+        return self.low_fence.maximum(self.low_knee), self.high_fence.minimum(self.high_knee)
+
+    def wild(self, x: Tensor) -> Tensor:
+        """Return which cells hold a value that is treated as a gap."""
+        return (x < self.low_fence) | (x > self.high_fence)
+
+    def far(self, x: Tensor) -> Tensor:
+        """Return which cells lie far outside the training range."""
+        margin = FAR_WIDTHS * (self.most - self.least)
+        return (x < self.least - margin) | (x > self.most + margin) | self.wild(x)
+
+    def inputs_like(self, features: Tensor) -> Tensor:
+        """Return inputs without gaps whose features are near the given ones."""
+        numbers, _, categories = features.split([len(self.numbers), len(self.flagged), len(self.coded)], 1)
+        x = features.new_zeros(len(features), len(self.median))
+        x[:, self.numbers] = numbers
+        if self.tail_scale.numel():
+            inner = x.clamp(self.low_knee, self.high_knee)
+            x = inner + (x - inner).sign() * self.tail_scale * ((x - inner).abs() / self.tail_scale).expm1()
+        for field in self.coded.unique():
+            x[:, field] = categories[:, self.coded == field].argmax(1).to(x)
+        return x.clamp(self.least, self.most)
+
+
+def with_role(fields: Sequence[Field], *roles: str) -> Tensor:
+    """Return which of the fields have one of the roles."""
+    return torch.tensor([field.role in roles for field in fields])
+
+
+def _sample_with_extremes(data: Examples) -> tuple[Tensor, Tensor]:
+    """Return a bounded sample, and which fields have NaN in any row.
+
+    Each chunk's lowest and highest values join a sample that leaves rows out, so that no rare value goes unseen.
+    """
+    sampled = data.at_most(max(1, min(SAMPLED_ROWS, SAMPLED_NUMBERS // data.width)))
+    parts, has_nan = [sampled.read(sampled.rows).cpu()], torch.zeros(data.width, dtype=torch.bool)
+    if len(sampled) == len(data):
+        return parts[0], parts[0].isnan().any(0)
+    for _, x in data.chunks():
+        has_nan |= x.isnan().any(0).cpu()
+        parts.append(torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)]).cpu())
+        parts[-1][parts[-1].isinf()] = torch.nan
+    return torch.cat(parts), has_nan

@@ -1,0 +1,76 @@
+"""What the user says about a table's columns, which overrules what their cells suggest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nystrom.core.errors import InputError, check_choice, nearest
+from nystrom.data.messages import MAX_LISTED, listed, quoted
+from nystrom.data.tables.cells import normalize_text
+from nystrom.data.tables.table import Table
+
+#: Version 1 imputed gaps and spread categories itself. Since version 2 the model's column stage does both.
+VERSION = 2
+KINDS = ("number", "category", "date")
+DROPPED = "dropped"
+
+#: A column's name, or several. YAML reads a name such as 2024 as a number.
+Names = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """How a training table's columns are to be learnt.
+
+    Attributes:
+        kinds: The kinds of some columns, by name.
+        drop: The columns to leave out.
+        version: The version of the encoding. A study that the first release began keeps 1.
+    """
+
+    kinds: Mapping[str | int, str] = field(default_factory=dict)
+    drop: Names = ()
+    version: int = VERSION
+
+    def __post_init__(self) -> None:
+        for name, kind in self.kinds.items():
+            if kind in ("text", "image"):
+                raise InputError(
+                    f"--data.kinds makes {quoted(name)} {kind}, but a table's columns cannot be read as that. "
+                    "Give number, category or date, or leave the column out with --data.drop."
+                )
+            check_choice(f"--data.kinds for {quoted(name)}", kind, KINDS)
+
+    @property
+    def dropped(self) -> list[str | int]:
+        return [self.drop] if isinstance(self.drop, str | int) else list(self.drop)
+
+    def by_place(self, table: Table, target: str | None) -> dict[int, str]:
+        """Return the kind, or ``DROPPED``, of each column that was named."""
+        chosen = {_place(table, name, "--data.kinds", target): kind for name, kind in self.kinds.items()}
+        for name in self.dropped:
+            several = isinstance(name, str) and table.find(name) is None
+            for part in str(name).split(",") if several else [name]:
+                chosen[_place(table, part, "--data.drop", target)] = DROPPED
+        return chosen
+
+    def refuse_for(self, source: str) -> None:
+        """Refuse any choice, for data that has no named columns."""
+        if self.kinds or self.dropped:
+            flag = "--data.kinds" if self.kinds else "--data.drop"
+            raise InputError(f"{flag} names columns, but {source} has no named columns. Leave it out.")
+
+
+NO_CHOICES = ColumnChoices()
+
+
+def _place(table: Table, given: str | int, flag: str, target: str | None) -> int:
+    name = normalize_text(str(given))
+    place = table.find(name)
+    if place is None:
+        advice = nearest(name, table.names)
+        if len(table.names) > MAX_LISTED and advice.startswith("Choose"):
+            advice = f"Choose from {listed(table.names)}."
+        raise InputError(f"{flag} names {quoted(name)}, but {table.source} has no such column. {advice}")
+    if table.names[place] == target:
+        raise InputError(f"{flag} names the target, {quoted(target)}. Name only inputs; --data.task sets its kind.")
+    return place

@@ -1,0 +1,43 @@
+"""Notices of the cells and rows of a table that a network cannot take at face value."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nystrom.data.messages import counted, listed, notice
+from nystrom.examples import Examples
+from nystrom.model.network import Network
+
+
+def report_wild_cells(network: Network, inputs: Examples) -> None:
+    """Say how many of the training cells count as empty for being wild."""
+    cells, _, names = _count(network, inputs, network.columns.wild)
+    if cells:
+        notice(f"{counted(cells, 'wild value')} in {names}, far from all the others, will count as empty.")
+
+
+def report_far_rows(network: Network, inputs: Examples) -> None:
+    """Say how many rows lie far outside the training range."""
+    _, rows, names = _count(network, inputs, network.columns.far)
+    if rows:
+        notice(
+            f"Far outside the training range: {rows:,} of {counted(len(inputs), 'row')}, in {names}. "
+            "Wild values count as empty, and the others are extrapolated."
+        )
+
+
+def _count(network: Network, inputs: Examples, test: Callable[[Tensor], Tensor]) -> tuple[int, int, str]:
+    """Return how many cells and how many rows meet a test, and the names of their columns."""
+    if not network.columns.fitted or not len(inputs):
+        return 0, 0, ""
+    cells, rows = torch.zeros(inputs.width, dtype=torch.long), 0
+    for _, x in inputs.chunks():
+        found = test(x.to(network.device)).cpu()
+        cells += found.sum(0)
+        rows += int(found.any(1).sum())
+    schema, fields = network.schema, network.schema.fields
+    columns = dict.fromkeys(fields[place].column for place in cells.nonzero()[:, 0].tolist())
+    if schema.columns:
+        return int(cells.sum()), rows, listed(schema.columns[column].name for column in columns)
+    return int(cells.sum()), rows, f"index {listed(column + (schema.index_base or 0) for column in columns)}"
