@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -104,6 +105,10 @@ class Examples:
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
+
+    def reseeded(self, purpose: str) -> Examples:
+        """Return the same examples with a seed whose draws are independent of this one's, and of other purposes'."""
+        return replace(self, seed=zlib.crc32(f"{self.seed} {purpose}".encode()))
 
     def read(self, rows: Tensor) -> Tensor:
         """Return the given rows of the source, in at least single precision."""

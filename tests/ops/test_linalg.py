@@ -6,7 +6,7 @@ from nystrom.ops.linalg import GramSum, inverse_factor, inverse_root, with_jitte
 ROWS = torch.randn(9, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 
 
-@pytest.mark.parametrize("invert", [inverse_root, inverse_factor])
+@pytest.mark.parametrize("invert", [inverse_root, lambda gram: inverse_factor(torch.linalg.cholesky(gram))])
 def test_whitens_the_matrix(invert):
     gram = ROWS.T @ ROWS
     torch.testing.assert_close(invert(gram).T @ gram @ invert(gram), torch.eye(5).double())

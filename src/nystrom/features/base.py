@@ -64,6 +64,16 @@ class FeatureMap(SlotModule, ABC):
     def whiten(self, data: Examples) -> None:
         """Compute ``W`` afresh."""
 
+    def train(self, mode: bool = True) -> Self:
+        # Every model passes here between its last change and its export.
+        if not mode:
+            with torch.no_grad():
+                self.prepare_tracing()
+        return super().train(mode)
+
+    def prepare_tracing(self) -> None:
+        """Show any landmarks to their kernel's ``prepare_tracing``."""
+
     def fold(self) -> "FeatureMap":
         """Return a frozen copy with the same ``columns``, and only the tensors that they need."""
         return own_method(self, FeatureMap.without_mixing)(self)

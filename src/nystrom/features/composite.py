@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nystrom.core.errors import InputError
 from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.slots import parts_of
+from nystrom.core.spec import describe
 from nystrom.examples import Examples
 from nystrom.features.base import FeatureMap
 from nystrom.features.nystrom import Nystrom
@@ -29,13 +30,34 @@ class Composite(FeatureMap):
             raise InputError(f"{type(self).__name__} has no maps. Give at least one.")
         self.maps = cast(list[FeatureMap], nn.ModuleList(maps))
 
+    def _before(self, place: int) -> list[FeatureMap]:
+        """Return the maps before one, with all that they hold."""
+        return [inner for part in list(self.maps)[:place] for inner in parts_of(part, FeatureMap)]
+
+    def _seeded(self, data: Examples, place: int) -> Examples:
+        """Return the examples with the seed of one map, so that no two maps, at any depth, make the same draws."""
+        return data.reseeded(f"map {len(self._before(place))}") if place else data
+
 
 class Concat(Composite):
-    """The features of several maps side by side: multiple kernels, or a bank of bandwidths."""
+    """The features of several maps side by side: multiple kernels, or a bank of bandwidths.
+
+    Each map makes its own random draws, except that Nyström maps with different kernels share their landmarks.
+    """
 
     def create(self, data: Examples) -> None:
-        for part in self.maps:
+        for place, part in enumerate(self.maps):
+            own = self._seeded(data, place)
+            if not isinstance(part, Nystrom) or describe(part.kernel) in self._kernels_before(place):
+                part.create(own)
+                continue
+            # Shared landmarks pass a trained backbone only once. A random W is still the map's own.
             part.create(data)
+            if part.whitening == "random":
+                part.whiten(own)
+
+    def _kernels_before(self, place: int) -> list[object]:
+        return [describe(part.kernel) for part in self._before(place) if isinstance(part, Nystrom)]
 
     @property
     def width(self) -> int:
@@ -68,8 +90,8 @@ class Concat(Composite):
         return [kernel for part in self.maps for kernel in part.kernels()]
 
     def whiten(self, data: Examples) -> None:
-        for part in self.maps:
-            part.whiten(data)
+        for place, part in enumerate(self.maps):
+            part.whiten(self._seeded(data, place))
 
     def without_mixing(self) -> FeatureMap:
         return Concat([part.fold() for part in self.maps]).eval()
@@ -80,7 +102,7 @@ class Sequential(Composite):
 
     def create(self, data: Examples) -> None:
         for depth, part in enumerate(self.maps):
-            part.create(data)
+            part.create(self._seeded(data, depth))
             data = data.mapped(part)
             # Only the first map sees the backbone's features, so only its landmarks can follow them.
             for inner in parts_of(part, Nystrom) if depth else ():

@@ -93,14 +93,25 @@ class FastNystrom(WhitenedMap):
         return self.width // self.seeds
 
     def _signs(self, rows: int) -> Tensor:
-        return transform_matrix(self.transform, self.vectors.shape[1])[:rows].to(self.vectors)
+        return transform_matrix(self.transform, self.vectors.shape[1], rows=rows).to(self.vectors)
 
     def explicit_landmarks(self) -> Tensor:
         """Return the (m, d) landmarks that the transform stands for, relative to ``origin``."""
         return (self.vectors[:, None] * self._signs(self.rows)).flatten(0, 1)[:, : len(self.origin)]
 
+    @property
+    def needs_differences(self) -> bool:
+        """Whether the landmarks lie too far from ``origin`` for their products to give accurate distances."""
+        return isinstance(self.kernel, Gaussian) and self.kernel.needs_differences(self.squares)
+
+    def prepare_tracing(self) -> None:
+        if self.squares.numel():
+            self.kernel.prepare_tracing(self.explicit_landmarks(), centred=True)
+
     def columns(self, x: Tensor) -> Tensor:
         x = self.kernel.transform(x.flatten(1).to(self.origin.dtype)) - self.origin
+        if self.needs_differences:
+            return self.kernel.evaluate(x, self.explicit_landmarks())
         products = seeded_products(x, self.vectors, self.transform, self.rows)
         return self.kernel.from_products(products, x.square().sum(1, keepdim=True), self.squares)
 

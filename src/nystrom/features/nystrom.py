@@ -146,6 +146,10 @@ class Nystrom(WhitenedMap):
         gram = self.kernel.evaluate(landmarks, landmarks)
         return gram.mean(0) if self.share_mixing else gram
 
+    def prepare_tracing(self) -> None:
+        if self.points.numel():
+            self.kernel.prepare_tracing(self.transformed_landmarks(self.points.dtype))
+
     def without_mixing(self) -> FeatureMap:
         return self._unwhitened()
 

@@ -67,7 +67,7 @@ class PseudoLandmarks(FeatureMap):
             chosen = torch.randperm(len(pairs), generator=data.generator())[: self.n_pseudo]
             self.fill("recipes", pairs[chosen].to(self.points.device))
         else:
-            self.fill("recipes", self._lengths(data.sample(self.n_pseudo)))
+            self.fill("recipes", self._lengths(data.reseeded("pseudo landmarks").sample(self.n_pseudo)))
         self.whiten(data)
 
     @property
@@ -103,6 +103,10 @@ class PseudoLandmarks(FeatureMap):
     def penalty(self) -> Tensor:
         inverse = torch.linalg.inv(self.mixing.double())
         return inverse.T @ inverse
+
+    def prepare_tracing(self) -> None:
+        if self.points.numel():
+            self.kernel.prepare_tracing(self.kernel.transform(self.points))
 
     def without_mixing(self) -> FeatureMap:
         return frozen_copy(self, self.mixing)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -124,10 +125,14 @@ class Fastfood(RandomMap):
     def draw(self, data: Examples) -> None:
         size, generator = next_power_of_two(len(self.origin)), data.generator()
         stacks = self.stacks or max(1, 512 // size)
+        check_memory(48.0 * stacks * size, f"{stacks:,} stacks of {size:,} directions", "Use fewer stacks.")
         gaussians = torch.randn(stacks, size, generator=generator)
-        chi = torch.stack([torch.randn(size, stacks, generator=generator).square() for _ in range(size)]).sum(0).sqrt()
+        # The length of a standard normal vector, drawn without the vector.
+        chi = torch.from_numpy(
+            np.random.default_rng(data.reseeded("lengths").seed).chisquare(size, (stacks, size)) ** 0.5
+        )
         self.fill("gaussians", gaussians.to(data.first))
-        self.fill("lengths", (chi.T / gaussians.norm(dim=1, keepdim=True)).to(data.first))
+        self.fill("lengths", (chi / gaussians.norm(dim=1, keepdim=True)).to(data.first))
         self.fill("signs", (torch.randint(2, (stacks, size), generator=generator) * 2 - 1).to(data.first))
         orders = [torch.randperm(size, generator=generator) + stack * size for stack in range(stacks)]
         self.fill("permutation", torch.cat(orders).to(data.first.device))

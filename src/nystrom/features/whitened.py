@@ -12,7 +12,7 @@ from nystrom.core.memory import check_memory
 from nystrom.examples import Examples
 from nystrom.features.base import SOLVABLE_WIDTH, FeatureMap
 from nystrom.kernels import Kernel
-from nystrom.ops.linalg import inverse_factor, inverse_root, thin_matmul, with_jitter
+from nystrom.ops.linalg import add_to_diagonal, cholesky, inverse_factor, inverse_root, thin_matmul, with_jitter
 
 Whitening = Literal["symmetric", "cholesky", "random", "none"]
 
@@ -26,6 +26,8 @@ class WhitenedMap(FeatureMap):
     """Kernel values, mixed by an m×m matrix ``W`` or by one for each block of columns."""
 
     mixing: Tensor
+    #: What a failed factorisation added to the kernel matrix. The penalty needs it too, to stay ``(W Wᵀ)⁻¹``.
+    _extra_jitter = 0.0
 
     def __init__(self, kernel: Kernel, adaptive: bool, whitening: Whitening) -> None:
         super().__init__()
@@ -57,8 +59,11 @@ class WhitenedMap(FeatureMap):
         return not self.adaptive and self._inverts_gram and self.mixing.numel() > 0 and self._drifts
 
     def _inverse(self, dtype: torch.dtype) -> Tensor:
-        invert = inverse_root if self.whitening == "symmetric" else inverse_factor
-        return invert(with_jitter(self.gram(), dtype)).to(dtype)
+        gram = with_jitter(self.gram(), dtype)
+        factor, self._extra_jitter = cholesky(gram)
+        if self.whitening == "symmetric":
+            return inverse_root(add_to_diagonal(gram, self._extra_jitter)).to(dtype)
+        return inverse_factor(factor).to(dtype)
 
     def whiten(self, data: Examples) -> None:
         if self._inverts_gram:
@@ -105,7 +110,7 @@ class WhitenedMap(FeatureMap):
         if self.whitening == "none":
             return None
         if self._inverts_gram:
-            blocks = with_jitter(self.gram(), self.mixing.dtype)
+            blocks = with_jitter(self.gram(), self.mixing.dtype, self._extra_jitter)
         else:
             blocks = torch.linalg.inv(with_jitter(self.mixing.double() @ self.mixing.double().mT, torch.float64))
         size = blocks.shape[-1]

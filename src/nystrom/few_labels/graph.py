@@ -11,6 +11,7 @@ from nystrom.core.progress import track
 from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.examples import Examples
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
+from nystrom.ops.distances import exact_squared_distances
 
 NEIGHBORS = 10
 #: The search is quadratic, and a head of a few thousand landmarks gains little from more rows than this.
@@ -53,7 +54,12 @@ def nearest_neighbors(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
         nearest = partial.topk(count, largest=False)
         distances.append(nearest.values + squares[start : start + size, None])
         indices.append(nearest.indices)
-    return torch.cat(distances).clamp(min=0).cpu(), torch.cat(indices).cpu()
+    found, neighbors = torch.cat(distances).clamp(min=0), torch.cat(indices)
+    # Where groups lie far apart, the expanded square's rounding error outweighs the distances within one.
+    for rows in (found[:, -1] < 1e-5 * squares).nonzero()[:, 0].split(size):
+        exact = exact_squared_distances(points[rows], points).scatter_(1, rows[:, None], math.inf)
+        found[rows], neighbors[rows] = exact.topk(count, largest=False)
+    return found.cpu(), neighbors.cpu()
 
 
 class Graph:

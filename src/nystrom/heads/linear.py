@@ -68,7 +68,7 @@ class LinearHead(Head):
 
     def _randomize(self, data: Examples) -> None:
         width = self.features.width
-        uniform = torch.rand(width, data.n_outputs, generator=data.generator()) * 2 - 1
+        uniform = torch.rand(width, data.n_outputs, generator=data.reseeded("read-out").generator()) * 2 - 1
         self.fill("weight", (uniform * (6 / (width + data.n_outputs)) ** 0.5).to(data.first))
         self.fill("level", data.first.new_zeros(data.n_outputs))
         self.fill("center", data.first.new_zeros(width))

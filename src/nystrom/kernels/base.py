@@ -66,6 +66,12 @@ class Kernel(SlotModule, ABC):
             x = step(x)
         return x
 
+    def prepare_tracing(self, landmarks: Tensor, *, centred: bool = False) -> None:
+        """Settle what depends on the transformed landmarks' values, because a traced graph cannot branch on them.
+
+        ``centred`` says that their products are taken as they stand, and not around their mean.
+        """
+
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         with full_precision(x):
             return self.evaluate(self.transform(widened(x)), self.transform(widened(z)))

@@ -9,7 +9,14 @@ from nystrom.core.errors import InputError, check_choice
 from nystrom.kernels.base import ScaledKernel
 from nystrom.kernels.dot_product import DotProductKernel
 from nystrom.kernels.metrics import Metric
-from nystrom.ops.distances import chi2_distances, manhattan_distances, squared_distances
+from nystrom.ops.dispatch import values_are_known
+from nystrom.ops.distances import (
+    chi2_distances,
+    exact_squared_distances,
+    expansion_cancels,
+    manhattan_distances,
+    squared_distances,
+)
 
 
 class DistanceKernel(ScaledKernel):
@@ -46,6 +53,8 @@ class Gaussian(DistanceKernel, DotProductKernel):
             the mean distance.
     """
 
+    _traces_exactly = False
+
     def __init__(
         self,
         gamma: float | None = None,
@@ -60,7 +69,17 @@ class Gaussian(DistanceKernel, DotProductKernel):
         self._power = 1.0 if spread == "squared_distance" else 0.5
 
     def distances(self, x: Tensor, z: Tensor) -> Tensor:
-        return squared_distances(x, z)
+        if values_are_known():
+            return squared_distances(x, z, self.gamma if self.log_gamma.numel() else None)
+        return exact_squared_distances(x, z) if self._traces_exactly else squared_distances(x, z)
+
+    def needs_differences(self, squares: Tensor) -> bool:
+        """Return whether ``from_products`` would be inaccurate for landmarks of these squared lengths."""
+        return expansion_cancels(squares, self.gamma) if values_are_known() else self._traces_exactly
+
+    def prepare_tracing(self, landmarks: Tensor, *, centred: bool = False) -> None:
+        offsets = landmarks if centred else landmarks - landmarks.mean(-2, keepdim=True)
+        self._traces_exactly = self.needs_differences(offsets.square().sum(-1))
 
     def from_products(self, products: Tensor, x_squares: Tensor, z_squares: Tensor) -> Tensor:
         return ((2 * products - x_squares - z_squares).clamp(max=0) * self.gamma).exp_()

@@ -18,11 +18,15 @@ def centroids(points: Tensor, count: int, seed: int, *, rounds: int = 20, weight
 
     # k-means++ makes one pass for each centre, which outweighs the rounds when there are many.
     start = "k-means++" if count <= 256 else "random"
+    fitted = Lloyd(count, init=start, n_init=1, max_iter=rounds, random_state=seed % 2**32)
+    rows, shares = points.flatten(1).cpu(), None if weights is None else weights.numpy()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted = Lloyd(count, init=start, n_init=1, max_iter=rounds, random_state=seed % 2**32).fit(
-            points.flatten(1).cpu().numpy(), sample_weight=None if weights is None else weights.numpy()
-        )
+        fitted.fit(rows.numpy(), sample_weight=shares)
+        # scikit-learn expands the square, which in float32 cannot tell clusters apart within groups that lie far apart.
+        variance = fitted.inertia_ / (len(rows) if shares is None else shares.sum())
+        if rows.dtype == torch.float32 and variance < 1e-5 * fitted.cluster_centers_.var(0).sum():
+            fitted.fit(rows.double().numpy(), sample_weight=shares)
     centres = torch.from_numpy(fitted.cluster_centers_).to(points).reshape(count, *points.shape[1:])
     # Rounding must not push the centre of non-negative rows below zero.
     return centres.clamp(points.amin(0), points.amax(0))

@@ -14,7 +14,7 @@ def learn_seeds(
     Returns:
         The seeds, and the mean squared distance to the nearest centre before each round, which never rises.
     """
-    signs = transform_matrix(transform, seeds.shape[1])[:rows].to(seeds)
+    signs = transform_matrix(transform, seeds.shape[1], rows=rows).to(seeds)
     padded = torch.nn.functional.pad(points, (0, seeds.shape[1] - points.shape[1]))
     objective = []
     for _ in range(rounds):

@@ -8,10 +8,17 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from nystrom.core.errors import warn
+
 
 def is_traced() -> bool:
     """Return whether a compiler or an exporter is recording, which can see through plain torch only."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def values_are_known() -> bool:
+    """Return whether code may read a tensor's values, which neither a tracer nor ``torch.func`` allows."""
+    return not (is_traced() or torch._C._are_functorch_transforms_active())
 
 
 def promoted(*tensors: Tensor) -> list[Tensor]:
@@ -22,7 +29,18 @@ def promoted(*tensors: Tensor) -> list[Tensor]:
 
 @cache
 def _has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
+    """Return whether Triton can launch a kernel here. Being installed is not enough: it needs a C compiler too."""
+    if importlib.util.find_spec("triton") is None:
+        return False
+    try:
+        row = torch.ones(1, 1, 1, device="cuda")
+        importlib.import_module("nystrom.ops.cuda.distances").forward("manhattan", row, row)
+    except Exception as error:
+        # A missing compiler, missing headers and an unsupported GPU each raise an error of another type.
+        cause = " ".join(str(error).split())[:200]
+        warn(f"Triton cannot run here, so slower plain torch takes its place. It said: {cause}")
+        return False
+    return True
 
 
 def tuned(family: str, *tensors: Tensor) -> ModuleType | None:
@@ -30,8 +48,7 @@ def tuned(family: str, *tensors: Tensor) -> ModuleType | None:
 
     The modules are imported here, on first use, because Numba and Triton are slow to import.
     """
-    # The wrapped tensors of torch.func have no memory that a kernel could read.
-    if is_traced() or torch._C._are_functorch_transforms_active() or not all(t.numel() for t in tensors):
+    if not values_are_known() or not all(tensor.numel() for tensor in tensors):
         return None
     if all(tensor.is_cpu for tensor in tensors):
         return importlib.import_module(f"nystrom.ops.cpu.{family}")

@@ -17,6 +17,8 @@ from nystrom.ops.reference import Metric
 _NARROW = 8
 # Skipping zeros pays below this share of other values, and for products of at least this size.
 _SPARSE, _LARGE = 0.25, 2**28
+# Up to this γ‖z‖², the expanded square leaves a kernel value within about 1e-4, or 1e-9 in float64.
+_LARGEST_EXPANDED_TERM = {torch.float32: 2.0**8, torch.float64: 2.0**20}
 
 
 def _check_shapes(x: Tensor, z: Tensor) -> None:
@@ -48,16 +50,12 @@ def _skips_zeros(x: Tensor, z: Tensor) -> bool:
 
 
 def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
+    """Return the metric as a sum over each pair's differences."""
     _check_shapes(x, z)
     x, z = promoted(x, z)
     if metric == "chi2" and not is_traced() and x.numel() and z.numel():
         check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
-    if metric == "squared" and _skips_zeros(x, z):
-        from nystrom.ops.cpu import sparse
-
-        return sparse.squared(x, z)
-    is_product = metric == "squared" and not (x.ndim > 2 and x.shape[-1] <= _NARROW)
-    kernels = None if is_product else tuned("distances", x, z)
+    kernels = tuned("distances", x, z)
     if kernels is None:
         with full_precision(x):
             return reference.DISTANCES[metric](x, z)
@@ -66,9 +64,37 @@ def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     return Distances.apply(x, z, metric, kernels).view(*batch, x.shape[1], z.shape[1])
 
 
-def squared_distances(x: Tensor, z: Tensor) -> Tensor:
-    """Return ``‖x - z‖²`` for all pairs."""
+def expansion_cancels(squares: Tensor, gamma: Tensor | float) -> bool:
+    """Return whether ``exp(-γ (‖x‖² - 2 x·z + ‖z‖²))`` is inaccurate near some landmark, given each ``‖z‖²``.
+
+    The exponent's rounding error is about ``ε γ ‖z‖²``. Rows that are far from every landmark get 0 either way.
+    """
+    return squares.numel() > 0 and bool((squares * gamma).max() > _LARGEST_EXPANDED_TERM[squares.dtype])
+
+
+def exact_squared_distances(x: Tensor, z: Tensor) -> Tensor:
+    """Return ``Σ (x - z)²`` for all pairs, which is accurate however far apart groups of rows lie."""
     return _distances("squared", x, z)
+
+
+def squared_distances(x: Tensor, z: Tensor, gamma: Tensor | float | None = None) -> Tensor:
+    """Return ``‖x - z‖²`` for all pairs, by a matrix product unless that is too inaccurate for ``exp(-gamma · )``."""
+    _check_shapes(x, z)
+    x, z = promoted(x, z)
+    if x.ndim > 2 and x.shape[-1] <= _NARROW and tuned("distances", x, z):
+        return exact_squared_distances(x, z)
+    if _skips_zeros(x, z) and (gamma is None or not expansion_cancels(z.norm(dim=1).square(), gamma)):
+        from nystrom.ops.cpu import sparse
+
+        return sparse.squared(x, z)
+    # Far from the origin the expanded square cancels to noise. Distances do not depend on the centre.
+    centre = z.detach().mean(-2, keepdim=True)
+    centred = z - centre
+    squares = (centred * centred).sum(-1, keepdim=True)
+    if gamma is not None and expansion_cancels(squares, gamma):
+        return exact_squared_distances(x, z)
+    with full_precision(x):
+        return reference.expanded_squared(x - centre, centred, squares)
 
 
 def manhattan_distances(x: Tensor, z: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Dense linear algebra on kernel matrices, always in float64 where conditioning matters."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from nystrom.core.errors import InputError, warn
 
 
 def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
@@ -11,13 +14,41 @@ def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
     return torch.nn.functional.linear(wide, narrow.T.contiguous())
 
 
-def with_jitter(gram: Tensor, precision: torch.dtype) -> Tensor:
-    """Return ``K + εI`` in float64, with ε at the rounding error that ``precision`` leaves in the top eigenvalue."""
+def add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
+    """Return ``matrix + amount · I`` for (..., m, m)."""
+    return matrix.diagonal_scatter(matrix.diagonal(dim1=-2, dim2=-1) + amount, dim1=-2, dim2=-1)
+
+
+def with_jitter(gram: Tensor, precision: torch.dtype, extra: float = 0.0) -> Tensor:
+    """Return ``K + (ε + extra) I`` in float64. ε is the error that ``precision`` leaves in the top eigenvalue."""
     gram = gram.double()
     # The largest absolute row sum bounds the largest eigenvalue, and is close to it for kernel matrices.
     top = gram.detach().abs().sum(-1).amax(-1, keepdim=True)
     floor = torch.where(top > 0, top * max(torch.finfo(precision).eps, 1e-12), 1.0)
-    return gram.diagonal_scatter(gram.diagonal(dim1=-2, dim2=-1) + floor, dim1=-2, dim2=-1)
+    return add_to_diagonal(gram, floor + extra)
+
+
+def cholesky(matrix: Tensor, least_jitter: float = 0.0) -> tuple[Tensor, float]:
+    """Return the Cholesky factor of ``matrix + jitter · I``, and that jitter.
+
+    It is zero unless the factorisation fails. Then it grows tenfold from ``least_jitter``, and the user is told.
+    """
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if not failed.any():
+        return factor, 0.0
+    # With more than the largest absolute row sum on its diagonal, any symmetric matrix is positive definite.
+    top = float(matrix.detach().abs().sum(-1).max()) or 1.0
+    jitter = max(least_jitter, 1e-15 * top)
+    while math.isfinite(top) and jitter < 100 * top:
+        factor, failed = torch.linalg.cholesky_ex(add_to_diagonal(matrix, jitter))
+        if not failed.any():
+            warn(
+                f"A Cholesky factorisation failed, and was retried with {jitter / top:.0e} of the matrix's norm added "
+                "to its diagonal. If that is not tiny, check that the kernel is positive definite."
+            )
+            return factor, jitter
+        jitter *= 10
+    raise InputError("The features are not finite. Scale the inputs down, or choose a smaller gamma or degree.")
 
 
 class _InverseRoot(torch.autograd.Function):
@@ -43,15 +74,21 @@ def inverse_root(matrix: Tensor) -> Tensor:
     return _InverseRoot.apply(matrix)
 
 
-def inverse_factor(matrix: Tensor) -> Tensor:
-    """Return the triangular ``W`` with ``W Wᵀ = A⁻¹``: ``A^(-1/2)`` up to a rotation, at a tenth of the cost."""
-    factor = torch.linalg.cholesky(matrix)
+def inverse_factor(factor: Tensor) -> Tensor:
+    """Return ``L⁻ᵀ`` for the Cholesky factor ``L`` of ``A``: ``A^(-1/2)`` up to a rotation, at a tenth of the cost."""
     if factor.ndim == 2 and factor.is_cpu and not factor.requires_grad:
         from scipy.linalg.lapack import dtrtri
 
-        return torch.from_numpy(dtrtri(factor.numpy(), lower=1, overwrite_c=1)[0]).T
-    identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+        return torch.from_numpy(dtrtri(factor.numpy(), lower=1)[0]).T
+    identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
     return torch.linalg.solve_triangular(factor.mT, identity, upper=True)
+
+
+def rank(gram: Tensor) -> int:
+    """Return the numerical rank of a positive semi-definite float64 matrix, by pivoted Cholesky."""
+    from scipy.linalg.lapack import dpstrf
+
+    return int(dpstrf(gram.cpu().numpy())[2])
 
 
 class GramSum:

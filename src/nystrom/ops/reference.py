@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from nystrom.ops.dispatch import is_traced
+from nystrom.ops.dispatch import is_traced, values_are_known
 
 Metric = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
@@ -26,6 +26,10 @@ def _chi2_sum(x: Tensor, z: Tensor) -> Tensor:
     return (difference * (difference / torch.where(total < torch.finfo(total.dtype).tiny, 1, total))).sum(-1)
 
 
+def _squared_sum(x: Tensor, z: Tensor) -> Tensor:
+    return (x - z).square().sum(-1)
+
+
 def _manhattan_sum(x: Tensor, z: Tensor) -> Tensor:
     return (x - z).abs().sum(-1)
 
@@ -34,22 +38,23 @@ def _over_pairs(summed: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor
     """Return ``summed`` of all pairs, a slice of the columns at a time, so that the n×m×d terms never coexist."""
     size = max(8, -(-x.shape[-1] // _MOST_SLICES))
     slices = zip(x.unsqueeze(-2).split(size, -1), z.unsqueeze(-3).split(size, -1), strict=True)
-    recompute = x.shape[-1] > size and torch.is_grad_enabled() and not is_traced()
-    recompute = recompute and not torch._C._are_functorch_transforms_active()
+    recompute = x.shape[-1] > size and torch.is_grad_enabled() and values_are_known()
     parts = (checkpoint(summed, *pair, use_reentrant=False) if recompute else summed(*pair) for pair in slices)
     return sum(parts, next(parts))
 
 
 def squared(x: Tensor, z: Tensor) -> Tensor:
-    # Far from the origin the expanded square cancels to noise. Distances do not depend on the centre.
-    centre = z.detach().mean(-2, keepdim=True)
-    x, z = x - centre, z - centre
-    x_norms, z_norms = (x * x).sum(-1, keepdim=True), (z * z).sum(-1, keepdim=True)
+    return _over_pairs(_squared_sum, x, z)
+
+
+def expanded_squared(x: Tensor, z: Tensor, z_squares: Tensor) -> Tensor:
+    """Return ``‖x‖² - 2 x·z + ‖z‖²`` by one matrix product, given ``‖z‖²`` as a column."""
+    x_squares = (x * x).sum(-1, keepdim=True)
     if not is_traced() and x.shape[-1] > z.shape[-2]:
-        return (x @ (-2 * z).mT).add_(x_norms).add_(z_norms.mT).relu_()
+        return (x @ (-2 * z).mT).add_(x_squares).add_(z_squares.mT).relu_()
     # The result is larger than x. With the norms as two more columns, only the clamp passes over it again.
-    left = torch.cat([x, x_norms, torch.ones_like(x_norms)], -1)
-    right = torch.cat([-2 * z, torch.ones_like(z_norms), z_norms], -1)
+    left = torch.cat([x, x_squares, torch.ones_like(x_squares)], -1)
+    right = torch.cat([-2 * z, torch.ones_like(z_squares), z_squares], -1)
     return (left @ right.mT).relu_()
 
 
@@ -61,16 +66,18 @@ def manhattan(x: Tensor, z: Tensor) -> Tensor:
     return _over_pairs(_manhattan_sum, x, z)
 
 
-def matrix(transform: Transform, width: int, dtype: torch.dtype, device: torch.device | str | None) -> Tensor:
-    """Return the dense matrix of a transform, by its defining recursion."""
+def matrix(
+    transform: Transform, width: int, dtype: torch.dtype, device: torch.device | str | None, rows: int | None = None
+) -> Tensor:
+    """Return the dense matrix of a transform by its defining recursion, which makes only the first ``rows``."""
     # Built in NumPy, it enters an exported graph as one constant.
     result = np.ones((1, 1), np.int8)
-    while (size := result.shape[0]) < width:
+    while (size := result.shape[1]) < width:
         if transform == "hadamard":
-            result = np.vstack([np.hstack([result, result]), np.hstack([result, -result])])
+            result = np.vstack([np.hstack([result, result]), np.hstack([result, -result])])[:rows]
         else:
-            eye = np.eye(size, dtype=np.int8)
-            result = np.vstack([np.stack([result, result], -1), np.stack([eye, -eye], -1)]).reshape(2 * size, -1)
+            eye = np.eye(len(result), size, dtype=np.int8)
+            result = np.vstack([np.stack([result, result], -1), np.stack([eye, -eye], -1)]).reshape(-1, 2 * size)[:rows]
     return torch.from_numpy(result).to(device, dtype)
 
 

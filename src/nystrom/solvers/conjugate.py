@@ -10,6 +10,11 @@ STEPS = 60
 TOLERANCE = 2e-4
 
 
+def _ratio(above: Tensor, below: Tensor) -> Tensor:
+    """Return ``above / below``, or 0 for an output that is already solved, such as a class without rows."""
+    return torch.where(below > 0, above / below, 0.0)
+
+
 def conjugate_gradients(
     data: Examples, penalty: Tensor | None, alpha: float, factor: Tensor, start: Tensor, *, center: bool
 ) -> tuple[Tensor, Tensor]:
@@ -40,9 +45,9 @@ def conjugate_gradients(
         if data.world.agree(bool(size.sum() <= goal)):
             break
         image = apply(direction)
-        step = size / (direction * image).sum(0).clamp(min=2e-400)
+        step = _ratio(size, (direction * image).sum(0))
         weight, residual = weight + step * direction, residual - step * image
         preconditioned = torch.cholesky_solve(residual, factor)
         size, previous = (residual * preconditioned).sum(0), size
-        direction = preconditioned + size / previous.clamp(min=2e-400) * direction
+        direction = preconditioned + _ratio(size, previous) * direction
     return weight, target_mean - mean @ weight

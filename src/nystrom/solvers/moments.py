@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError
 from nystrom.core.progress import track
 from nystrom.examples import CHUNK_ROWS, Examples
-from nystrom.ops.linalg import GramSum
+from nystrom.ops.linalg import GramSum, cholesky
 
 
 @dataclass
@@ -31,14 +30,11 @@ class Moments:
         else:
             system.add_(penalty, alpha=alpha)
         lift = self.noise * weight + 1e-15 * float(system.trace()) + 1e-100
-        for _ in range(8):
-            system.diagonal().add_(lift)
-            factor, failed = torch.linalg.cholesky_ex(system)
-            if not failed:
-                return factor
-            # The failure shows that the error is larger than was estimated.
-            lift, self.noise = 10 * lift, 10 * self.noise
-        raise InputError("The features are not finite. Scale the inputs down, or choose a smaller gamma or degree.")
+        system.diagonal().add_(lift)
+        factor, jitter = cholesky(system, 10 * lift)
+        # A failure shows that the error is larger than was estimated.
+        self.noise += jitter / weight
+        return factor
 
 
 def gather_moments(data: Examples, *, center: bool = True, precision: torch.dtype = torch.float64) -> Moments:
@@ -72,5 +68,5 @@ def feature_variance(data: Examples, penalty: Tensor | None) -> float:
     columns = data.read(data.at_most(256).rows).double()
     columns = columns - columns.mean(0)
     if penalty is not None:
-        columns = torch.linalg.solve_triangular(torch.linalg.cholesky(penalty), columns.T, upper=False).T
+        columns = torch.linalg.solve_triangular(cholesky(penalty)[0], columns.T, upper=False).T
     return data.world.agree(float(columns.square().sum(1).mean()) or 1.0)

@@ -82,7 +82,7 @@ def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, s
         given = gather(x, order, i, count, d)
         centred, squares = consecutive(at(scratch.rows, i * d), d), at(scratch.squares, i)
         if leaves.normalized[leaf]:
-            stages.subtract(given, at(leaves.spheres, leaf * d), centred, squares, d)
+            stages.subtract(given, at(leaves.normalize_origins, leaf * d), centred, squares, d)
             stages.normalize(centred[0], squares, d)
             given = centred
         stages.subtract(given, at(leaves.centres, leaf * d), centred, squares, d)
@@ -100,6 +100,19 @@ def _dense_products(count: int, leaves: Leaves, leaf: int, ahead: Pointer, scrat
             rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
             columns = at(scratch.columns, i // TILE * (d + 1))
             stages.products(rows, columns, columns[d], panel, values, j + LANES < m, at(ahead, i * d))
+
+
+@inlined
+def _exact_exponents(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    """Write whole exponents where the products would go, and so leave no squared lengths to subtract."""
+    d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
+    for j in range(0, m, LANES):
+        half_panel = at(leaves.landmarks, (leaf * panels + j // PANEL) * PANEL * d + j % PANEL)
+        for i in range(0, count, TILE):
+            rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
+            stages.exponents(rows, d, half_panel, values)
+    for i in range(len(scratch.squares)):
+        scratch.squares[i] = 0
 
 
 @inlined
@@ -139,10 +152,12 @@ def _predict(
                 order, count = at(scratch.orders, side * size + i), min(_GROUP, stop - i)
                 _centre(block, order, count, leaves, leaf, scratch)
                 # Numba settles a test for None when it compiles, so a dense head never waits for the transforms.
-                if transform is None:
-                    _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
-                else:
+                if transform is not None:
                     _structured_products(transform, count, leaves, leaf, scratch)
+                elif leaves.exact[leaf]:
+                    _exact_exponents(count, leaves, leaf, scratch)
+                else:
+                    _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
                 _finish(at(out, first * out.shape[1]), order, count, leaves, leaf, scratch)
 
 

@@ -15,6 +15,7 @@ from nystrom.kernels.transforms import L2Normalize
 from nystrom.ops.cpu.runtime import allocate
 from nystrom.ops.cpu.simd import LANES
 from nystrom.ops.cpu.transforms import NARROWEST, code_of
+from nystrom.ops.distances import expansion_cancels
 
 #: Landmarks are stored as (d, PANEL) blocks: one cache line for each column.
 PANEL = 2 * LANES
@@ -42,17 +43,19 @@ class Tree(NamedTuple):
 class Leaves(NamedTuple):
     """The experts. Each array has the leaf as its first index, and columns and landmarks are padded with zeros.
 
-    A row ``x`` becomes ``y = x - sphere`` at unit length (if ``normalized``), and then ``y - centre``. With ``p`` its
-    product with a landmark, the kernel is ``2^(gain (p - base - ‖y‖²/2))``, or ``(gain p + base)^degree``.
+    A row ``x`` becomes ``y = x - normalize_origin`` at unit length (if ``normalized``), and then ``y - centre``. With
+    ``p`` its product with a landmark, the kernel is ``2^(gain (p - base - ‖y‖²/2))``, or ``(gain p + base)^degree``.
 
     Attributes:
+        exact: Whether ``p - base - ‖y‖²/2`` would cancel, so that it is summed from the differences instead.
         landmarks: Panels or, for a fast transform, seeds of ``rows`` landmarks each.
         degree: Of the polynomial, or ``GAUSSIAN``.
         sparse: Whether to skip the columns in which a tile of rows equals the centre.
     """
 
     normalized: np.ndarray
-    spheres: np.ndarray
+    exact: np.ndarray
+    normalize_origins: np.ndarray
     centres: np.ndarray
     landmarks: np.ndarray
     gains: np.ndarray
@@ -83,13 +86,14 @@ class FusedPlan(NamedTuple):
 
 
 class _Expert(NamedTuple):
-    sphere: Tensor
+    normalize_origin: Tensor
     centre: Tensor
     landmarks: Tensor
     gains: Tensor
     bases: Tensor
     weights: Tensor
     bias: Tensor
+    exact: bool
     form: tuple[int | None, int, int]
 
 
@@ -106,24 +110,27 @@ def _describe(expert: Any) -> _Expert | None:
     gammas, transform, rows = kernel.gamma.double().expand(features.width), None, 0
     if isinstance(features, Nystrom):
         points = features.transformed_landmarks(features.points.dtype)
-        # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
-        centre = points.median(0).values * (type(kernel) is Gaussian)
-        landmarks = points - centre
-        squares = landmarks.double().square().sum(1)
         if features.own_bandwidths:
             gammas = gammas * features.log_bandwidths.exp()
+        # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
+        centre = points.median(0).values * (type(kernel) is Gaussian)
+        squares = (points - centre).double().square().sum(1)
+        exact = type(kernel) is Gaussian and expansion_cancels(squares.to(points), gammas)
+        # Differences need no centre, and subtracting one would round the rows.
+        centre = centre * (not exact)
+        landmarks = points - centre
     else:
-        centre, squares = features.origin, features.squares
-        if features.vectors.shape[1] >= NARROWEST and features.rows > _LEAST_STRUCTURED_ROWS:
+        centre, squares, exact = features.origin, features.squares, features.needs_differences
+        if features.vectors.shape[1] >= NARROWEST and features.rows > _LEAST_STRUCTURED_ROWS and not exact:
             landmarks, transform, rows = features.vectors, code_of(features.transform), features.rows
         else:
             landmarks = features.explicit_landmarks()
     if isinstance(kernel, Polynomial):
         gains, bases, degree = gammas, torch.full_like(gammas, kernel.offset), kernel.degree
     else:
-        gains, bases, degree = 2 / math.log(2) * gammas, squares / 2, GAUSSIAN
-    sphere = kernel.sphere.origin.flatten()
-    return _Expert(sphere, centre, landmarks, gains, bases, expert.weight.T, expert.bias, (transform, rows, degree))
+        gains, bases, degree = 2 / math.log(2) * gammas, squares / 2 * (not exact), GAUSSIAN
+    origin, form = kernel.sphere.origin.flatten(), (transform, rows, degree)
+    return _Expert(origin, centre, landmarks, gains, bases, expert.weight.T, expert.bias, exact, form)
 
 
 def _whole(size: int, unit: int) -> int:
@@ -140,7 +147,7 @@ def _stack(tensors: list[Tensor], shape: tuple[int, ...], like: Tensor) -> np.nd
 
 
 def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
-    spheres, centres, landmarks, gains, bases, weights, biases, forms = map(list, zip(*experts, strict=True))
+    origins, centres, landmarks, gains, bases, weights, biases, exact, forms = map(list, zip(*experts, strict=True))
     (transform, rows, degree), m = forms[0], _whole(max(map(len, gains)), LANES)
     sparse = False
     if transform is None:
@@ -149,8 +156,9 @@ def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
         padded = _stack(landmarks, (_whole(m, PANEL), d), like)
         landmarks = list(torch.from_numpy(padded).unflatten(1, (-1, PANEL)).mT.flatten(2))
     return Leaves(
-        np.array([len(sphere) > 0 for sphere in spheres]),
-        _stack(spheres, (d,), like),
+        np.array([len(origin) > 0 for origin in origins]),
+        np.array(exact),
+        _stack(origins, (d,), like),
         _stack(centres, (d,), like),
         _stack(landmarks, landmarks[0].shape, like),
         _stack(gains, (m,), like),

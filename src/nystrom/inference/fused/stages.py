@@ -121,6 +121,17 @@ def products(
 
 
 @inlined
+def exponents(rows: Pointers, d: int, half_panel: Pointer, out: Pointers) -> None:
+    """Write ``-‖x - z‖² / 2`` for one vector of a panel's landmarks, summed from the differences."""
+    s0 = s1 = s2 = s3 = splat(0, half_panel)
+    for k in range(d):
+        z = load(half_panel, k * PANEL)
+        a, b, c, e = rows[0][k] - z, rows[1][k] - z, rows[2][k] - z, rows[3][k] - z
+        s0, s1, s2, s3 = s0 + a * a, s1 + b * b, s2 + c * c, s3 + e * e
+    _store(out, 0, (s0 * -0.5, s1 * -0.5, s2 * -0.5, s3 * -0.5))
+
+
+@inlined
 def apply_kernel(values: Pointers, squares: Pointer, gains: Pointer, bases: Pointer, degree: int, m: int) -> None:
     """Turn products into kernel values in place."""
     h0, h1 = splat(squares[0], gains) * 0.5, splat(squares[1], gains) * 0.5

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from nystrom.ops.reference import Metric
 
-_FORWARD_TILE = 64
-# A gradient has far fewer numbers than the distances, and smaller tiles keep more of the GPU busy.
-_GRADIENT_TILE = 32
+# A tile of 64 spills registers where the sizes are not multiples of 16.
+_TILE = 32
 _TINY = tl.constexpr(torch.finfo(torch.float32).tiny)
 
 
@@ -89,17 +88,17 @@ def _gradient(
 def forward(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     (batches, n, d), m = x.shape, z.shape[1]
     out = x.new_empty(batches, n, m)
-    programs = batches * triton.cdiv(n, _FORWARD_TILE) * triton.cdiv(m, _FORWARD_TILE)
+    programs = batches * triton.cdiv(n, _TILE) * triton.cdiv(m, _TILE)
     with torch.cuda.device_of(x):
-        _forward[(programs,)](x.mT.contiguous(), z.mT.contiguous(), out, n, m, d, metric, _FORWARD_TILE)
+        _forward[(programs,)](x.mT.contiguous(), z.mT.contiguous(), out, n, m, d, metric, _TILE)
     return out
 
 
 def _own_gradient(metric: Metric, upstream: Tensor, own: Tensor, other: Tensor) -> Tensor:
     (batches, n, d), m = own.shape, other.shape[1]
     out = own.new_empty(batches, n, d)
-    columns = min(_GRADIENT_TILE, triton.next_power_of_2(d))
-    rows = _GRADIENT_TILE * min(4, _GRADIENT_TILE // columns)
+    columns = min(_TILE, triton.next_power_of_2(d))
+    rows = _TILE * min(4, _TILE // columns)
     programs = batches * triton.cdiv(n, rows) * triton.cdiv(d, columns)
     operands = upstream.mT.contiguous(), own.contiguous(), other.contiguous()
     with torch.cuda.device_of(own):
