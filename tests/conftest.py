@@ -1,10 +1,9 @@
 import gc
 import json
+import logging
 import os
 import shutil
-import subprocess
-import sys
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,30 @@ def pytest_configure():
     # Triton reads this when it is first imported, which collecting any test may cause.
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # One worker runs these, so the fork server and the tracking server start once. The largest group starts first.
+    for item in items:
+        if "fork" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("forks"))
+
+
+@pytest.fixture(autouse=True)
+def _no_trace_log(monkeypatch):
+    """With pytest's handlers on this logger, torch records a stack for every step of a trace."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+
+
+@pytest.fixture(scope="session")
+def fork():
+    """``with fork(module, *arguments) as process`` runs a program without paying for its imports."""
+    from tests.processes import forked, start_server
+
+    start_server()
+    return forked
 
 
 @pytest.fixture(scope="session")
@@ -42,12 +65,9 @@ def project(tmp_path, monkeypatch, empty_store):
 
 
 @pytest.fixture
-def cli(project, request, monkeypatch):
+def cli(project, drawn):
     """Runs the command in this process, and returns what it writes to --results."""
     from nystrom.cli import main
-
-    if "pictures" not in request.fixturenames:
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
 
     def run(*arguments):
         reports = arguments[0] in ("fit", "validate", "test", "tune")
@@ -87,25 +107,42 @@ def page():
 
 
 @pytest.fixture
+def drawn(request, monkeypatch):
+    """Gives the figure that was saved to a path. Assert on that, because the file is empty without ``pictures``."""
+    from matplotlib.figure import Figure
+
+    figures, render = {}, Figure.savefig
+
+    def save(figure, target, **options):
+        if "pictures" in request.fixturenames or not isinstance(target, Path):
+            render(figure, target, **options)
+        if isinstance(target, Path):
+            target.touch()
+            # A figure is saved as a draft, whose inode survives the renaming.
+            figures[target.stat().st_ino] = figure
+
+    monkeypatch.setattr(Figure, "savefig", save)
+    return lambda path: figures[Path(path).stat().st_ino]
+
+
+@pytest.fixture
 def pictures():
     """Asks for figures to be rendered. That takes as long as a small fit, so other tests leave empty files."""
 
 
 @pytest.fixture(scope="session")
-def mlflow_server(tmp_path_factory):
-    """The address of a real MLflow server on loopback, which holds the artifacts too."""
+def mlflow_server(tmp_path_factory, fork, empty_store):
+    """The address of a real MLflow server on loopback, which holds the artifacts too. Use an experiment of your own."""
     from nystrom.cli.ui import LIGHTER
-    from tests.samples import free_port, listens, stop_tree, wait_until
+    from tests.samples import free_port, listens, wait_until
 
-    port = free_port()
-    arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "mlflow", *arguments, "--backend-store-uri", "sqlite:///server.db"],
-        cwd=tmp_path_factory.mktemp("server"),
-        env={**os.environ, **LIGHTER},
-    )
-    try:
+    port, folder = free_port(), tmp_path_factory.mktemp("server")
+    shutil.copy(empty_store / "mlflow.db", folder)
+    server = ["server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    with ExitStack() as running:
+        with chdir(folder), pytest.MonkeyPatch.context() as patch:
+            for name, value in LIGHTER.items():
+                patch.setenv(name, value)
+            running.enter_context(fork("mlflow", *server, "--backend-store-uri", "sqlite:///mlflow.db"))
         wait_until(lambda: listens(port))
         yield f"http://127.0.0.1:{port}"
-    finally:
-        stop_tree(server)

@@ -1,10 +1,8 @@
-"""Small seeded data, and helpers for running the command."""
+"""Small seeded data, and small heads."""
 
 import csv
-import os
+import json
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,17 +10,46 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nystrom.workflows.configs import flatten, read_config, shipped_names
+from nystrom.core.spec import build
+from nystrom.workflows.configs import read_config, shipped_names
 
 HEADS = [name for name in shipped_names() if name.startswith("head/")]
-NYSTROM = [sys.executable, "-m", "nystrom"]
+#: For the suites in which a head costs seconds. Between them they have a closed form, a random start and refinement;
+#: every kind of kernel; both fast transforms; joined and stacked maps; and partitions.
+REPRESENTATIVES = [
+    f"head/{name}"
+    for name in ("adaptive_nystrom", "multi_kernel", "deep_fried", "nystrom_dense", "dc_fast_nys", "ldkl")
+]
+#: The flags of the cheapest fit, for tests that are not about the head.
+CHEAP = ["--config", "head/prototypes"]
 
 
 def blobs(n=120, d=6, classes=3, seed=0):
-    """Non-negative rows in well separated classes."""
+    """Non-negative rows in classes so far apart that any model gets every row right. They test plumbing, not skill."""
     centres = 3 * torch.eye(d)[:classes] + 0.5
     labels = torch.arange(n) % classes
     return (centres[labels] + 0.4 * torch.randn(n, d, generator=torch.Generator().manual_seed(seed))).abs(), labels
+
+
+def overlapping(n=120, classes=3, seed=0):
+    """Positive rows in Gaussian classes. The best rule, the largest of the first columns, gets 87% of three right."""
+    labels = torch.arange(n) % classes
+    return 6 + 2 * torch.eye(classes + 1)[labels] + _noise(n, classes + 1, seed), labels
+
+
+def rings(n=120, classes=3, seed=0):
+    """Positive rows on noisy circles with one centre. The best rule gets 94% of three right, and a linear one half."""
+    labels, noise = torch.arange(n) % classes, _noise(n, 3, seed)
+    radii = 1 + labels[:, None] + 0.3 * noise[:, :1]
+    return 2 + classes + radii * torch.nn.functional.normalize(noise[:, 1:]), labels
+
+
+def _noise(n, d, seed):
+    return torch.randn(n, d, generator=torch.Generator().manual_seed(seed))
+
+
+def accuracy(model, x, labels):
+    return float((model.eval()(x).argmax(1) == labels).float().mean())
 
 
 def write_table(path, x, labels, target="label"):
@@ -35,9 +62,9 @@ def write_table(path, x, labels, target="label"):
     return path
 
 
-def write_tables(folder, names=("ant", "bee", "cat"), train=360, test=61):
+def write_tables(folder, names=("ant", "bee", "cat"), train=360, test=61, draw=blobs):
     for split, count, seed in (("train", train, 0), ("test", test, 1)):
-        x, labels = blobs(count, classes=len(names), seed=seed)
+        x, labels = draw(count, classes=len(names), seed=seed)
         write_table(Path(folder) / f"{split}.csv", x, [names[label] for label in labels])
     return Path(folder)
 
@@ -61,15 +88,6 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def command(*arguments, **environment):
-    """Run the command in a new process, and return it once it has succeeded."""
-    done = subprocess.run(
-        [*NYSTROM, *map(str, arguments)], env={**os.environ, **environment}, capture_output=True, text=True, timeout=400
-    )
-    assert done.returncode == 0, done.stderr
-    return done
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -87,30 +105,35 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def stop_tree(process):
-    """End a process and all that it started."""
-    import psutil
+#: Sizes that cost time and change no logic.
+SMALL = {
+    "Nystrom": {"max_landmarks": 24},
+    "RandomFourier": {"n_directions": 64},
+    "FastNystrom": {"seeds": 8},
+    "Fastfood": {"stacks": 8},
+    "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
+    "Dense": {"widths": [64]},
+    "PartitionedHead": {"parts": 2},
+    "Refinement": {"steps": 60},
+    "LocalDeepKernel": {"depth": 2, "refinement": {"class_path": "nystrom.solvers.Refinement"}},
+}
 
-    if process.poll() is None:
-        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-            member.kill()
-    process.wait()
+
+def shrunk(spec):
+    """Return a head's config with the sizes in ``SMALL``, at any depth."""
+    if isinstance(spec, list):
+        return [shrunk(item) for item in spec]
+    if not isinstance(spec, dict) or "class_path" not in spec:
+        return spec
+    arguments = (spec.get("init_args") or {}) | SMALL.get(spec["class_path"].rpartition(".")[2], {})
+    return {**spec, "init_args": {key: shrunk(value) for key, value in arguments.items()}}
 
 
-def quickly(head):
-    """Return the flags for a shipped head, with the sizes cut that cost time and change no logic."""
-    smaller = {
-        "Nystrom": {"max_landmarks": 24},
-        "RandomFourier": {"n_directions": 32},
-        "FastNystrom": {"seeds": 4},
-        "Fastfood": {"stacks": 4},
-        "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
-        "PartitionedHead": {"parts": 2},
-        "Refinement": {"steps": 50},
-        "LocalDeepKernel": {"refinement": '{"class_path": "nystrom.solvers.Refinement", "init_args": {"steps": 50}}'},
-    }
-    flags = ["--config", head]
-    for key, value in flatten(read_config(head)).items():
-        for name, size in smaller.get(str(value).rpartition(".")[2], {}).items():
-            flags += [] if ".maps." in key else [f"--{key}.{name}", str(size)]
-    return flags
+def small_head(name):
+    """Return a shipped head, shrunk and blank."""
+    return build(shrunk(read_config(name)["model"]["head"]))
+
+
+def quickly(name):
+    """Return the flags for a shipped head, shrunk."""
+    return ["--config", name, "--model.head", json.dumps(shrunk(read_config(name)["model"]["head"]))]

@@ -8,8 +8,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -21,30 +19,31 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_fits_with_shipped_configs(source, project):
-    checkout, environment = project / "checkout", project / "environment"
+def install(target, environment):
+    """Install into a new environment, which borrows our gigabytes of dependencies but not the link to this checkout."""
+    venv.create(environment)
+    python, packages = environment / "bin" / "python", next(environment.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    options = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile"]
+    run(python, "-m", "pip", "install", *options, target, cwd=environment)
+    assert run(python, "-B", "-c", "import nystrom; print(nystrom.__file__)", cwd=environment).startswith(str(packages))
+    return {path.relative_to(packages): path.read_bytes() for path in packages.glob("nystrom/**/*.*")}
+
+
+def test_an_installed_copy_fits_with_shipped_configs(project):
+    checkout = project / "checkout"
     for folder in ("src", "configs"):
         shutil.copytree(ROOT / folder, checkout / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / file, checkout)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=checkout)
-        [target] = checkout.glob("dist/*.whl")
-    else:
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-        for step in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
-            run("git", *step, cwd=checkout)
-        target = f"git+{checkout.as_uri()}"
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
+        run("git", *step, cwd=checkout)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=checkout)
+    [wheel] = checkout.glob("dist/*.whl")
 
-    # The new environment borrows our gigabytes of dependencies, but not the link to this checkout.
-    venv.create(environment)
-    python = environment / "bin" / "python"
-    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    options = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-compile"]
-    run(python, "-m", "pip", "install", *options, target, cwd=project)
+    # Both give the same files, so one fit speaks for both.
+    assert install(wheel, project / "wheel") == install(f"git+{checkout.as_uri()}", project / "git")
     shutil.rmtree(checkout)
-
-    assert run(python, "-c", "import nystrom; print(nystrom.__file__)", cwd=project).startswith(str(environment))
     configs = ["--config", "data/digits", "--config", "backbone/none", "--config", "head/prototypes"]
-    assert "val/accuracy" in run(python.with_name("nystrom"), "fit", *configs, cwd=project)
+    assert "val/accuracy" in run(project / "wheel" / "bin" / "nystrom", "fit", *configs, cwd=project)

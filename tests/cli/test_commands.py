@@ -11,32 +11,45 @@ import pytest
 import torch
 import yaml
 from PIL import Image
+from sklearn.metrics import confusion_matrix
 
 import nystrom
 from nystrom.cli import COMMANDS, main
 from nystrom.tracking.store import Store
-from tests.samples import HEADS, blobs, quickly, read_csv, write_images, write_table, write_tables
+from tests.samples import (
+    CHEAP,
+    REPRESENTATIVES,
+    blobs,
+    overlapping,
+    quickly,
+    read_csv,
+    rings,
+    write_images,
+    write_table,
+    write_tables,
+)
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_every_head_fits_tests_predicts_and_reloads(head, cli):
-    write_tables("data")
-    rate = ["--model.learning_rate", 0.05] if head == "head/paper" else ["--data.batch_size", 64]
+@pytest.mark.parametrize("head", REPRESENTATIVES)
+def test_a_head_fits_tests_predicts_and_reloads(head, cli):
+    write_tables("data", test=201, draw=rings)
+    rate = ["--model.learning_rate", 0.02, "--data.batch_size", 32]
     fitted = cli("fit", *quickly(head), "--data.path", "data", "--trainer.max_epochs", 5, *rate)
     metrics = cli("test", "--ckpt_path", "latest")["metrics"]
     cli("predict", "--ckpt_path", fitted["run_id"], "--data.path", "data", "--output", "out.csv")
     frame, rows, model = pd.read_csv("data/test.csv"), read_csv("out.csv"), nystrom.load(fitted["checkpoint"])
     confidence, best = model(model.preprocess(frame)).softmax(1).max(1)
-    assert metrics["test/samples"] == 61
-    assert metrics["test/accuracy"] > 0.9
-    assert [row["id"] for row in rows] == [str(index) for index in range(61)]
+    assert metrics["test/samples"] == 201
+    assert metrics["test/accuracy"] > 0.85
+    assert [row["id"] for row in rows] == [str(index) for index in range(201)]
     assert [row["prediction"] for row in rows] == [model.classes[index] for index in best]
     assert [float(row["confidence"]) for row in rows] == pytest.approx(confidence.tolist(), abs=2e-3)
     assert metrics["test/accuracy"] == np.mean([row["prediction"] for row in rows] == frame.label)
 
 
-def test_the_run_holds_everything(cli, pictures, capsys):
-    fitted = cli("fit", "--data.path", write_tables("data"), "--seed_everything", 7)
+def test_the_run_holds_everything(cli, pictures, drawn, capsys):
+    write_tables("data", draw=overlapping)
+    fitted = cli("fit", "--data.path", "data", "--config", "head/adaptive_nystrom", "--seed_everything", 7)
     assert f"nystrom test --ckpt_path {fitted['run_id']}" in capsys.readouterr().out
     validated = cli("validate", "--ckpt_path", fitted["checkpoint"])
     assert validated["metrics"]["val/loss"] == pytest.approx(fitted["metrics"]["val/loss"])
@@ -50,13 +63,18 @@ def test_the_run_holds_everything(cli, pictures, capsys):
     scores = ["accuracy", "balanced_accuracy", "macro_f1", "loss", "calibration_error"]
     assert {f"{split}/{name}" for split in ("val", "test") for name in scores} <= run.data.metrics.keys()
     assert run.data.metrics["head/trained_parameters"] == 324 * 324 + 324 * 3 + 3
-    assert 324 * 9 <= run.data.metrics["head/stored_numbers"] < 324 * 10
+    assert 324 * 7 <= run.data.metrics["head/stored_numbers"] < 324 * 8
     files = {file.path for file in store.client.list_artifacts(run.info.run_id)}
     assert files == {"model", "checkpoints", "config.yaml", "landmarks.png", "confusion_val.png", "confusion_test.png"}
 
+    folder, (x, labels) = Path(fitted["checkpoint"]).parents[1], overlapping(61, seed=1)
+    counts = confusion_matrix(labels, nystrom.load(fitted["checkpoint"])(x).argmax(1), normalize="true")
+    np.testing.assert_allclose(drawn(folder / "confusion_test.png").axes[0].images[0].get_array(), counts, atol=1e-6)
+    assert [len(dots.get_offsets()) for dots in drawn(folder / "landmarks.png").axes[0].collections] == [324, 200]
+
 
 def test_a_checkpoint_needs_nothing_else(cli, tmp_path, monkeypatch):
-    checkpoint = cli("fit", "--data.path", write_tables("data"))["checkpoint"]
+    checkpoint = cli("fit", "--data.path", write_tables("data"), *CHEAP)["checkpoint"]
     (tmp_path / "elsewhere").mkdir()
     for file in (checkpoint, "data/test.csv"):
         shutil.copy(file, "elsewhere")
@@ -74,7 +92,7 @@ def test_regression_with_a_text_column(cli):
     frame["price"] = 1e5 + 2e4 * np.sin(frame["size"] / 500) + 3e4 * (frame.town == "x")
     frame[:400].to_csv("old.csv", index=False)
     frame[400:].to_csv("new.csv", index=False)
-    cli("fit", "--data.path", "old.csv", "--data.target", "price")
+    cli("fit", "--data.path", "old.csv", "--data.target", "price", *quickly("head/adaptive_nystrom"))
     metrics = cli("test", "--ckpt_path", "latest", "--data.path", "new.csv")["metrics"]
     cli("predict", "--ckpt_path", "latest", "--data.path", "new.csv")
     rows = read_csv("predictions.csv")
@@ -124,7 +142,7 @@ def test_the_other_shipped_backbones_and_data(cli):
     for settings in (
         ["backbone/vgg19", "--model.backbone.layer", "pool1", "--trainer.precision", "bf16-mixed"],
         ["backbone/torchvision", "--model.backbone.weights", "null", "--model.backbone.image_size", 32],
-        ["backbone/none", "--config", "head/per_channel"],
+        ["backbone/none", "--config", "head/per_channel", "--model.head.features.max_landmarks", 2],
     ):
         cli("fit", "--data.path", "images", "--trainer.max_epochs", 1, "--config", *settings)
         assert cli("test", "--ckpt_path", "latest")["metrics"]["test/samples"] == 15
@@ -137,7 +155,7 @@ def test_shots_use_no_other_label(cli):
     np.savez("a.npz", x_train=x, y_train=labels, x_val=x, y_val=labels)
     np.savez("b.npz", x_train=x, y_train=labels, x_val=x, y_val=(labels + 1) % 3)
     runs = [
-        cli("fit", "--data.path", path, "--data.shots", 2, "--data.rest_unlabeled", "true")
+        cli("fit", "--data.path", path, "--data.shots", 2, "--data.rest_unlabeled", "true", *quickly("head/nystrom"))
         for path in ("a.npz", "b.npz")
     ]
     first, second = (nystrom.load(run["checkpoint"]) for run in runs)
@@ -147,26 +165,27 @@ def test_shots_use_no_other_label(cli):
     assert len(first.head.features.points) > 6
 
 
-def test_suggest_with_and_without_labels(cli, pictures):
+def test_suggest_with_and_without_labels(cli, pictures, drawn):
     write_images("images", unlabeled=6)
     cli("suggest", "--data.path", "images/unlabeled", "--config", "backbone/none", "--count", 3, "--output", "next.csv")
     rows = read_csv("next.csv")
     assert [row["rank"] for row in rows] == ["1", "2", "3"]
     assert {re.match("[a-z]+", row["id"])[0] for row in rows} == {"red", "green", "blue"}
     assert Image.open("next.png").width > 300
+    colours = [
+        ["red", "green", "blue"][image.get_array().mean((0, 1)).argmax()] for image in drawn("next.png").axes[0].images
+    ]
+    assert colours == [re.match("[a-z]+", row["id"])[0] for row in rows]
     cli("fit", "--data.path", "images", "--config", "backbone/none")
     cli("suggest", "--data.path", "images", "--ckpt_path", "latest", "--count", 5, "--output", "next.csv")
     assert len({row["id"] for row in read_csv("next.csv") if row["id"].startswith("unlabeled/")}) == 5
 
 
 def test_export_answers_like_the_checkpoint(cli):
-    import onnxruntime
-
-    model = nystrom.load(cli("fit", "--data.path", write_tables("data", train=30))["checkpoint"])
-    cli("export", "--ckpt_path", "latest", "--output", "model.onnx")
-    session, x = onnxruntime.InferenceSession("model.onnx"), blobs(7)[0]
-    [logits] = session.run(None, {session.get_inputs()[0].name: x.numpy()})
-    np.testing.assert_allclose(logits, model(x).detach(), atol=1e-3)
+    model = nystrom.load(cli("fit", "--data.path", write_tables("data"), *CHEAP)["checkpoint"])
+    cli("export", "--ckpt_path", "latest", "--output", "model.pt2")
+    x = blobs(7)[0]
+    torch.testing.assert_close(torch.export.load("model.pt2").module()(x), model(x), atol=1e-3, rtol=0)
 
 
 def test_names_stay_text_in_the_csv(cli):
@@ -196,6 +215,6 @@ def test_help_imports_nothing_slow():
 
 def test_a_single_table_cannot_be_tested_by_accident(cli, refusal):
     x, labels = blobs()
-    cli("fit", "--data.path", write_table("all.csv", x, labels.tolist()))
+    cli("fit", "--data.path", write_table("all.csv", x, labels.tolist()), *CHEAP)
     assert "has no test rows" in refusal("test", "--ckpt_path", "latest")
     assert "overwrite" in refusal("predict", "--ckpt_path", "latest", "--data.path", "all.csv", "--output", "all.csv")

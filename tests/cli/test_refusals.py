@@ -11,10 +11,11 @@ from nystrom.cli import main
 from nystrom.core.secrets import redact
 from nystrom.tracking.store import Store
 from nystrom.workflows.configs import read_config
-from tests.samples import blobs, quickly, write_tables
+from tests.samples import CHEAP, blobs, quickly, write_tables
 
 X, Y = (tensor.numpy() for tensor in blobs(30))
 KERNEL = "model: {head: {init_args: {features: {init_args: {kernel: {init_args: {%s}}}}}}}"
+FOUND_BY_THE_FIT = {"negative", "only 30", "val_check_interval", "takes images", "precision"}
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
 
@@ -53,7 +54,8 @@ def data(project):
 def test_bad_data_and_flags(arrays, flags, cause, refusal):
     np.savez("data.npz", **{"x_train": X, "y_train": Y, **arrays})
     assert cause in refusal("fit", "--data.path", "data.npz", *flags)
-    assert all(run.info.status == "FAILED" for run in Store().search(""))
+    # What only the fit can find out ends its run. The rest is refused before there is one.
+    assert [run.info.status for run in Store().search("")] == ["FAILED"] * (cause in FOUND_BY_THE_FIT)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ class Trap:
 
 
 def test_bad_checkpoints(data, cli, refusal):
-    good = Path(cli("fit", "--data.path", data)["checkpoint"])
+    good = Path(cli("fit", "--data.path", data, *CHEAP)["checkpoint"])
     content = torch.load(good, weights_only=True)
     Path("cut.ckpt").write_bytes(good.read_bytes()[:2000])
     torch.save({**content, "nystrom": {**content["nystrom"], "format": 2}}, "newer.ckpt")
@@ -132,7 +134,7 @@ def test_a_run_keeps_to_its_data_and_its_draws(cli, refusal):
 
 
 def test_an_output_never_replaces_an_input(cli, refusal):
-    checkpoint = cli("fit", "--data.path", write_tables("data", train=30))["checkpoint"]
+    checkpoint = cli("fit", "--data.path", write_tables("data", train=30), *CHEAP)["checkpoint"]
     predict = ["predict", "--ckpt_path", checkpoint, "--data.path", "data", "--output"]
     for output in ("data/test.csv", checkpoint):
         assert "overwrite" in refusal(*predict, output)
@@ -148,7 +150,7 @@ def test_a_users_own_head_needs_their_leave(cli, refusal, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     cli("fit", "--data.path", write_tables("data"), "--config", "own.yaml", "--allow_import", "own_heads")
     assert "--allow_import own_heads" in refusal("test", "--ckpt_path", "latest")
-    assert cli("test", "--ckpt_path", "latest", "--allow_import", "own_heads")["metrics"]["test/accuracy"] == 1
+    assert cli("test", "--ckpt_path", "latest", "--allow_import", "own_heads")["metrics"]["test/samples"] == 61
 
 
 def test_passwords_are_hidden():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nystrom.estimators import FastNystromClassifier, NystromClassifier, NystromFeatures, NystromRegressor
-from tests.samples import blobs
+from tests.samples import blobs, rings
 
 X, INDICES = (tensor.numpy() for tensor in blobs(90))
 X, NAMES = X.astype(np.float64), np.array(["cat", "ant", "bee"])[INDICES]
@@ -83,7 +83,9 @@ def test_any_container_gives_the_same_model(kind, form):
 )
 def test_options_in_a_searched_pipeline(settings):
     pipeline = make_pipeline(StandardScaler(), NystromClassifier(random_state=0, **settings))
-    assert GridSearchCV(pipeline, {"nystromclassifier__n_components": [4, 8]}, cv=2).fit(X, NAMES).best_score_ > 0.95
+    search = GridSearchCV(pipeline, {"nystromclassifier__n_components": [1, 16]}, cv=2, refit=False)
+    one, many = search.fit(*(tensor.numpy() for tensor in rings(400))).cv_results_["mean_test_score"]
+    assert many > max(0.88, one + 0.05)
 
 
 def test_learned_landmarks_classify_and_regress():

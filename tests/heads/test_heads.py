@@ -3,23 +3,17 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nystrom.core.spec import build
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead, LocalDeepKernel, PartitionedHead, Prototypes, default_head
 from nystrom.kernels import Gaussian
 from nystrom.solvers import Refinement, Ridge
-from nystrom.workflows.configs import read_config
-from tests.samples import HEADS, blobs
+from tests.samples import HEADS, accuracy, blobs, small_head
 
 
 def board(n, seed=0):
     x = 4 * torch.rand(n, 2, generator=torch.Generator().manual_seed(seed))
     return x, x.floor().sum(1).long() % 2
-
-
-def accuracy(head, x, labels):
-    return float((head.eval()(x).argmax(1) == labels).float().mean())
 
 
 def test_the_bandwidth_is_searched_unless_given():
@@ -89,10 +83,8 @@ def test_a_row_visits_the_one_leaf_that_its_path_ends_in():
 
 @pytest.mark.parametrize("name", HEADS)
 def test_any_head_is_an_expert_even_of_empty_and_one_class_leaves(name):
-    expert = build(read_config(name)["model"]["head"])
+    expert = small_head(name)
     expert = expert.experts[0] if isinstance(expert, PartitionedHead) else expert
-    if getattr(expert, "refinement", None):
-        expert.refinement.steps = 20
     x, labels = 3 * torch.eye(2).repeat(35, 1), torch.arange(70) % 2
     head = PartitionedHead(expert, 3).initialize(replace(Examples.of(x, labels), validation=Examples.of(x, labels)))
     assert head.eval()(board(20)[0]).isfinite().all()

@@ -1,39 +1,13 @@
 from functools import cache
-from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 from nystrom.backbones import Identity
-from nystrom.core.spec import build
 from nystrom.data import Schema
 from nystrom.examples import Examples
 from nystrom.model.network import Network
-
-CONFIGS = Path(__file__).parents[2] / "configs" / "head"
-LIMITS = {"steps": 3, "parts": 2, "depth": 2, "n_pseudo": 8}
-
-
-def shrunk(spec):
-    """Return a config with the sizes cut that cost time and change no logic."""
-    if isinstance(spec, list):
-        return [shrunk(item) for item in spec]
-    if not isinstance(spec, dict):
-        return spec
-    name, given = spec["class_path"].rpartition(".")[2], spec.get("init_args") or {}
-    arguments = {key: LIMITS.get(key) or shrunk(value) for key, value in given.items()}
-    if name == "Nystrom":
-        arguments.update(n_landmarks=None, max_landmarks=9)
-    if name == "RandomFourier":
-        arguments["n_directions"] = 16
-    if name == "Fastfood":
-        arguments["stacks"] = 2
-    if name == "Refinement":
-        arguments["steps"] = LIMITS["steps"]
-    if name == "LocalDeepKernel":
-        arguments["refinement"] = shrunk({"class_path": "nystrom.solvers.Refinement"})
-    return {**spec, "init_args": arguments}
+from tests.samples import HEADS, small_head
 
 
 @pytest.fixture(scope="session")
@@ -60,12 +34,12 @@ def fit(table):
 def shipped(fit):
     @cache
     def network(name):
-        return fit(build(shrunk(yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())["model"]["head"])))
+        return fit(small_head(name))
 
     return network
 
 
-@pytest.fixture(params=sorted(path.stem for path in CONFIGS.glob("*.yaml")))
+@pytest.fixture(params=HEADS)
 def network(request, shipped):
     """A small trained network for each shipped head."""
     return shipped(request.param)

@@ -1,6 +1,5 @@
 import importlib.util
 import json
-import logging
 from functools import cache
 
 import pytest
@@ -15,6 +14,7 @@ from nystrom.heads import LinearHead
 from nystrom.inference import export, exporting
 from nystrom.inference.probes import probes
 from nystrom.solvers import Ridge
+from tests.samples import REPRESENTATIVES
 
 
 def onnx_session(path):
@@ -24,13 +24,6 @@ def onnx_session(path):
 def assert_close(found, wanted):
     wanted = wanted.detach()
     torch.testing.assert_close(torch.as_tensor(found), wanted, atol=5e-3 * float(wanted.abs().max()), rtol=0)
-
-
-@pytest.fixture(autouse=True)
-def _no_trace_log(monkeypatch):
-    """With pytest's handlers on this logger, torch records a stack for every step of a trace."""
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +41,9 @@ def onnx_path(tmp_path, operator_table):
     return tmp_path / "model.onnx"
 
 
-def test_every_shipped_head_exports_to_onnx(network, table, onnx_path, capfd):
+# The contract suite traces every head, and the ONNX file is converted from that trace.
+@pytest.mark.parametrize("network", REPRESENTATIVES, indirect=True)
+def test_a_head_exports_to_onnx(network, table, onnx_path, capfd):
     session, x = onnx_session(export(network, onnx_path)), table[0]
     assert capfd.readouterr() == ("", "")
     assert_close(session.run(["scores"], {"input": x.numpy()})[0], network(x))
@@ -59,8 +54,7 @@ def test_every_shipped_head_exports_to_onnx(network, table, onnx_path, capfd):
     assert b"folding.py" not in onnx_path.read_bytes()
 
 
-# The ONNX file is converted from the same program, so every head has been traced above.
-@pytest.mark.parametrize("name", ["chi2", "compact_partitioned"])
+@pytest.mark.parametrize("name", ["head/chi2", "head/compact_partitioned"])
 def test_program_reloads(name, shipped, table, tmp_path):
     network, about = shipped(name), {"classes": ""}
     program = torch.export.load(export(network, tmp_path / "model.pt2"), extra_files=about)
@@ -78,23 +72,23 @@ def test_a_cut_backbone_exports(fit, onnx_path):
 
 
 def test_probes_reach_the_kernel(shipped):
-    network = shipped("nystrom")
+    network = shipped("head/nystrom")
     assert network.head.features.columns(network.embed(probes(network, 10))).amax(1).min() > 0.1
 
 
 def test_a_file_that_disagrees_is_not_kept(shipped, tmp_path, monkeypatch):
-    wrong = exporting.fold_network(shipped("linear"))
+    wrong = exporting.fold_network(shipped("head/linear"))
     wrong.scorer.weight *= 1.05
     monkeypatch.setattr(exporting, "fold_network", lambda _: wrong)
     path = tmp_path / "model.pt2"
     path.write_text("earlier")
     with pytest.raises(InputError, match="not kept"):
-        export(shipped("linear"), path)
+        export(shipped("head/linear"), path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
 
 
 def test_bad_requests_name_the_remedy(shipped, tmp_path, monkeypatch):
-    network = shipped("linear")
+    network = shipped("head/linear")
     with pytest.raises(InputError, match=r"\.onnx or \.pt2"):
         export(network, tmp_path / "model.bin")
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)

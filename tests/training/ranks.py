@@ -17,7 +17,9 @@ RANK, fit, encode, encoded = os.environ["RANK"], command.fit, Encoder.__call__, 
 
 def fit_and_keep(*args, **kwargs):
     outcome = fit(*args, **kwargs)
-    torch.save({"state": outcome.module.network.state_dict(), "encoded": sum(encoded)}, f"{name}{RANK}.pt")
+    module = outcome.module
+    kept = {"state": module.network.state_dict(), "steps": module.trainer.global_step, "encoded": sum(encoded)}
+    torch.save(kept, f"{name}{RANK}.pt")
     return outcome
 
 

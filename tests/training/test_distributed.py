@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import subprocess
-import sys
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import pytest
@@ -12,25 +10,38 @@ import torch
 
 import nystrom
 from nystrom.tracking.store import Store
+from tests.processes import exit_code
 from tests.samples import (
-    HEADS,
-    blobs,
-    command,
+    CHEAP,
+    REPRESENTATIVES,
     free_port,
+    overlapping,
     quickly,
     read_csv,
-    stop_tree,
     write_images,
     write_table,
     write_tables,
 )
 
-pytestmark = pytest.mark.xdist_group("distributed")
+
+def solved_by(solver, **arguments):
+    spec = json.dumps({"class_path": f"nystrom.solvers.{solver}", "init_args": arguments})
+    return ["--config", "head/nystrom", "--model.head.features.n_landmarks", "12", "--model.head.solver", spec]
+
 
 TABLE = ["fit", "--data.path", "data", "--trainer.max_epochs"]
 IMAGES = ["fit", "--data.path", "images", "--data.val_fraction", "0.1", "--trainer.max_epochs", "2"]
-FITS = {
-    **{head[5:]: [*TABLE, "1", *quickly(head)] for head in HEADS},
+CLOSED_FORMS = {
+    "ridge": [*TABLE, "0", *solved_by("Ridge", method="direct")],
+    "cg": [*TABLE, "0", *solved_by("Ridge", method="cg")],
+    "logistic": [*TABLE, "0", *solved_by("Logistic", alpha=0.1)],
+    "svm": [*TABLE, "0", *solved_by("SVM", alpha=0.1)],
+    "few_labels": [*TABLE, "0", *solved_by("Ridge"), "--data.shots", "4", "--data.rest_unlabeled", "true"],
+    "prototypes": [*TABLE, "0", "--config", "head/prototypes"],
+}
+TRAINED = {
+    # Without validation rows the last step's weights are kept, and not those that rank 0 shared at the start.
+    **{head[5:]: [*TABLE, "1", "--data.val_fraction", "0", *quickly(head)] for head in REPRESENTATIVES},
     "frozen": [*IMAGES, "--config", "backbone/lenet", "--model.backbone.trainable", "false"],
     "fine_tuned": [
         *IMAGES,
@@ -41,46 +52,53 @@ FITS = {
         "--config",
         "head/nystrom",
     ],
-    "few_labels": [*TABLE, "1", "--data.shots", "2", "--data.rest_unlabeled", "true"],
-    "closed_form": [*TABLE, "0", "--model.head.features.n_landmarks", "20"],
 }
+FITS = TRAINED | CLOSED_FORMS
 USES = {
-    "test": ["test", "--ckpt_path", "latest", "--data.path", "hard.csv"],
-    "predict": ["predict", "--ckpt_path", "latest", "--data.path", "hard.csv", "--output", "two.csv"],
+    "test": ["test", "--ckpt_path", "latest", "--data.path", "odd.csv"],
+    "predict": ["predict", "--ckpt_path", "latest", "--data.path", "odd.csv", "--output", "two.csv"],
     "one_row": ["test", "--ckpt_path", "latest", "--data.path", "one.csv"],
 }
 
 
 @pytest.fixture(scope="module")
-def two_nodes(tmp_path_factory, empty_store):
+def two_nodes(tmp_path_factory, empty_store, fork):
     """A folder in which two torchrun nodes, with separate caches, have run all the commands."""
-    with chdir(tmp_path_factory.mktemp("nodes")), pytest.MonkeyPatch.context() as patch:
+    with chdir(tmp_path_factory.mktemp("nodes")), pytest.MonkeyPatch.context() as patch, ExitStack() as running:
         shutil.copytree(empty_store, "mlruns")
-        write_tables("data")
+        write_tables("data", draw=overlapping)
         write_images("images")
-        for name, count in (("hard.csv", 101), ("one.csv", 1)):
-            write_table(name, blobs(count, seed=5)[0], [["ant", "bee", "cat", "ant"][row % 4] for row in range(count)])
+        for name, count in (("odd.csv", 101), ("one.csv", 1)):
+            x, labels = overlapping(count, seed=5)
+            write_table(name, x, [["ant", "bee", "cat"][label] for label in labels])
         Path("commands.json").write_text(json.dumps(FITS | USES))
-        launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2", "--master-addr", "127.0.0.1"]
-        launch += ["--master-port", str(free_port())]
+        torchrun = ["torch.distributed.run", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+        script = ["--start-method", "fork", "--run-path", Path(__file__).with_name("ranks.py"), "commands.json"]
         nodes = []
         for rank in "01":
             patch.setenv("NYSTROM_CACHE", f"cache{rank}")
-            nodes.append(
-                subprocess.Popen([*launch, "--node-rank", rank, Path(__file__).with_name("ranks.py"), "commands.json"])
-            )
-        try:
-            assert [node.wait(500) for node in nodes] == [0, 0]
-        finally:
-            for node in nodes:
-                stop_tree(node)
+            nodes.append(running.enter_context(fork(*torchrun, "--node-rank", rank, *script, output=f"{rank}.txt")))
+        assert [exit_code(node) for node in nodes] == [0, 0]
         return Path.cwd()
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_ranks_end_with_equal_weights(name, two_nodes):
-    first, second = (torch.load(two_nodes / f"{name}{rank}.pt")["state"] for rank in "01")
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+def results(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", CLOSED_FORMS)
+def test_every_solver_equals_one_process(name, two_nodes, cli):
+    alone = cli(*CLOSED_FORMS[name], "--data.path", two_nodes / "data")
+    x = overlapping(seed=2)[0]
+    found, wanted = (nystrom.load(fitted["checkpoint"])(x).softmax(1) for fitted in (results(two_nodes, name), alone))
+    torch.testing.assert_close(found, wanted, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_ranks_end_their_steps_with_equal_weights(name, two_nodes):
+    first, second = (torch.load(two_nodes / f"{name}{rank}.pt") for rank in "01")
+    assert first["steps"] == second["steps"] > 0
+    torch.testing.assert_close(first["state"], second["state"], rtol=0, atol=0)
 
 
 def test_each_rank_encodes_its_part(two_nodes):
@@ -92,24 +110,22 @@ def test_there_is_one_run_for_each_fit(two_nodes):
         assert [run.info.status for run in Store().search("")] == ["FINISHED"] * len(FITS)
 
 
-def test_the_closed_form_and_its_scores_equal_one_process(two_nodes, cli):
-    shared = json.loads((two_nodes / "closed_form.json").read_text())["checkpoint"]
-    alone = cli(*FITS["closed_form"], "--data.path", two_nodes / "data")["checkpoint"]
-    torch.testing.assert_close(nystrom.load(shared)(blobs()[0]), nystrom.load(alone)(blobs()[0]), atol=2e-3, rtol=1e-3)
-
-    hard = ["--ckpt_path", shared, "--data.path", two_nodes / "hard.csv"]
-    metrics = json.loads((two_nodes / "test.json").read_text())["metrics"]
+def test_scores_and_predictions_equal_one_process(two_nodes, cli):
+    odd = ["--ckpt_path", results(two_nodes, "prototypes")["checkpoint"], "--data.path", two_nodes / "odd.csv"]
+    metrics = results(two_nodes, "test")["metrics"]
     assert metrics["test/samples"] == 101
-    assert metrics == pytest.approx(cli("test", *hard)["metrics"], rel=1e-5)
-    assert json.loads((two_nodes / "one_row.json").read_text())["metrics"]["test/samples"] == 1
-    cli("predict", *hard, "--output", "one.csv")
+    assert metrics == pytest.approx(cli("test", *odd)["metrics"], rel=1e-5)
+    assert results(two_nodes, "one_row")["metrics"]["test/samples"] == 1
+    cli("predict", *odd, "--output", "one.csv")
     assert [(row["id"], row["prediction"]) for row in read_csv(two_nodes / "two.csv")] == [
         (row["id"], row["prediction"]) for row in read_csv("one.csv")
     ]
 
 
-def test_the_trainer_flags_start_the_ranks(project):
-    done = command("fit", "--data.path", write_tables("data"), "--trainer.devices", 2, "--trainer.strategy", "ddp")
+def test_the_trainer_flags_start_the_ranks(project, fork):
+    ddp = ["--trainer.devices", 2, "--trainer.strategy", "ddp"]
+    with fork("nystrom", "fit", "--data.path", write_tables("data"), *CHEAP, *ddp) as process:
+        assert exit_code(process) == 0
     [run] = Store().search("")
-    assert done.stdout.count("Fitted in") == 1
+    assert Path("output.txt").read_text().count("Fitted in") == 1
     assert (run.info.status, run.data.metrics["val/samples"]) == ("FINISHED", 36)

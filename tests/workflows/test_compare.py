@@ -9,14 +9,15 @@ from nystrom.tasks import Classification
 from nystrom.tracking.store import Store
 from nystrom.workflows.compare.grid import Grid
 from nystrom.workflows.configs import read_config, shipped_names, stack
-from tests.samples import blobs, read_csv, write_images, write_table, write_tables
+from tests.samples import CHEAP, blobs, overlapping, read_csv, rings, shrunk, write_images, write_table, write_tables
 
 EXPERIMENTS = [name for name in shipped_names() if "compare" in read_config(name)]
 GRID = ["compare", "--data.path", "data", "--output", "out", "--compare.heads", "[head/nystrom]"]
+GRID += ["--trainer.max_epochs", 1]
 
 
 def test_a_grid_resumes_and_reports(cli, page, pictures):
-    write_tables("data", ("<b>&", "=1+1", "$x_$"))
+    write_tables("data", ("<b>&", "=1+1", "$x_$"), draw=rings)
     cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 1)
     first = read_csv("out/results.csv")
     cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 2)
@@ -31,6 +32,9 @@ def test_a_grid_resumes_and_reports(cli, page, pictures):
     assert [run.info.status for run in Store().search("")] == ["FINISHED"] * (1 + 8)
     scores = [100 * float(row["test_accuracy"]) for row in rows if row["size"] == "1"]
     assert f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}" in Path("out/results.md").read_text()
+
+    kernel, linear = (float(first[index]["test_accuracy"]) for index in (3, 0))
+    assert kernel > 0.85 and linear < 0.6
 
     Path("out/report.html").rename("alone.html")
     page.goto(Path("alone.html").absolute().as_uri())
@@ -66,7 +70,7 @@ def test_the_advice_ignores_test_scores():
 
 def test_a_backbone_is_trained_once_and_few_labels_are_cross_validated(cli, capsys):
     write_images("data")
-    cli(*GRID, "--config", "backbone/lenet", "--compare.seeds", 1, "--trainer.max_epochs", 1)
+    cli(*GRID, "--config", "backbone/lenet", "--compare.seeds", 1)
     notices = capsys.readouterr().err
     assert notices.count("Training the backbone") == 1
     assert notices.count("Encoding") == 2
@@ -82,28 +86,43 @@ def test_regression_and_a_head_that_cannot_run(cli):
     assert "negative" in chi2["error"]
 
 
+def plotted_scores(panel):
+    """Return the heights of a panel's points and level lines."""
+    points = [height for bars in panel.containers for height in bars.lines[0].get_ydata()]
+    return sorted(points + [line.get_ydata()[0] for line in panel.lines if line.get_linestyle() == "--"])
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_experiment_runs(name, cli):
-    write_tables("data", train=330)
+def test_every_experiment_runs(name, cli, drawn):
+    write_tables("data", train=60, test=30, draw=overlapping)
     grid = read_config(name)["compare"]
     for label, entry in grid["heads"].items():
         entry = grid["heads"][label] = {"configs": [entry]} if isinstance(entry, str) else entry
-        entry["set"] = {**entry.get("set", {}), "trainer.max_steps": 2}
-        entry["set"] |= {"model.head.parts": 2} if "dc_" in entry["configs"][0] else {}
+        head = shrunk(stack(entry["configs"])["model"]["head"])
+        entry["set"] = {"model.head": head, **entry.get("set", {}), "trainer.max_steps": 2}
         entry["sizes"] = entry.get("sizes", grid.get("sizes", []))[:1]
     Path("short.yaml").write_text(yaml.safe_dump({"compare": {**grid, "seeds": 1, "shots": grid.get("shots", [])[:1]}}))
-    cli("compare", "--config", name, "--config", "short.yaml", "--data.path", "data", "--output", "out")
+    data = ["--data.path", "data", "--data.val_fraction", 0.2]
+    cli("compare", "--config", name, "--config", "short.yaml", *data, "--output", "out")
     rows = read_csv("out/results.csv")
     assert {row["head"] for row in rows} == {"linear probe", "prototypes", *grid["heads"]}
     assert [row["error"] for row in rows if row["error"]] == []
-    assert Path("out/maps.png" if grid.get("maps") else "out/scores.png").exists()
+    if grid.get("maps"):
+        panels = drawn("out/maps.png").axes
+        assert {panel.get_title() for panel in panels} == set(grid["heads"])
+        assert all([len(dots.get_offsets()) for dots in panel.collections] == [10, 10, 10] for panel in panels)
+        return
+    measure, unit = ("kernel_error", 1) if grid.get("approximation") else ("test_accuracy", 100)
+    scores = sorted(unit * float(row[measure]) for row in rows if row[measure])
+    for panel in drawn("out/scores.png").axes:
+        assert plotted_scores(panel) == pytest.approx(scores)
 
 
 @pytest.mark.parametrize(("name", "labels"), [("letter", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), ("usps", "0123456789")])
 def test_the_slides_binary_tasks(name, labels, cli):
     x, _ = blobs(len(labels) * 2)
     write_table("all.csv", x, 2 * list(labels))
-    cli("fit", "--config", f"paper/si_{name}", "--data.path", "all.csv")
+    cli("fit", "--config", f"paper/si_{name}", *CHEAP, "--data.path", "all.csv")
     cli("predict", "--ckpt_path", "latest")
     assert {row["prediction"] for row in read_csv("predictions.csv")} <= set(
         read_config(f"paper/si_{name}")["data"]["groups"]

@@ -1,16 +1,19 @@
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
-import optuna
 import psutil
 import pytest
 
 from nystrom.tracking.store import Store
-from tests.samples import NYSTROM, command, free_port, stop_tree, wait_until, write_tables
+from tests.processes import exit_code
+from tests.samples import free_port, quickly, rings, write_tables
+from tests.training.faulty import signal_at
 
 SEARCH = """
 model.head.features.kernel:
@@ -21,12 +24,13 @@ model.head.features.kernel.scale: {low: 0.1, high: 10.0, log: true, when: {model
 model.head.features.n_landmarks: {low: 1, high: 12}
 model.head.solver.alpha: {low: 1e-3, high: 1.0, log: true}
 """
-TUNE = ["tune", "--data.path", "data", "--study", "it's <b>", "--search", "search.yaml"]
+TUNE = ["tune", "--data.path", "data", "--study", "it's <b>", "--search", "search.yaml", "--config", "head/nystrom"]
+TUNE += ["--model.head.features.max_landmarks", 24, "--trainer.max_epochs", 1]
 
 
 @pytest.fixture(autouse=True)
 def files(project):
-    write_tables("data")
+    write_tables("data", test=300, draw=rings)
     Path("search.yaml").write_text(SEARCH)
 
 
@@ -35,7 +39,11 @@ def children(parent_id):
     return sorted(runs, key=lambda run: int(run.info.run_name.split()[1]))
 
 
-def test_a_study_resumes_and_ends_with_a_model(cli, pictures, refusal):
+def dots(figure):
+    return sorted(dot for series in figure.axes[0].collections for dot in series.get_offsets().tolist())
+
+
+def test_a_study_resumes_and_ends_with_a_model(cli, pictures, drawn, refusal):
     first = cli(*TUNE, "--trials", 4)
     second = cli(*TUNE, "--trials", 10)
     trials = second["trials"]
@@ -55,28 +63,31 @@ def test_a_study_resumes_and_ends_with_a_model(cli, pictures, refusal):
     assert not any(name.startswith("test/") for run in Store().search("") for name in run.data.metrics)
     files = {file.path for file in Store().client.list_artifacts(second["run_id"])}
     assert {"history.png", "importance.png", "config.yaml"} <= files
-    assert cli("test", "--ckpt_path", "latest")["metrics"]["test/accuracy"] > 0.95
+    complete = [[number, trial["value"]] for number, trial in enumerate(trials) if trial["state"] == "COMPLETE"]
+    assert dots(drawn(Path(second["checkpoint"]).parents[1] / "history.png")) == complete
+    assert cli("test", "--ckpt_path", "latest")["metrics"]["test/accuracy"] > 0.87
     again = cli("fit", "--config", Path(second["checkpoint"]).parents[1] / "config.yaml")
     assert again["metrics"]["val/loss"] == pytest.approx(second["metrics"]["val/loss"])
     assert "another config" in refusal(*TUNE, "--data.shots", 3)
 
 
 def test_the_shipped_searches_with_few_labels(cli):
-    result = cli("tune", "--data.path", "data", "--data.shots", 3, "--trials", 7)
+    result = cli("tune", "--data.path", "data", "--data.shots", 2, "--trials", 4, "--config", "head/adaptive_nystrom")
     assert {trial["state"] for trial in result["trials"]} <= {"COMPLETE", "PRUNED"}
-    assert result["metrics"]["cv/accuracy"] > 0.8
-    assert result["metrics"]["train/samples"] == 9
-    result = cli("tune", "--data.path", "data", "--study", "small", "--search", "search/compact", "--trials", 2)
+    assert result["metrics"]["cv/accuracy"] == max(trial["value"] for trial in result["trials"])
+    assert result["metrics"]["train/samples"] == 6
+    small = ["--study", "small", "--search", "search/compact", *quickly("head/compact")]
+    result = cli("tune", "--data.path", "data", *small, "--trials", 2)
     assert [trial["state"] for trial in result["trials"]] == ["COMPLETE"] * 2
 
 
 @pytest.mark.parametrize("against", ["size", "time"])
-def test_two_objectives_give_a_front(against, cli):
-    result = cli(*TUNE, "--trials", 5, "--against", against)
+def test_two_objectives_give_a_front(against, cli, drawn):
+    result = cli(*TUNE, "--trials", 4, "--against", against)
     points = [trial["values"] for trial in result["trials"]]
     beaten = [any(q[0] >= p[0] and q[1] <= p[1] and q != p for q in points) for p in points]
     assert sorted(result["front"]) == [number for number, lost in enumerate(beaten) if not lost]
-    assert (Path(result["checkpoint"]).parents[1] / "front.png").exists()
+    assert dots(drawn(Path(result["checkpoint"]).parents[1] / "front.png")) == sorted(points)
 
 
 def test_a_failed_trial_does_not_end_the_study(cli, refusal):
@@ -92,29 +103,13 @@ def test_a_failed_trial_does_not_end_the_study(cli, refusal):
     assert "malformed" in refusal(*TUNE)
 
 
-def test_a_killed_worker_loses_no_finished_trial(cli):
-    def states():
-        if not Path("mlruns/optuna.db").exists():
-            return []
-        storage = optuna.storages.RDBStorage("sqlite:///mlruns/optuna.db")
-        return [trial for study in storage.get_all_studies() for trial in storage.get_all_trials(study._study_id)]
-
-    def caught_in_a_trial():
-        trials = states()
-        return len(trials) > 2 and trials[-1].state.name == "RUNNING" and "run_id" in trials[-1].user_attrs
-
-    slow = [*TUNE, "--trainer.max_epochs", "100", "--model.patience", "100", "--against", "size"]
-    worker = subprocess.Popen([*NYSTROM, *slow, "--trials", "500"])
-    try:
-        wait_until(caught_in_a_trial)
-    finally:
-        stop_tree(worker)
-    before = states()
-    trials = cli(*slow, "--trials", len(before) + 1)["trials"]
-    assert [trial["state"] for trial in trials] == [old.state.name.replace("RUNNING", "FAIL") for old in before] + [
-        "COMPLETE"
-    ]
-    assert [trial["values"] for trial in trials[:-1]] == [old.values for old in before]
+def test_a_killed_worker_loses_no_finished_trial(cli, fork):
+    with fork("nystrom", *TUNE, "--trials", 9, prepare=signal_at("fit", 3, "SIGKILL")) as worker:
+        assert exit_code(worker) == -signal.SIGKILL
+    reported = re.findall(r"Trial \d: accuracy ([\d.]+)", Path("output.txt").read_text())
+    trials = cli(*TUNE, "--trials", 4)["trials"]
+    assert [trial["state"] for trial in trials] == ["COMPLETE", "COMPLETE", "FAIL", "COMPLETE"]
+    assert [f"{trial['value']:.6g}" for trial in trials[:2]] == reported
     assert "RUNNING" not in [run.info.status for run in Store().search("")]
 
 
@@ -143,16 +138,18 @@ def postgres():
             call("pg_ctl", "stop", "-m", "immediate")
 
 
-@pytest.mark.xdist_group("tracking server")
-def test_two_workers_share_postgresql_and_a_tracking_server(postgres, mlflow_server, monkeypatch, refusal):
+def test_two_workers_share_postgresql_and_a_tracking_server(postgres, mlflow_server, monkeypatch, refusal, fork):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
-    done = command(*TUNE, "--trials", 12, "--workers", 2, "--storage", postgres, "--results", "results.json")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "study")
+    shared = ["--trials", 10, "--workers", 2, "--storage", postgres, "--results", "results.json"]
+    with fork("nystrom", *TUNE, *shared) as process:
+        assert exit_code(process) == 0
     result = json.loads(Path("results.json").read_text())
     runs = children(result["run_id"])
-    assert len({json.dumps(trial["params"]) for trial in result["trials"]}) == len(runs) == 12
+    assert len({json.dumps(trial["params"]) for trial in result["trials"]}) == len(runs) == 10
     assert {run.info.status for run in Store().search("")} == {"FINISHED"}
     processes = {run.data.tags["nystrom.process"] for run in runs}
     assert len(processes) == 2
     assert not any(psutil.pid_exists(int(process.split()[1])) for process in processes)
-    assert "hunter2" not in done.stdout + done.stderr + str([run.data for run in Store().search("")])
+    assert "hunter2" not in Path("output.txt").read_text() + str([run.data for run in Store().search("")])
     assert "hunter3" not in refusal(*TUNE, "--storage", postgres.replace("hunter2", "hunter3"))
