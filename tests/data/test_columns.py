@@ -99,7 +99,7 @@ FORMAT_1 = {
 }
 
 
-NUMBER = {"kind": "number", "decimal": ".", "smallest": 1.0, "whole": True, "has_gaps": True}
+NUMBER = {"kind": "number", "decimal": ".", "thousands": False, "smallest": 1.0, "whole": True, "has_gaps": True}
 FORMAT_2 = {
     **FORMAT_1,
     "version": 2,

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -17,7 +18,6 @@ from nystrom.core.errors import InputError
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
 from nystrom.data.messages import counted, notice, quoted, reason
-from nystrom.data.tables.cells import has_only_ambiguous_points
 from nystrom.data.tables.table import Table
 
 # In a tie the first wins: commas also turn up inside numbers and text.
@@ -48,11 +48,10 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
         body = re.sub(rf'("[^"]*")|(?<=[{separator}]) +(?=")'.encode(), rb"\1", body)
     columns, numbers = _parse(body, separator, width, source, first_row=header + 2)
     table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
+    table = replace(table, semicolons=separator == ";")
     _refuse_second_header(table)
     if "," in table.decimals:
         notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
-    elif separator == ";" and has_only_ambiguous_points(table.columns):
-        notice(f"{source} is read with decimal points. If 1.234 means a thousand and more, save it as 1234.")
     return table
 
 

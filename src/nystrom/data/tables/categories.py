@@ -42,7 +42,7 @@ class CategoryColumn(Column):
             notice(
                 f"Column {quoted(name)} has {len(counts):,} categories. Only the {len(common):,} commonest are used."
             )
-        return cls(name, sorted(common))
+        return cls(name, sorted(common, key=_key))
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "code", len(self.categories))]

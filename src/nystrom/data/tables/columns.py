@@ -10,7 +10,7 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
 from nystrom.data.arrays import FLOAT32_MAX
-from nystrom.data.tables.cells import Numbers
+from nystrom.data.tables.cells import Numbers, matches
 from nystrom.data.tables.table import Table
 
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
@@ -22,6 +22,7 @@ class Encoded(NamedTuple):
     values: np.ndarray
     imputed: int = 0
     unseen: int = 0
+    unread: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,19 @@ def finite_numbers(table: Table, place: int, numbers: Numbers) -> np.ndarray:
             f"{table.describe(place, int(huge.argmax()))}, not a finite float32 number. Correct or empty it."
         )
     return numbers.values
+
+
+def check_unread(table: Table, place: int, unread: np.ndarray, wanted: str) -> int:
+    """Return how many cells could not be read, having refused a column whose spelling is unknown altogether."""
+    if not unread.any():
+        return 0
+    text = table.columns[place].cast("large_string").fill_null("")
+    digits = matches(text, r"\d")
+    if 2 * (unread & digits).sum() > digits.sum():
+        raise InputError(f"{table.describe(place, int((unread & digits).argmax()))}, not {wanted}.")
+    return int(unread.sum())
+
+
+def on_circle(phase: np.ndarray) -> np.ndarray:
+    """Return (n, 2) points within [0, 1] for shares of a cycle, so that its end meets its start."""
+    return (1 + np.column_stack([np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])) / 2

@@ -11,11 +11,15 @@ from nystrom.core.memory import check_memory
 from nystrom.data.messages import counted, listed, notice
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.columns import Column, IgnoredColumn
+from nystrom.data.tables.dates import DateColumn
+from nystrom.data.tables.durations import DurationColumn
 from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.numbers import NumberColumn
 from nystrom.data.tables.table import Table
 
-_CLASSES: dict[str, type[Column]] = {each.kind: each for each in (NumberColumn, CategoryColumn, IgnoredColumn)}
+_CLASSES: dict[str, type[Column]] = {
+    each.kind: each for each in (NumberColumn, CategoryColumn, DateColumn, DurationColumn, IgnoredColumn)
+}
 
 
 def column_to_dict(column: Column) -> dict[str, Any]:
@@ -39,14 +43,21 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
     width = sum(column.width for column in columns)
     check_memory(4 * len(table) * width, f"{table.source}, as {len(table):,} × {width:,} numbers,", "Use fewer rows.")
     rows = np.full((len(table), width), np.nan, dtype=np.float32)
-    imputed, unseen, start = {}, {}, 0
+    imputed, unseen, unread, start = {}, {}, {}, 0
     for column, place in zip(columns, places, strict=True):
         if place is not None and len(table):
-            values, imputed[column.name], unseen[column.name] = column.encode(table, place)
+            values, imputed[column.name], unseen[column.name], unread[column.name] = column.encode(table, place)
             rows[:, start : start + column.width] = values.reshape(len(table), -1)
         start += column.width
     _report_counts(table, imputed, "empty cell", "imputed from the training rows")
     _report_counts(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
+    _report_counts(table, unread, "cell", "no date or duration, and read as empty")
+    # Columns of format 1 remember nothing that could settle the marks.
+    table.question_points(
+        place
+        for column, place in zip(columns, places, strict=True)
+        if isinstance(column, ImputedColumn) and place is not None
+    )
     return rows
 
 

@@ -13,6 +13,8 @@ from nystrom.data.tables.categories import CategoryColumn, count_categories
 from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
 from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
+from nystrom.data.tables.dates import DateColumn, UnclearOrderError, holds_dates
+from nystrom.data.tables.durations import DurationColumn, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
 from nystrom.data.tables.ids import FEW_DISTINCT, is_plain_id, names_the_rows, numbers_the_rows
 from nystrom.data.tables.numbers import NumberColumn
@@ -48,6 +50,7 @@ def learn_columns(table: Table, target: str | None, choices: ColumnChoices) -> l
         running = [place for place, (column, reason) in verdicts.items() if column and reason == _IDS]
         verdicts |= {place: _learn(table, place, "number") for place in running}
     if choices.version > 1:
+        table.question_points(place for place in range(len(table.names)) if chosen.get(place) in (None, "number"))
         _summarize(table, verdicts)
     return [verdict.column for verdict in verdicts.values() if verdict.column]
 
@@ -59,9 +62,19 @@ def _learn_format1(table: Table, place: int, kind: str | None) -> _Verdict:
 def _learn(table: Table, place: int, kind: str | None) -> _Verdict:
     if kind == "category" or (kind is None and table.is_declared_category(place)):
         return _learn_categories(table, place, forced=kind is not None)
-    numbers = table.numbers(place)
     if kind == "number":
-        return _learn_numbers(table, place, numbers, forced=True)
+        return _learn_numbers(table, place, table.numbers(place), forced=True)
+    if holds_durations(table, place):
+        return _Verdict(DurationColumn.learn(table, place))
+    if kind == "date":
+        return _Verdict(DateColumn.learn(table, place))
+    if holds_dates(table, place):
+        try:
+            return _Verdict(DateColumn.learn(table, place))
+        except UnclearOrderError as error:
+            notice(f"{error} As they are, they are read as text.")
+            return _learn_categories(table, place)
+    numbers = table.numbers(place)
     if numbers.words.any():
         _check_words(table, place, numbers)
         return _learn_categories(table, place)

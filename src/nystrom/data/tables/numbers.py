@@ -5,9 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
+from nystrom.data.messages import notice, quoted
+from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers
+from nystrom.data.tables.marks import OTHER_MARK
 from nystrom.data.tables.table import Table
+
+#: A size is likely within the first factor of the training column's range, and possible within the second.
+_LIKELY, _POSSIBLE = 3, 30
 
 
 @dataclass(frozen=True)
@@ -15,7 +22,8 @@ class NumberColumn(Column):
     """A quantity. What the training cells were like settles whether a later 4.500 is above four thousand.
 
     Attributes:
-        decimal: The training column's decimal mark. The other one marks thousands.
+        decimal: The training column's decimal mark.
+        thousands: Whether it used the other mark for thousands.
         smallest: With ``largest``, the range of the sizes of the training values other than zero.
         whole: Whether all training values were whole.
         has_gaps: Whether any training cell was empty.
@@ -24,6 +32,7 @@ class NumberColumn(Column):
     kind = "number"
 
     decimal: str = "."
+    thousands: bool = False
     smallest: float = 0.0
     largest: float = 0.0
     whole: bool = False
@@ -34,8 +43,32 @@ class NumberColumn(Column):
         sizes = np.abs(values[np.abs(values) > 0])
         smallest, largest = (float(sizes.min()), float(sizes.max())) if len(sizes) else (0.0, 0.0)
         whole, has_gaps = bool((sizes == sizes.round()).all()), bool(np.isnan(values).any())
-        return cls(table.names[place], table.decimals[place] or ".", smallest, largest, whole, has_gaps)
+        cells, decimal = table.columns[place], table.decimals[place] or "."
+        thousands = is_text(cells) and bool(pc.any(pc.match_substring(cells, OTHER_MARK[decimal])).as_py())
+        return cls(table.names[place], decimal, thousands, smallest, largest, whole, has_gaps)
 
     def encode(self, table: Table, place: int) -> Encoded:
-        values = finite_numbers(table, place, table.numbers(place))
+        values = finite_numbers(table, place, table.numbers(place, self._settle_mark(table, place)))
         return Encoded(values, imputed=0 if self.has_gaps else int(np.isnan(values).sum()))
+
+    def _settle_mark(self, table: Table, place: int) -> str | None:
+        """Return the decimal mark for cells such as 4.500, or None to leave it to the table."""
+        doubtful = table.marks[place].doubtful
+        if doubtful is None:
+            return None
+        remembers = doubtful == self.decimal or self.decimal == "," or self.thousands or self.whole
+        expected = table.shared_decimal or (self.decimal if remembers else None)
+        marked = matches(table.columns[place], "[.,]")
+        readings = {mark: table.numbers(place, mark).values[marked] for mark in OTHER_MARK}
+        likely = [mark for mark, values in readings.items() if self._resembles(values, _LIKELY)]
+        if len(likely) != 1 or (expected and self._resembles(readings[expected], _POSSIBLE)):
+            return expected
+        meaning = "decimals" if likely[0] == doubtful else "thousands"
+        notice(f"{table.source}: {doubtful!r} marks {meaning} in {quoted(self.name)}, to judge by the training values.")
+        return likely[0]
+
+    def _resembles(self, values: np.ndarray, slack: float) -> bool:
+        """Whether most of the values could have stood in the training column."""
+        sizes = np.abs(values)
+        alike = (sizes >= self.smallest / slack) & (sizes <= self.largest * slack)
+        return bool((alike & (sizes == sizes.round()) if self.whole else alike).mean() > 0.5)

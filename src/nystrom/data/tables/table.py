@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import quoted
-from nystrom.data.tables.cells import Numbers, decimal_marks, is_text, matches, name_key, normalize_text, parse_numbers
+from nystrom.data.messages import listed, notice, quoted
+from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, normalize_text, parse_numbers
+from nystrom.data.tables.marks import Evidence, evidence_of, shared_mark
 
 TARGET_NAMES = ("label", "target", "class", "y")
 
@@ -28,6 +29,7 @@ class Table:
         columns: The cells.
         row_numbers: The number by which the user finds each row.
         types: The types that the columns were stored as.
+        semicolons: Whether semicolons parted the cells, as is usual with decimal commas.
     """
 
     source: str
@@ -35,6 +37,10 @@ class Table:
     columns: list[pa.Array]
     row_numbers: np.ndarray
     types: list[pa.DataType]
+    semicolons: bool = False
+
+    def __post_init__(self) -> None:
+        assert len(self.names) == len(self.columns) == len(self.types)
 
     @classmethod
     def of(
@@ -99,8 +105,26 @@ class Table:
         return f"{self.where(row)}: column {quoted(self.names[place])} has {quoted(self.columns[place][row].as_py())}"
 
     @cached_property
+    def marks(self) -> Sequence[Evidence]:
+        return list(map(evidence_of, self.columns))
+
+    @cached_property
+    def shared_decimal(self) -> str | None:
+        return shared_mark(self.marks, semicolons=self.semicolons)
+
+    @cached_property
     def decimals(self) -> Sequence[str | None]:
-        return decimal_marks(self.columns)
+        """Each column's decimal mark: by its own cells, else by the other columns'. None if a comma is ambiguous."""
+        return [own.decimal or self.shared_decimal or (None if own.doubtful == "," else ".") for own in self.marks]
+
+    def question_points(self, places: Iterable[int]) -> None:
+        """Say which of some columns are read with decimal points that might mark thousands."""
+        names = [self.names[place] for place in places if self.marks[place].doubtful == "."]
+        if names and self.shared_decimal is None:
+            notice(
+                f"{self.source} is read with decimal points in {listed(names)}. "
+                "If 1.234 means a thousand and more, save it as 1234."
+            )
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -118,6 +142,8 @@ def _numbers_or_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return numbers as they are, and the rest as the text that a CSV file would have, if there is any."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if pa.types.is_duration(cells.type):
+        cells = cells.cast(pa.int64())
     if pa.types.is_boolean(cells.type):
         cells = pc.if_else(cells, "True", "False")
     if not _is_numeric(cells.type):
