@@ -74,14 +74,14 @@ def test_the_run_holds_everything(cli, pictures, drawn, capsys):
 
 
 def test_a_checkpoint_needs_nothing_else(cli, tmp_path, monkeypatch):
-    checkpoint = cli("fit", "--data.path", write_tables("data"), *CHEAP)["checkpoint"]
+    fitted = cli("fit", "--data.path", write_tables("data"), *CHEAP)
     (tmp_path / "elsewhere").mkdir()
-    for file in (checkpoint, "data/test.csv"):
+    for file in (fitted["checkpoint"], "data/test.csv"):
         shutil.copy(file, "elsewhere")
     shutil.rmtree("data")
     shutil.rmtree("mlruns")
     monkeypatch.chdir("elsewhere")
-    assert torch.load("best.ckpt", weights_only=True)["nystrom"]["format"] == 1
+    assert torch.load("best.ckpt", weights_only=True)["nystrom"]["run_id"] == fitted["run_id"]
     cli("predict", "--ckpt_path", "best.ckpt", "--data.path", "test.csv")
     assert [row["prediction"] for row in read_csv("predictions.csv")][:3] == ["ant", "bee", "cat"]
 

@@ -98,7 +98,7 @@ def test_bad_checkpoints(data, cli, refusal):
     good = Path(cli("fit", "--data.path", data, *CHEAP)["checkpoint"])
     content = torch.load(good, weights_only=True)
     Path("cut.ckpt").write_bytes(good.read_bytes()[:2000])
-    torch.save({**content, "nystrom": {**content["nystrom"], "format": 2}}, "newer.ckpt")
+    torch.save({**content, "nystrom": {**content["nystrom"], "format": 999}}, "newer.ckpt")
     torch.save({**content, "extra": Trap()}, "pickled.ckpt")
     torch.save({**content, "nystrom": {**content["nystrom"], "head": {"class_path": "this.Head"}}}, "foreign.ckpt")
     torch.save({"state_dict": {}}, "other.ckpt")
