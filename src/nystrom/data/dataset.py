@@ -5,12 +5,14 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
+from nystrom.data.copies import are_discrete, number_groups, shared_share
 from nystrom.data.rows import Rows
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
@@ -18,17 +20,52 @@ from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Rows, with int64 class indices (n,), float32 regression targets (n, c), or no targets."""
+    """Rows, with int64 class indices (n,), float32 regression targets (n, c), or no targets.
+
+    Attributes:
+        weights: Each row's weight, above zero.
+        groups: A key for each row's group, which means the same in every split.
+        times: Each row's time, in any unit.
+    """
 
     rows: Rows
     targets: Tensor | None
+    weights: Tensor | None = None
+    groups: Tensor | None = None
+    times: Tensor | None = None
+
+    @cached_property
+    def row_hashes(self) -> Tensor:
+        return torch.from_numpy(self.rows.hashes())
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        """Whether rows repeat only because the inputs can take few values."""
+        return are_discrete(self.rows, self._distinct_rows)
+
+    @cached_property
+    def copies(self) -> Tensor | None:
+        """A number for each row that its copies share; None if there are no copies, or the inputs are discrete."""
+        return self._distinct_rows if shared_share(self._distinct_rows) and not self.is_discrete else None
+
+    @cached_property
+    def _distinct_rows(self) -> Tensor:
+        return number_groups(self.row_hashes)
 
     def fingerprint(self, most: int | None = None) -> str:
         """Return a hash of the targets and of the rows, or of only about ``most`` evenly spaced ones."""
         count = len(self.rows)
         rows = self.rows.subset(torch.arange(0, count, max(1, count // most))) if most else self.rows
-        targets = b"" if self.targets is None else self.targets.numpy().tobytes()
-        return f"{rows.fingerprint()[:24]}{zlib.crc32(targets):08x}"
+        return rows.fingerprint()[:24] + _checksum(self.targets)
+
+    def identity(self) -> str:
+        """Return the fingerprint, extended by any weights, groups and times."""
+        given = [values for values in (self.weights, self.groups, self.times) if values is not None]
+        return self.fingerprint() + "".join(map(_checksum, given))
+
+
+def _checksum(values: Tensor | None) -> str:
+    return f"{zlib.crc32(b'' if values is None else values.numpy().tobytes()):08x}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +79,7 @@ class Dataset:
         """Return the same images in the format that a backbone wants."""
         if self.schema.kind != "images":
             raise InputError("The backbone takes images, but the data is rows of numbers. Give images, or no backbone.")
-        splits = {
-            name: Split(split.rows.with_image_format(image), split.targets) for name, split in self.splits.items()
-        }
+        splits = {name: replace(split, rows=split.rows.with_image_format(image)) for name, split in self.splits.items()}
         return Dataset(replace(self.schema, image=image, shape=image.shape), splits)
 
 
@@ -61,7 +96,7 @@ def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> D
         return dataset
     classes, new_index = merge_classes(schema.classes, group_of)
     splits = {
-        name: split if split.targets is None else Split(split.rows, new_index[split.targets])
+        name: split if split.targets is None else replace(split, targets=new_index[split.targets])
         for name, split in dataset.splits.items()
     }
     return Dataset(replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes)), splits)

@@ -17,6 +17,7 @@ from nystrom.data.images import array_format, typical_format
 from nystrom.data.label_lookup import choose_target, find_labels, no_labels_error
 from nystrom.data.messages import counted, notice
 from nystrom.data.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
+from nystrom.data.roles import NO_ROLES, Roles
 from nystrom.data.rows import Rows, join_unlabeled
 from nystrom.data.schema import Schema
 from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices, Names
@@ -36,6 +37,7 @@ def read_dataset(
     schema: Schema | None = None,
     labels_optional: bool = False,
     choices: ColumnChoices = NO_CHOICES,
+    roles: Roles = NO_ROLES,
 ) -> Dataset:
     """Read whatever ``--data.path`` takes. A source without splits gives "train".
 
@@ -46,6 +48,7 @@ def read_dataset(
         schema: A trained model's, whose encoding, image format and classes are then used.
         labels_optional: Accept data without any labels, which gives only "unlabeled".
         choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
+        roles: A table's columns of weights, groups and times.
     """
     if task is not None:
         check_choice("--data.task", task, TASKS)
@@ -56,7 +59,13 @@ def read_dataset(
     raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
     task = cast(TaskName | None, task)
     return assemble(
-        raw_splits, target=target, task=task, schema=schema, labels_optional=labels_optional, choices=choices
+        raw_splits,
+        target=target,
+        task=task,
+        schema=schema,
+        labels_optional=labels_optional,
+        choices=choices,
+        roles=roles,
     )
 
 
@@ -116,12 +125,13 @@ def assemble(
     schema: Schema | None = None,
     labels_optional: bool = False,
     choices: ColumnChoices = NO_CHOICES,
+    roles: Roles = NO_ROLES,
 ) -> Dataset:
     """Encode what the readers found. ``raw_splits`` come in the order of ``SPLITS``."""
     first = next(iter(raw_splits.values()))
     if not len(first):
         raise InputError(f"{first.source} has no rows. Give --data.path a file with data in it.")
-    raw_splits = {name: raw for name, raw in raw_splits.items() if len(raw)}
+    raw_splits = roles.without_zero_weights({name: raw for name, raw in raw_splits.items() if len(raw)})
     if schema is None:
         if "train" not in raw_splits and not (labels_optional and "unlabeled" in raw_splits):
             raise InputError(
@@ -129,17 +139,18 @@ def assemble(
             )
         first = raw_splits.get("train") or raw_splits["unlabeled"]
         target = choose_target(first, target, labels_optional=labels_optional)
+        roles.check(first, target)
     labels = {name: find_labels(raw, target, schema) for name, raw in raw_splits.items() if name != "unlabeled"}
     training = labels.get("train")
     if not labels_optional and not (any(labels.values()) if schema else training):
         raise no_labels_error(first, target or (schema.target if schema else None))
     if schema is None:
-        schema = _describe_inputs(first, raw_splits, target, choices)
+        schema = _describe_inputs(first, raw_splits, target, roles.choose_inputs(first, choices))
         task, classes, n_targets = describe_targets(training, task) if training else (task or DEFAULT_TASK, [], 1)
         schema = replace(schema, task=task, classes=classes, n_targets=n_targets, version=choices.version)
         labels = labels if training else {}
 
-    splits = _encode(raw_splits, labels, schema)
+    splits = _encode(raw_splits, labels, schema, roles)
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
         raise no_labels_error(first, schema.target)
     return Dataset(schema, splits)
@@ -182,7 +193,7 @@ def _describe_inputs(
 
 
 def _encode(
-    raw_splits: Mapping[str, RawSplit], labels: Mapping[str, Labels | None], schema: Schema
+    raw_splits: Mapping[str, RawSplit], labels: Mapping[str, Labels | None], schema: Schema, roles: Roles
 ) -> dict[str, Split]:
     splits, unlabeled = {}, None
     for name, raw in raw_splits.items():
@@ -196,7 +207,7 @@ def _encode(
                 found, schema.task, classes=schema.classes, groups=schema.groups, n_targets=schema.n_targets
             )
             if labelled.any():
-                splits[name] = Split(rows.subset(labelled.nonzero()[:, 0]), targets[labelled])
+                splits[name] = Split(rows.subset(labelled), targets[labelled], **roles.read(raw, labelled))
         if len(rest := (~labelled).nonzero()[:, 0]):
             # Unlabelled rows may become landmarks, which rows of val and test never may.
             outcome = "kept as unlabelled" if name == "train" else f"left out of {name}"

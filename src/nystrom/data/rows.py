@@ -50,6 +50,10 @@ class Rows(ABC):
     def with_image_format(self, image: ImageFormat) -> Rows:
         """Return the same images in another format."""
 
+    @abstractmethod
+    def hashes(self) -> np.ndarray:
+        """Return an int64 for each row, equal for identical rows. The values hold only within this process."""
+
     def fingerprint(self) -> str:
         """Return a hash of the contents and the image format. Names, places and dates have no part in it."""
         return self._fingerprint
@@ -64,6 +68,14 @@ class Rows(ABC):
     @abstractmethod
     def _contents(self) -> Iterator[bytes]:
         """Yield all that decides what is read."""
+
+
+def _hash_rows(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        # Zero and NaN each have several bit patterns.
+        values = np.where(np.isnan(values), np.nan, values + 0)
+    flat = np.ascontiguousarray(values).reshape(len(values), -1)
+    return np.fromiter(map(hash, flat.view(f"V{flat[0].nbytes}")[:, 0].tolist()), np.int64, len(flat))
 
 
 def _positions(index: Tensor) -> np.ndarray:
@@ -100,6 +112,10 @@ class ArrayRows(Rows):
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
 
+    def hashes(self) -> np.ndarray:
+        spans = chunk_slices(len(self), self.array.shape[1:])
+        return np.concatenate([_hash_rows(self.array[self.chosen[span]]) for span in spans])
+
     def _contents(self) -> Iterator[bytes]:
         yield repr((self.array.dtype.str, len(self), self.array.shape[1:], self.image)).encode()
         for span in chunk_slices(len(self), self.array.shape[1:]):
@@ -135,8 +151,14 @@ class ImageRows(Rows):
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
 
+    def hashes(self) -> np.ndarray:
+        return np.fromiter(map(hash, self._file_digests()), np.int64, len(self))
+
     def _contents(self) -> Iterator[bytes]:
         yield repr(self.image).encode()
+        yield from self._file_digests()
+
+    def _file_digests(self) -> Iterator[bytes]:
         for name in track(self.names, "Checking images"):
             if name not in self.digests:
                 path = self.root / name
@@ -175,6 +197,9 @@ class JoinedRows(Rows):
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, parts=[part.with_image_format(image) for part in self.parts])
+
+    def hashes(self) -> np.ndarray:
+        return np.concatenate([part.hashes() for part in self.parts])[self.chosen.numpy()]
 
     def _contents(self) -> Iterator[bytes]:
         yield from (part.fingerprint().encode() for part in self.parts)

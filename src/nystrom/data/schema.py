@@ -50,6 +50,8 @@ class Schema:
         index_base: The index of a LIBSVM file's first column.
         groups: The class that each label is merged into; empty if none is.
         version: The version of the encoding, which a stored schema keeps.
+        copies_together: Whether copies of a row are held out together. They were not for format 1 models, whose
+            validation rows must stay the same.
     """
 
     kind: Literal["table", "features", "images"]
@@ -63,6 +65,7 @@ class Schema:
     index_base: int | None = None
     groups: dict[str, str] = field(default_factory=dict)
     version: int = VERSION
+    copies_together: bool = True
 
     @property
     def has_column_stage(self) -> bool:
@@ -95,6 +98,7 @@ class Schema:
             values["shape"] = tuple(values["shape"])
             values["image"] = ImageFormat(**values["image"]) if values.get("image") else None
             values["columns"] = [column_from_dict(column) for column in values.get("columns", ())]
+            values.setdefault("copies_together", False)
             return cls(**values)
         except (KeyError, TypeError) as error:
             raise InputError(f"The data description is damaged ({reason(error)}). Use another checkpoint.") from error

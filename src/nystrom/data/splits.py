@@ -10,8 +10,11 @@ from nystrom.core.errors import InputError, check_count
 from nystrom.core.sampling import shuffle_with_turns
 from nystrom.data.messages import counted, quoted
 
+#: The sorted indices of the rows kept for training, and of those held out.
+Division = tuple[Tensor, Tensor]
 
-def hold_out(strata: Tensor, fraction: float, seed: int, *, at_most: int | None = None) -> tuple[Tensor, Tensor]:
+
+def hold_out(strata: Tensor, fraction: float, seed: int, *, at_most: int | None = None) -> Division:
     """Return the sorted indices of the rows kept for training, and of those held out.
 
     Args:
@@ -20,16 +23,22 @@ def hold_out(strata: Tensor, fraction: float, seed: int, *, at_most: int | None 
         seed: Seeds the draw.
         at_most: A cap on the rows held out.
     """
-    if not 0 <= fraction < 1:
-        raise InputError(f"The share of rows to hold out is {fraction!r}. Give a number from 0 to below 1.")
+    wanted = rows_to_hold(len(strata), fraction, at_most)
     order, turn = shuffle_with_turns(strata, torch.Generator().manual_seed(seed))
     sizes = torch.bincount(strata)[strata[order]]
     spare = turn < sizes - 1
-    wanted = max(round(fraction * len(strata)), int(fraction > 0))
     # Each class's rows are spread evenly over [0, 1], so every prefix takes from the classes in proportion.
     queue = order[spare][((turn.double() + 0.5) / sizes)[spare].argsort(stable=True)]
-    held = queue[: wanted if at_most is None else min(wanted, at_most)]
+    held = queue[:wanted]
     return _complement(held, len(strata)), held.sort().values
+
+
+def rows_to_hold(count: int, fraction: float, at_most: int | None) -> int:
+    """Return how many of ``count`` rows to hold out: one at least, unless ``fraction`` is zero."""
+    if not 0 <= fraction < 1:
+        raise InputError(f"The share of rows to hold out is {fraction!r}. Give a number from 0 to below 1.")
+    wanted = max(round(fraction * count), int(fraction > 0))
+    return wanted if at_most is None else min(wanted, at_most)
 
 
 def draw_shots(targets: Tensor, shots: int, seed: int, class_names: Sequence[object]) -> tuple[Tensor, Tensor]:
@@ -46,7 +55,7 @@ def draw_shots(targets: Tensor, shots: int, seed: int, class_names: Sequence[obj
     return chosen.sort().values, _complement(chosen, len(targets))
 
 
-def draw_folds(strata: Tensor, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+def draw_folds(strata: Tensor, count: int, seed: int) -> list[Division]:
     """Return the kept and the held-out indices of up to ``count`` stratified folds; none if no row can be spared."""
     from sklearn.model_selection import StratifiedKFold
 

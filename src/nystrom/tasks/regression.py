@@ -81,8 +81,9 @@ class Regression(Task):
         # torchmetrics' own R² refuses a single row, and takes any variation under 1e-4 for none.
         variation = targets.var(0, correction=0)
         explained = torch.where(variation > 0, 1 - errors / variation, (errors == 0).double())
-        loss = float(errors.mean())
-        return Scores({"rmse": loss**0.5, "r2": float(explained.mean()), "loss": loss, "samples": len(targets)})
+        loss = float((self.losses(outputs.double(), targets) * weights).sum() / weights.double().sum())
+        rmse = float(errors.mean()) ** 0.5
+        return Scores({"rmse": rmse, "r2": float(explained.mean()), "loss": loss, "samples": len(targets)})
 
     def headline(self, *, balanced: bool = False) -> str:
         return "r2"

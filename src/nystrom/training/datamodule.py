@@ -14,7 +14,9 @@ from nystrom.core.inputs import ImageFormat
 from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
 from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_inputs, read_named
+from nystrom.data.roles import NO_ROLES, Roles
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
+from nystrom.data.split_checks import check_validation
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches
@@ -47,6 +49,9 @@ class DataModule(Configurable, LightningDataModule):
         seed: Seeds the splits and the landmarks. Left out, seed_everything.
         kinds: What some of a table's columns are, whatever they look like: number, category or date.
         drop: A table's column, or a list of them, to leave out.
+        weight: A table's column of row weights. A row of weight 2 counts as two rows, and one of 0 as none.
+        split_by: A table's column, such as the customer, whose rows are held out together.
+        time: A table's column of dates or numbers. The latest rows are held out.
     """
 
     def __init__(
@@ -68,6 +73,9 @@ class DataModule(Configurable, LightningDataModule):
         seed: int | None = None,
         kinds: dict[str | int, str] | None = None,
         drop: str | int | list[str | int] | None = None,
+        weight: str | None = None,
+        split_by: str | None = None,
+        time: str | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -79,6 +87,11 @@ class DataModule(Configurable, LightningDataModule):
         self.choices = ColumnChoices(kinds or {}, () if drop is None else drop)
         if path is None:
             self.choices.refuse_for(str(name))
+        self.roles = Roles(weight, split_by, time)
+        if path is None and self.roles != NO_ROLES:
+            raise InputError(
+                f"data.weight, data.split_by and data.time name columns, but {name} has none. Leave them out."
+            )
         if seed is not None:
             check_seed("data.seed", seed)
         check_count("data.shots", shots)
@@ -109,10 +122,13 @@ class DataModule(Configurable, LightningDataModule):
             return self
         if self.path is not None:
             options = {"target": self.target, "task": self.task, "schema": schema, "labels_optional": labels_optional}
-            dataset = read_dataset(self.path, choices=self.choices, **options)  # type: ignore[arg-type]
+            dataset = read_dataset(self.path, choices=self.choices, roles=self.roles, **options)  # type: ignore[arg-type]
         else:
             dataset = read_named(self.name or "", self.root, schema=schema)
-        return self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
+        self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
+        if schema is None and self._validates and self.val_fraction != 0 and "train" in self.selections:
+            check_validation(self.dataset, self.selections, self.roles)
+        return self
 
     def use_encoding(self, version: int) -> None:
         """Read a table again if a stored study has another version of its encoding."""
@@ -135,12 +151,20 @@ class DataModule(Configurable, LightningDataModule):
     def _select(self, dataset: Dataset) -> Self:
         if self.augment and dataset.schema.kind != "images":
             raise InputError("data.augment shifts images, but the data has none. Leave it out.")
-        validate = self.shots is None or self.shots_validation
         self._dataset = dataset
         self.selections = select_rows(
-            dataset, self._split_seed, self.seed, self.shots, self.rest_unlabeled, self.val_fraction, validate
+            dataset, self._split_seed, self.seed, self.shots, self.rest_unlabeled, self.val_fraction, self._validates
         )
         return self
+
+    @property
+    def _validates(self) -> bool:
+        return self.shots is None or self.shots_validation
+
+    def keep_copies_together(self, together: bool) -> None:
+        """Split as a stored model or study did. Those of format 1 took no notice of copies."""
+        if together != self.dataset.schema.copies_together:
+            self._select(replace(self.dataset, schema=replace(self.dataset.schema, copies_together=together)))
 
     @property
     def dataset(self) -> Dataset:
@@ -157,9 +181,9 @@ class DataModule(Configurable, LightningDataModule):
             self._dataset = self.dataset.with_image_format(image)
 
     def folds(self, count: int) -> list[Self]:
-        """Return copies that each test on one stratified part of the training labels, and train on the rest."""
+        """Return copies that each test on one part of the training labels, and train on the rest or the earlier."""
         copies = []
-        for selections in select_folds(self.read().selections, self.dataset.schema.to_task(), count, self.seed):
+        for selections in select_folds(self.read().selections, self.dataset, count, self.seed):
             copies.append(copy.copy(self))
             copies[-1].selections, copies[-1].encodes_all = selections, True
         return copies
@@ -199,6 +223,8 @@ class DataModule(Configurable, LightningDataModule):
             indices[0],
             selection.targets,
             self.dataset.schema.to_task(),
+            weights=selection.weights,
+            groups=selection.groups,
             unlabeled=torch.cat([indices[0][:0], *indices[1:]]),
             seed=self.seed,
         )

@@ -13,6 +13,7 @@ from nystrom.core.checkpoints import KEY
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
+from nystrom.data import Schema
 from nystrom.heads import Head, default_head
 from nystrom.inference import Predictor
 from nystrom.model.fitting import FitOptions, finish, start
@@ -302,5 +303,14 @@ class KernelModule(Configurable, LightningModule):
         if not hasattr(self, "network"):
             self.network = restore_network(checkpoint)
         elif hasattr(self, "feed"):
+            self._keep_stored_split(Schema.from_dict(checkpoint[KEY]["schema"]))
             # The backbone's weights are about to change, and with them its key in the feature cache.
             self.feed.encoder, self.feed.soft_labels = replace(self.feed.encoder), checkpoint.get("spread_labels")
+
+    def _keep_stored_split(self, stored: Schema) -> None:
+        """A user's own Trainer loads the checkpoint only after ``setup`` has split the data as for a new model."""
+        if stored.copies_together != self.network.schema.copies_together:
+            self.network.schema = replace(self.network.schema, copies_together=stored.copies_together)
+            self.data.keep_copies_together(stored.copies_together)
+            self.feed = self.data.serve(self._encoder())
+            self.feed.class_weight = self.class_weight

@@ -1,10 +1,11 @@
 """Finding the checkpoint that a command names."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from nystrom.core.checkpoints import KEY, read_checkpoint
+from nystrom.data.roles import NO_ROLES
 from nystrom.tracking.store import resolve_checkpoint
 from nystrom.workflows.configs import Config, with_value
 
@@ -33,4 +34,7 @@ class LoadedCheckpoint:
         config = about.get("config") or {"model": {"backbone": about["backbone"], "head": about["head"]}}
         place = about.get("data_path")
         config = {"data": {}, "trainer": {}, **config}
+        if config["data"]:
+            # A fit from before these settings existed was made without them.
+            config["data"] = {**asdict(NO_ROLES), **config["data"]}
         return with_value(config, "data.path", place) if place and Path(place).exists() else config

@@ -35,7 +35,8 @@ def evaluate(
     trained_on = data.signature() == about["data_signature"] if "data_signature" in about else same_path
     if trained_on and split == "val" and "val" not in data.dataset.splits:
         # Another draw would validate on training rows.
-        refuse_changes(saved.config, resolved, ["seed_everything", "data.seed", "data.val_fraction"])
+        splitting = ["seed_everything", "data.seed", "data.val_fraction", "data.split_by", "data.time"]
+        refuse_changes(saved.config, resolved, splitting)
     if whole and data.dataset.splits.keys() <= {"train", "unlabeled"} and not (trained_on and split == "val"):
         data.score_all(split)
         if trained_on:

@@ -12,6 +12,7 @@ from nystrom.backbones import Backbone
 from nystrom.core.checkpoints import BEST, KEY
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
+from nystrom.data.split_checks import note_imbalance
 from nystrom.examples import Examples
 from nystrom.model.unusual import report_wild_cells
 from nystrom.tasks import Scores
@@ -63,6 +64,8 @@ def fit(
     if saved:
         _check_resumable(saved, resolved, data, module)
     data.read()
+    if saves and not module.class_weight and "train" in data.selections:
+        note_imbalance(data.dataset, data.selections["train"])
 
     settings, latest = resolved["trainer"], LatestScores()
     usual_epochs = "max_epochs" not in settings and settings.get("max_steps", -1) == -1

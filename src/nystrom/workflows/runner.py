@@ -47,9 +47,7 @@ class FitRunner:
 
     def data_identity(self, *, test: bool) -> str:
         """Return what changes when the data does, and not when it moves; the ``test`` split may be left out."""
-        return " ".join(
-            split.fingerprint() for name, split in self.data.dataset.splits.items() if test or name != "test"
-        )
+        return " ".join(split.identity() for name, split in self.data.dataset.splits.items() if test or name != "test")
 
     def _data_for(self, config: Config) -> DataModule:
         seed = config["data"].get("seed")

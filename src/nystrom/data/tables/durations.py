@@ -61,7 +61,7 @@ class DurationColumn(Column):
             return cls(name)
         minutes_first = bool(matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any() and matches(cells, r":\d\d:").any())
         minutes_first |= bool(matches(cells, r"^\d+:\d\d[.,]\d").any())
-        seconds, _ = cls(name, minutes_first=minutes_first)._seconds(table, place)
+        seconds, _ = cls(name, minutes_first=minutes_first).seconds(table, place)
         known = seconds[~np.isnan(seconds)]
         on_clock = not minutes_first and not matches(cells, r"(?i)\d ?(d|h|mi|s)|^p").any()
         return cls(name, bool(on_clock and 0 <= known.min() <= known.max() - DAY / 2 <= DAY / 2), minutes_first)
@@ -70,11 +70,11 @@ class DurationColumn(Column):
         return [Field(index), *[Field(index, "cycle")] * (2 * self.of_day)]
 
     def encode(self, table: Table, place: int) -> Encoded:
-        seconds, filled = self._seconds(table, place)
+        seconds, filled = self.seconds(table, place)
         unread = check_unread(table, place, filled & np.isnan(seconds), "a time or a duration. Write it as 1:30:00")
         return Encoded(np.column_stack([seconds, on_circle(seconds / DAY)]) if self.of_day else seconds, unread=unread)
 
-    def _seconds(self, table: Table, place: int) -> tuple[np.ndarray, np.ndarray]:
+    def seconds(self, table: Table, place: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's seconds, and whether it holds anything."""
         if pa.types.is_duration(stored := table.types[place]):
             seconds = table.numbers(place).values * _UNITS[stored.unit]

@@ -40,6 +40,7 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
     for cell in grid.cells(runner.config, runner.task):
         check_names(cell.config, allow_import)
     state = _read_state(output)
+    runner.data.keep_copies_together(state.get("copies_together", False))
     store = Store()
     earlier = store.find_run(state.get("run_id"))
     with earlier.reopen() if earlier else store.start_run(f"compare {run_name(runner.data)}") as parent:
@@ -77,7 +78,7 @@ def _read_state(output: Path) -> dict[str, Any]:
     try:
         return json.loads((output / STATE).read_text(encoding="utf-8"))
     except FileNotFoundError:
-        return {"cells": {}}
+        return {"cells": {}, "copies_together": True}
     except ValueError as error:
         raise InputError(
             f"{output / STATE} is damaged. Delete it to start again, or choose another --output."

@@ -81,6 +81,7 @@ def _open_parent(worker: Worker) -> Run:
         "objective": spec.against,
         "config": settings,
         "encoding": worker.runner.data.dataset.schema.version,
+        "copies_together": worker.runner.data.dataset.schema.copies_together,
     }
     question = json.loads(json.dumps(question))
     with worker.storage.exclusive():

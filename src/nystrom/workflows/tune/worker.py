@@ -55,7 +55,6 @@ class Worker:
         self.spec, self.space = spec, Space(spec.search)
         self.space.check(spec.config, spec.allow_import)
         self.runner = FitRunner(spec.config, spec.allow_import, device)
-        self.validates = "val" in self.runner.data.selections
         if not self.validates and not self.runner.data.folds(2):
             raise InputError(
                 "With one label a class nothing can be held out to tune on. Use `nystrom fit`, or label more."
@@ -67,6 +66,11 @@ class Worker:
         self._lock = ExitStack()
         if question := self.study.user_attrs.get("question"):
             self.runner.data.use_encoding(question.get("encoding", 1))
+            self.runner.data.keep_copies_together(question.get("copies_together", False))
+
+    @property
+    def validates(self) -> bool:
+        return "val" in self.runner.data.selections
 
     def work(self, parent: Run) -> None:
         while (parent_process := multiprocessing.parent_process()) is None or parent_process.is_alive():
