@@ -146,3 +146,21 @@ def mlflow_server(tmp_path_factory, fork, empty_store):
             running.enter_context(fork("mlflow", *server, "--backend-store-uri", "sqlite:///mlflow.db"))
         wait_until(lambda: listens(port))
         yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def cuda():
+    """A pretend CUDA device with TF32 on, which every Trainer uses."""
+    from tests.pretend_device import pretend_device
+
+    with pretend_device("cuda", tf32=True) as device:
+        yield device
+
+
+@pytest.fixture
+def mps():
+    """A pretend Apple GPU, which every Trainer uses."""
+    from tests.pretend_device import pretend_device
+
+    with pretend_device("mps") as device:
+        yield device

@@ -150,6 +150,10 @@ class Examples:
         source, encode = Mapped(self.source, function), lambda x: function(self.encode(x))
         return replace(self, source=source, validation=validation, encode=encode, column_ids=None)
 
+    def on_cpu(self) -> Examples:
+        """Return the same examples, read to the CPU. Solves need float64, which Apple's GPUs lack."""
+        return replace(self.mapped(lambda x: x.cpu()), column_ids=self.column_ids)
+
     def in_memory(self, limit: int = 2**28) -> Examples:
         """Return the same examples read into one tensor, unless they hold more than ``limit`` numbers."""
         if len(self) * self.width > limit:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
@@ -16,9 +16,11 @@ from nystrom.backbones import Identity
 from nystrom.core.errors import InputError
 from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.data import Schema
+from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
 from nystrom.heads import Head
 from nystrom.inference import Predictor
+from nystrom.landmarks import Given
 from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network
 
@@ -50,6 +52,19 @@ class HeadEstimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=seed)
 
+    def _given(self, landmarks: Any) -> Given:
+        """Return the user's landmarks. A DataFrame's columns are matched to those of ``X`` by name."""
+        names, columns = list(getattr(self, "feature_names_in_", ())), list(getattr(landmarks, "columns", ()))
+        if names and any(isinstance(column, str) for column in columns):
+            if missing := [name for name in names if name not in columns]:
+                raise InputError(f"The landmarks have no column {missing[0]!r}. Give them the columns of X.")
+            landmarks = landmarks[names]
+        try:
+            return Given(check_array(landmarks.toarray() if sparse.issparse(landmarks) else landmarks, ensure_2d=False))
+        except (ValueError, TypeError) as error:
+            cause = str(error).splitlines()[0].rstrip(".:")
+            raise InputError(f"Cannot use the given landmarks: {cause}. Give an array of rows like X.") from error
+
     def _fit_head(self, head: Head, data: Examples, dtype: torch.dtype | None = None, **options: Any) -> None:
         """Fit ``head`` as the command would, with ``FitOptions`` as keywords, and keep it in ``dtype``."""
         schema = Schema("features", data.task.name, list(data.task.classes), (data.width,), n_targets=data.n_outputs)
@@ -66,6 +81,17 @@ class HeadEstimator(BaseEstimator):
             return predict(X)
         size = max(1, CHUNK_NUMBERS // X.shape[1])
         return np.concatenate([predict(X[start : start + size].toarray()) for start in range(0, X.shape[0], size)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in super().__getstate__().items() if name != "_predictor"}
+        return {**state, "head_": pack(self.head_)} if "head_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Older pickles hold the head itself, and its predictor.
+        if isinstance(state.get("head_"), dict):
+            self.head_ = unpack(state["head_"])
+            self._predictor = Predictor(self.head_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

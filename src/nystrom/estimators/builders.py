@@ -1,15 +1,34 @@
 """From scikit-learn's flat parameters to kernels, landmarks and solvers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from nystrom.core.errors import check_choice
+from nystrom.core.errors import check_choice, warn
 from nystrom.kernels import ArcCosine, Chi2, Gaussian, Kernel, Laplacian, Linear, Polynomial
-from nystrom.landmarks import Given, KMeans, Landmarks, RPCholesky, Uniform
+from nystrom.landmarks import KMeans, Landmarks, RPCholesky, Uniform
 from nystrom.solvers import SVM, Logistic, Ridge, Solver
+
+_DEFAULTS = {"gamma": None, "degree": 3, "coef0": 1.0}
+
+
+def warn_of_ignored(kernel: str, given: Mapping[str, Any], used: Collection[str]) -> None:
+    """Warn of each given setting that the kernel does not use, and that a search would therefore vary in vain."""
+    for name, value in given.items():
+        if name not in used:
+            warn(f"{name} is {value!r}, but the {kernel} kernel has no {name} and ignores it. Leave it out.")
 
 
 def make_kernel(name: str, gamma: float | None, degree: int = 3, coef0: float = 1.0) -> Kernel:
+    """Return the kernel of that name, and warn of any setting that it ignores."""
+    kernel = kernel_named(name, gamma, degree, coef0)
+    settings = {"gamma": gamma, "degree": degree, "coef0": coef0}
+    given = {key: value for key, value in settings.items() if value != _DEFAULTS[key]}
+    used = ["gamma"] if getattr(kernel, "given_gamma", None) else []
+    warn_of_ignored(name, given, settings if isinstance(kernel, Polynomial) else used)
+    return kernel
+
+
+def kernel_named(name: str, gamma: float | None, degree: int, coef0: float) -> Kernel:
     """Return the kernel of that name; a ``gamma`` of None is taken from the data."""
     makers: dict[str, Callable[[], Kernel]] = {
         "rbf": lambda: Gaussian(gamma),
@@ -26,9 +45,9 @@ def make_kernel(name: str, gamma: float | None, degree: int = 3, coef0: float = 
 
 
 def make_landmarks(choice: Any) -> Landmarks:
-    """Return the method of that name, or the given array of landmarks."""
-    if not isinstance(choice, str):
-        return Given(choice)
+    """Return the method of that name, or landmarks that are already given."""
+    if isinstance(choice, Landmarks):
+        return choice
     methods: dict[str, type[Landmarks]] = {
         "uniform": Uniform,
         "stratified": Uniform,

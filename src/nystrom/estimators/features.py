@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.kernel_approximation import Nystroem
+from sklearn.metrics.pairwise import KERNEL_PARAMS
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nystrom.estimators.base import FLOATS, Matrix
-from nystrom.estimators.builders import make_kernel
+from nystrom.estimators.builders import kernel_named, warn_of_ignored
+from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.kernels import Kernel
@@ -28,20 +30,26 @@ class NystromFeatures(Nystroem):
     (8, 5)
     """
 
+    def _settings(self) -> dict[str, Any]:
+        """Return the kernel's settings that the user gave."""
+        named = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        pairs = [*(self.kernel_params or {}).items(), *named.items()]
+        return {name: value for name, value in pairs if value is not None}
+
     def _own_kernel(self, width: int) -> Kernel | None:
         if self.kernel not in ("rbf", "laplacian", "chi2", "poly", "polynomial", "linear"):
             return None
-        settings = {"gamma": 1.0 if self.kernel == "chi2" else 1 / width, "degree": 3, "coef0": 1.0}
-        for given in (self.kernel_params or {}, self.get_params()):
-            settings |= {name: given[name] for name in settings if given.get(name) is not None}
-        gamma, degree, coef0 = settings.values()
+        defaults = {"gamma": 1.0 if self.kernel == "chi2" else 1 / width, "degree": 3, "coef0": 1.0}
+        gamma, degree, coef0 = (self._settings().get(name, default) for name, default in defaults.items())
         if gamma <= 0 or coef0 < 0 or degree != int(degree):
             return None
-        return make_kernel(self.kernel, gamma, int(degree), coef0)
+        return kernel_named(self.kernel, gamma, int(degree), coef0)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the landmarks from ``X``."""
         self._validate_params()
+        if isinstance(self.kernel, str) and self.kernel in KERNEL_PARAMS:
+            warn_of_ignored(self.kernel, self._settings(), KERNEL_PARAMS[self.kernel])
         self._layer = None
         rows = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
         kernel = None if sparse.issparse(rows) else self._own_kernel(rows.shape[1])
@@ -51,7 +59,8 @@ class NystromFeatures(Nystroem):
             warnings.warn(f"n_components > n_samples, so all {len(rows)} rows are landmarks.", stacklevel=2)
         self.component_indices_ = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
         self.components_ = rows[self.component_indices_]
-        self._layer = Nystrom(kernel, landmarks=Given(self.components_)).initialize(torch.tensor(self.components_))
+        drawn = Given(self.components_, check_rank=False)
+        self._layer = Nystrom(kernel, landmarks=drawn).initialize(torch.tensor(self.components_))
         self.normalization_ = self._layer.mixing.numpy()
         self._n_features_out = len(self.components_)
         return self
@@ -66,3 +75,12 @@ class NystromFeatures(Nystroem):
         for positions, rows in data.chunks():
             features[positions] = self._layer(rows).to(features)
         return features.numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "_layer": pack(self._layer)} if state.get("_layer") else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state.get("_layer"), dict):
+            self._layer = unpack(state["_layer"])

@@ -16,6 +16,7 @@ from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
 from nystrom.examples import Examples
 from nystrom.features import FastNystrom, Nystrom
 from nystrom.heads import Head, LinearHead, PartitionedHead
+from nystrom.landmarks import Given
 from nystrom.solvers import Refinement, Ridge, Solver
 
 
@@ -43,13 +44,15 @@ class _NystromModel(HeadEstimator):
             warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
             count = len(data)
         method = self.landmarks if self.landmarks is not None else "kmeans" if learn else "uniform"
-        if not isinstance(method, str) and self.n_components not in (None, len(method)):
-            warnings.warn(f"n_components is {count}, but {len(method)} landmarks are given: using those.", stacklevel=3)
+        if not isinstance(method, str):
+            method = self._given(method)
+            if self.n_components not in (None, given := len(method.points)):
+                warnings.warn(f"n_components is {count}, but {given} landmarks are given: using those.", stacklevel=3)
         most = 128 if learn else 1024
         if isinstance(method, str) and method == "uniform" and self.n_partitions == 1:
             # Nystroem's own draw, so that one random_state gives the same model in both libraries.
             drawn = check_random_state(self.random_state).permutation(len(data))[: count or most]
-            method = data.read(torch.from_numpy(drawn))
+            method = Given(data.read(torch.from_numpy(drawn)).numpy(), check_rank=False)
         features = Nystrom(
             make_kernel(self.kernel, self.gamma, self.degree, self.coef0),
             count,

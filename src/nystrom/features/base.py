@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.folding import frozen_copy, own_method
-from nystrom.core.precision import full_precision, widened
+from nystrom.core.precision import float32_products, full_precision, widened
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.kernels import Kernel
@@ -24,8 +24,11 @@ class FeatureMap(SlotModule, ABC):
 
     def initialize(self, data: Examples | Tensor) -> Self:
         """Create every tensor from the training rows, and return the ready module."""
-        with torch.no_grad():
-            self.create(Examples.of(data))
+        data = Examples.of(data)
+        if data.first.is_mps:
+            return self.cpu().initialize(data.on_cpu()).to(data.first.device)
+        with torch.no_grad(), float32_products():
+            self.create(data)
         return self
 
     @abstractmethod

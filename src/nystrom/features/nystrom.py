@@ -164,6 +164,9 @@ class Nystrom(WhitenedMap):
     def _drifts(self) -> bool:
         return self._live is not None or super()._drifts
 
+    def _gram_inputs(self) -> list[Tensor]:
+        return super()._gram_inputs() + ([] if self._live is None else [self._live])
+
     @contextmanager
     def following(self, features: Tensor) -> Iterator[None]:
         """Within the block, use the landmarks' live ``features``, so that gradients reach the backbone."""

@@ -1,5 +1,6 @@
 """Maps whose ``W`` comes from the kernel matrix of their landmarks."""
 
+import copy
 from abc import abstractmethod
 from typing import Literal, Self
 
@@ -58,7 +59,16 @@ class WhitenedMap(FeatureMap):
     def _follows_gram(self) -> bool:
         return not self.adaptive and self._inverts_gram and self.mixing.numel() > 0 and self._drifts
 
+    def _gram_inputs(self) -> list[Tensor]:
+        """Return the tensors that ``gram`` may read."""
+        return [tensor for tensor in (*self.parameters(), *self.buffers()) if tensor is not self.mixing]
+
     def _inverse(self, dtype: torch.dtype) -> Tensor:
+        if self.mixing.is_mps:
+            # Apple's GPUs have no float64. The copy's tensors pass their gradients back to these.
+            moved = {id(tensor): tensor.cpu() for tensor in self._gram_inputs()}
+            twin = copy.deepcopy(self, {**moved, id(self.mixing): torch.empty(0)})
+            return twin._inverse(dtype).to(self.mixing.device)
         gram = with_jitter(self.gram(), dtype)
         factor, self._extra_jitter = cholesky(gram)
         if self.whitening == "symmetric":

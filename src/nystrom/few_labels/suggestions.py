@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
+from nystrom.core.precision import float32_products
 from nystrom.examples import Examples
 from nystrom.few_labels.graph import GRAPH_ROWS, Graph, embed
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
@@ -21,6 +22,7 @@ SCALE = 3.0
 ROUNDS = 5
 
 
+@float32_products()
 def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Return the positions in ``data.unlabeled`` of the ``count`` rows to label next, the most valuable first.
 

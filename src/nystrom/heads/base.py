@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nystrom.core.errors import InputError
 from nystrom.core.folding import frozen_copy, own_method
-from nystrom.core.precision import full_precision
+from nystrom.core.precision import float32_products, full_precision
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.solvers.held_out import ScoredRows, score_validation
@@ -39,11 +39,14 @@ class Head(SlotModule, ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "held_out": None}
 
+    @float32_products()
     def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
         """Create every tensor from examples, or from features and their targets, and return the ready head."""
         data = Examples.of(data, targets)
         if not isinstance(data.task, self.tasks):
             raise InputError(f"{type(self).__name__} cannot learn {data.task.name}. Use head/linear or head/nystrom.")
+        if data.first.is_mps:
+            return self.cpu().initialize(data.on_cpu()).to(data.first.device)
         scale, shift = data.task.units(data.require_targets(), data.first)
         self.fill("output_scale", scale)
         self.fill("output_shift", shift * self.has_intercept)
@@ -120,7 +123,7 @@ class Head(SlotModule, ABC):
         """Return the smallest frozen module that computes ``head(x) * factor + offset`` as in evaluation mode."""
         if not self.output_scale.numel():
             raise RuntimeError(f"{type(self).__name__} has nothing to fold yet. Call initialize(features, targets).")
-        with torch.no_grad():
+        with torch.no_grad(), float32_products():
             factor, offset = self.output_scale * factor, self.output_shift * factor + offset
             return own_method(self, Head.fold_scores)(self, factor, offset)
 

@@ -83,7 +83,9 @@ def stored_numbers(head: Head) -> int:
 
 @torch.no_grad()
 def _assemble(head: Head, scale: Tensor | None, shift: Tensor | None, backbone: nn.Module | None) -> Folded:
-    scorer, like = head.fold(), head.output_scale
+    like = head.output_scale
+    # Folding multiplies in float64, which Apple's GPUs lack.
+    scorer = copy.deepcopy(head).cpu().fold().to(like.device) if like.is_mps else head.fold()
     scale = None if scale is None or bool((scale == 1).all()) else scale.to(like, copy=True)
     shift = None if shift is None or not shift.any() else shift.to(like, copy=True)
     is_linear = isinstance(scorer, Readout) and scorer.features.is_identity and scorer.center is None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_positive
-from nystrom.core.precision import full_precision, widened
+from nystrom.core.precision import float32_products, full_precision, widened
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.examples import Examples
 from nystrom.kernels.metrics import Metric
@@ -34,6 +34,7 @@ class Kernel(SlotModule, ABC):
         self.normalize, self.metric = bool(normalize) if metric else normalize, metric
         self.sphere = L2Normalize()
 
+    @float32_products()
     def initialize(self, data: Examples | Tensor) -> Self:
         """Create any metric, then take the origin and the bandwidth from a sample of the rows."""
         data = Examples.of(data)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.precision import float32_products
 from nystrom.core.sources import Excerpt
 from nystrom.examples import Examples
 from nystrom.few_labels.soft_labels import add_soft_labels
@@ -54,6 +55,7 @@ def start(network: Network, inputs: Examples, options: FitOptions, encode: Encod
     return soft
 
 
+@float32_products()
 def start_head(head: Head, features: Examples, options: FitOptions) -> Examples | None:
     """Weigh the classes, spread the labels over any unlabelled rows, and initialise the head on the result."""
     features = features.weighted(options.class_weight)

@@ -13,6 +13,7 @@ from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.checkpoints import FORMAT, KEY, stored_state
 from nystrom.core.errors import InputError
+from nystrom.core.precision import with_users_precision
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.core.sources import Source
 from nystrom.core.spec import build, describe
@@ -62,6 +63,11 @@ class Network(SlotModule):
         if self.schema.kind != "table":
             return
         given, device = Examples.of(inputs), self.device
+        if device.type == "mps":
+            # The sums are float64, which Apple's GPUs lack.
+            self.cpu().fit_scaling(inputs)
+            self.to(device)
+            return
         data = Examples(given.source, torch.cat([given.rows, given.unlabeled]))
         centred = not needs_nonnegative_inputs(self.head)
         if self.schema.has_column_stage:
@@ -85,8 +91,9 @@ class Network(SlotModule):
     def embed(self, x: Tensor) -> Tensor:
         """Return the features that the head sees."""
         if self.input_scale.numel():
+            self._check_shape(x)
             x = (self.columns(x) - self.input_shift) * self.input_scale
-        return self.backbone(x)
+        return with_users_precision(self.backbone, x)
 
     def anchored_maps(self) -> list[Nystrom]:
         """Return the maps whose landmarks are rows of the training data."""
@@ -98,12 +105,15 @@ class Network(SlotModule):
             self.fill("landmark_rows", torch.cat([part.rows for part in maps]).unique())
             self.fill("landmark_inputs", inputs[self.landmark_rows.cpu()].to(self.device))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _check_shape(self, x: Tensor) -> None:
         if tuple(x.shape[1:]) != tuple(self.schema.shape):
             raise InputError(
                 f"The model takes rows of shape {tuple(self.schema.shape)}, but these have {tuple(x.shape[1:])}. "
                 "Pass the inputs through preprocess()."
             )
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._check_shape(x)
         if not (self.training and self.backbone.trainable and self.landmark_inputs.numel()):
             return self.head(self.embed(x))
         self._landmarks_stale = True

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from nystrom.core.precision import float64_capable
 from nystrom.examples import Examples
 
 #: A search scores this many rows at most. One last calibration can afford four times as many.
@@ -43,6 +44,7 @@ class ScoredRows:
 
 def score_held_out(scores: Tensor, data: Examples, *, validation: bool) -> ScoredRows:
     """Calibrate and measure the scores of rows whose targets the fit did not see."""
+    scores = float64_capable(scores)
     targets, weights = data.dense_targets().to(scores), data.dense_weights().to(scores)
     factor = data.task.inverse_temperature(scores, targets, weights)
     errors = data.task.held_out_errors(scores * factor, targets) * weights

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import check_count
+from nystrom.core.precision import float32_products
 from nystrom.examples import Examples
 from nystrom.solvers.base import Solution, Solver
 from nystrom.solvers.held_out import SCORED_ROWS, score_validation_or_seen
@@ -36,6 +37,7 @@ class MarginSolver(Solver):
     def loss(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return each row's loss (n,) and its gradient in the scores (n, c)."""
 
+    @float32_products()
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
         if not data.task.has_margins:
             return Ridge(self.alpha).solve(data, penalty)

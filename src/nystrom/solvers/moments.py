@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
 from nystrom.examples import CHUNK_ROWS, Examples
 from nystrom.ops.linalg import GramSum, cholesky
@@ -37,6 +38,7 @@ class Moments:
         return factor
 
 
+@float32_products()
 def gather_moments(data: Examples, *, center: bool = True, precision: torch.dtype = torch.float64) -> Moments:
     """Sum over this rank's share of the rows, with each chunk's product in ``precision``, then over the ranks."""
     # Kernel columns share a large constant part. Taking a guess at it out first keeps their differences exact.

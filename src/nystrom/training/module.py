@@ -11,6 +11,7 @@ from torch import Tensor
 from nystrom.backbones import Backbone, default_backbone
 from nystrom.core.checkpoints import KEY
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
+from nystrom.core.precision import float32_backward
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
 from nystrom.data import Schema
@@ -192,6 +193,10 @@ class KernelModule(Configurable, LightningModule):
         self._losses.append(loss.detach())
         self._trained = True
         return loss
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with float32_backward():
+            super().backward(loss, *args, **kwargs)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

@@ -18,7 +18,7 @@ def calibrate_on_soft_labels(head: Head, soft: SoftLabels) -> None:
         return
     head.held_out = None
     if len(soft.calibration_rows):
-        outputs = Examples(data.source, soft.calibration_rows).apply(head)
+        outputs = Examples(data.source, soft.calibration_rows).apply(head).cpu()
         # A handful of held-out labels may put the accuracy below chance, which no confidence can match.
         accuracy = max(soft.accuracy, 1.1 / data.n_outputs)
         head.output_scale.mul_(data.world.agree(_factor_for_confidence(outputs, accuracy, data.task)))

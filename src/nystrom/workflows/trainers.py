@@ -32,7 +32,7 @@ def make_trainer(
     options = {**DEFAULTS, **given, "use_distributed_sampler": False, "inference_mode": False}
     check_count("trainer.accumulate_grad_batches", options.get("accumulate_grad_batches"))
     if options.get("accelerator", "auto") == "auto":
-        # Apple's GPUs have no float64, which the solvers need.
+        # Apple's GPUs have no float64, so solves would run on the CPU anyway. They are used only when asked for.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     if "TORCHELASTIC_RUN_ID" in os.environ and options["devices"] == options.get("num_nodes", 1) == 1:
         options["devices"] = int(os.environ["LOCAL_WORLD_SIZE"])
