@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from nystrom.core.inputs import ImageFormat
 from nystrom.data import Schema, read_dataset, read_inputs
@@ -71,6 +71,21 @@ def test_exif_rotation_is_undone(write, tmp_path, ending):
     write(f"a.{ending}", Image.fromarray(NOISE).transpose(Image.Transpose.ROTATE_90), exif=exif)
     rows = read_dataset(tmp_path, labels_optional=True).splits["unlabeled"].rows
     assert torch.equal(everything(rows)[0], torch.tensor(NOISE).permute(2, 0, 1) / 255)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(write, tmp_path, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = orientation, "camera"
+    clean = write("clean.jpg", Image.fromarray(NOISE), exif=exif)
+    # The maker's name, which is text, becomes the value of a tag that must be a fraction.
+    text_tag, fraction_tag = (struct.pack(">HH", tag, 2) for tag in (ExifTags.Base.Make, ExifTags.Base.XResolution))
+    assert clean.read_bytes().count(text_tag) == 1
+    write("mistyped.jpg", clean.read_bytes().replace(text_tag, fraction_tag))
+    with Image.open(clean) as image:
+        upright = torch.tensor(np.array(ImageOps.exif_transpose(image))).permute(2, 0, 1) / 255
+    rows = read_dataset(tmp_path, labels_optional=True).splits["unlabeled"].rows
+    assert torch.equal(everything(rows), torch.stack([upright, upright]))
 
 
 def test_one_class_map_whatever_the_accents_or_missing_classes(write, tmp_path):

@@ -8,7 +8,7 @@ from statistics import median_low
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
@@ -22,6 +22,16 @@ SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", "
 # Pillow goes by content, and hands some other formats to outside programs.
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _LUMA = (0.299, 0.587, 0.114)
+#: What makes an image upright, by its EXIF orientation.
+_TRANSPOSES = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
@@ -67,7 +77,7 @@ def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
     if isinstance(source, Path):
         with _opened(source) as opened:
             return load_image(opened, wanted)
-    image = ImageOps.exif_transpose(source)
+    image = _upright(source)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255 rather than scaling them.
         top = 1 if image.mode == "F" else 65535
@@ -79,6 +89,14 @@ def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return _resize_bytes(image, wanted)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Undo the EXIF orientation. Pillow's ``exif_transpose`` rewrites all tags, and fails on a mistyped one."""
+    # A TIFF turns itself while it loads, and drops the tag.
+    image.load()
+    transpose = _TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if transpose is None else image.transpose(transpose)
 
 
 def load_images(sources: Sequence[Path | Image.Image], wanted: ImageFormat) -> Tensor:
