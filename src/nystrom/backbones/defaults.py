@@ -2,7 +2,7 @@
 
 from nystrom.backbones.base import Backbone, Identity
 from nystrom.backbones.images.classic import LeNet
-from nystrom.backbones.images.pretrained import HuggingFace
+from nystrom.backbones.images.hugging_face import HuggingFace
 from nystrom.core.inputs import ImageFormat, InputSpec
 
 

@@ -15,6 +15,9 @@ class Configurable:
     """Remembers its constructor's arguments, so that a model built in Python can be stored as plain data."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    #: The packages that were allowed when it was built, for the specifications that it builds later. This is no
+    #: argument of the constructor, because those are stored, and a checkpoint must not allow its own imports.
+    _allow_import: Sequence[str] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
@@ -90,9 +93,12 @@ def construct(cls: type, given: dict[str, Any], allow_import: Sequence[str] = ()
     check_arguments(cls, given)
     built = {name: build(value, allow_import) for name, value in given.items()}
     try:
-        return cls(**built)
+        instance = cls(**built)
     except TypeError as error:
         raise InputError(f"Cannot build {cls.__name__}: {error}. Check its settings in the config.") from error
+    if isinstance(instance, Configurable):
+        instance._allow_import = tuple(allow_import)
+    return instance
 
 
 def build(spec: Any, allow_import: Sequence[str] = ()) -> Any:

@@ -26,14 +26,27 @@ class Trained(ImageBackbone):
 
     def fetch(self, native: ImageFormat) -> tuple[nn.Module, Blueprint]:
         stored = read_checkpoint(self.checkpoint)
-        spec = stored[KEY]["backbone"]
-        if "trainable" not in spec["init_args"]:
+        spec, schema = stored[KEY]["backbone"], stored[KEY]["schema"]
+        if spec["class_path"] == "nystrom.backbones.Identity":
             raise InputError(f"{self.checkpoint} was trained without a backbone. Use --config backbone/none.")
+        if schema["kind"] != "images":
+            raise InputError(f"{self.checkpoint} was not trained on images. Name a checkpoint that was.")
         body = self.construct({"backbone": spec})
         body.load_state_dict(stored_state(stored, "backbone."))
-        return body, {"shape": stored[KEY]["schema"]["shape"], "mean": [0.0], "std": [1.0], "backbone": spec}
+        return body, {"shape": schema["shape"], "mean": [0.0], "std": [1.0], "backbone": spec}
 
     def construct(self, blueprint: Blueprint) -> nn.Module:
         spec = blueprint["backbone"]
-        changes = {"trainable": self.trainable, "layer": self.cut or spec["init_args"]["layer"]}
-        return build({**spec, "init_args": {**spec["init_args"], **changes}})
+        arguments = dict(spec["init_args"])
+        if "trainable" in arguments:
+            arguments["trainable"] = self.trainable
+        if self.cut:
+            arguments["layer"] = self.cut
+        body = build({**spec, "init_args": arguments}, self._allow_import)
+        # A user's own backbone need not take it as an argument.
+        body.trainable = self.trainable
+        return body
+
+    def inspect_features(self) -> None:
+        if isinstance(self.body, ImageBackbone):
+            self.body.inspect_features()

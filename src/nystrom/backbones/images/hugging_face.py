@@ -1,0 +1,129 @@
+"""Networks from Hugging Face's transformers."""
+
+import inspect
+import json
+import logging
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from nystrom.backbones.images.base import Blueprint
+from nystrom.backbones.images.pretrained import IMAGENET, PretrainedBackbone
+from nystrom.core.inputs import ImageFormat
+
+log = logging.getLogger("nystrom")
+
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+
+
+class HuggingFace(PretrainedBackbone):
+    """The pooled output of a vision model that transformers knows. Code from a model's repository is never run."""
+
+    def __init__(
+        self,
+        name: str = "facebook/dinov2-small",
+        trainable: bool = False,
+        layer: str | None = None,
+        pool: bool = True,
+        image_size: int | None = None,
+    ) -> None:
+        super().__init__(name, trainable, layer, pool, image_size)
+
+    def fetch(self, native: ImageFormat) -> tuple[nn.Module, Blueprint]:
+        import transformers
+
+        with self._explaining():
+            whole, report = transformers.AutoModel.from_pretrained(
+                self.name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+            )
+            configured = _configured_shape(getattr(whole.config, "vision_config", whole.config))
+            steps = self._preprocessing(whole.config.model_type, configured)
+        body, shape = getattr(whole, "vision_model", whole), self._shape(steps["shape"])
+        if unmasked := whole.config.model_type == "vit_mae":
+            # ViT-MAE drops patches at random, in evaluation too.
+            whole.config.mask_ratio = 0.0
+        can_interpolate = "interpolate_pos_encoding" in inspect.signature(body.forward).parameters
+        return body, {
+            **steps,
+            "shape": shape,
+            "config": _inert(json.loads(whole.config.to_json_string(use_diff=False))),
+            # A classifier's weights have no pooler, and a random one would only blur the class token.
+            "pooled": not any("pooler" in key for key in report["missing_keys"]),
+            "interpolated": can_interpolate and shape != configured,
+            "unmasked": unmasked,
+        }
+
+    def _preprocessing(self, model_type: str, configured: list[int]) -> Blueprint:
+        """Return the shape, mean, std and channel order that the model's image processor gives to images."""
+        import transformers
+
+        files = (
+            transformers.utils.cached_file(self.name, name, _raise_exceptions_for_missing_entries=False)
+            for name in _PROCESSOR_FILES
+        )
+        # A timm model keeps these settings in its config.
+        if model_type == "timm_wrapper" or any(files):
+            processor = transformers.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
+            return _measured(processor, configured)
+        log.warning("%s has no image processor, so images get ImageNet's mean and std. Save one beside it.", self.name)
+        return {"shape": configured, **{key: values[: configured[0]] for key, values in IMAGENET.items()}}
+
+    def construct(self, blueprint: Blueprint) -> nn.Module:
+        import transformers
+
+        with self._explaining():
+            config = transformers.AutoConfig.for_model(**_inert(blueprint["config"]))
+            whole = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
+        return getattr(whole, "vision_model", whole)
+
+    def run(self, x: Tensor) -> Tensor:
+        options: dict[str, Any] = {}
+        if self._blueprint.get("interpolated"):
+            options["interpolate_pos_encoding"] = True
+        if self._blueprint.get("unmasked"):
+            # ViT-MAE sorts its patches by this noise, so rising noise keeps them in place.
+            side = self._blueprint["config"]["patch_size"]
+            patches = (x.shape[2] // side) * (x.shape[3] // side)
+            options["noise"] = torch.arange(patches, dtype=torch.float32, device=x.device).expand(x.shape[0], -1)
+        output = self.body(pixel_values=x, **options)
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is None:
+            return output.last_hidden_state
+        return pooled.flatten(1) if self._blueprint["pooled"] else output.last_hidden_state[:, 0]
+
+
+def _configured_shape(config: Any) -> list[int]:
+    size = getattr(config, "image_size", None) or 224
+    height, width = (size, size) if isinstance(size, int) else size
+    return [getattr(config, "num_channels", 3), height, width]
+
+
+def _measured(processor: Any, configured: list[int]) -> Blueprint:
+    """Return what an image processor does, found by running it on plain colours.
+
+    Each has its own switches to rescale, shift and reorder, but together they are one linear map a channel.
+    """
+    channels, height, width = configured
+    images = [Image.new("L" if channels == 1 else "RGB", (width, height), name) for name in ("black", "white", "red")]
+    pixels = processor(images=images, return_tensors="pt")["pixel_values"]
+    *_, rows, columns = pixels.shape
+    black, white, red = pixels[:, :, rows // 2, columns // 2].double()
+    return {
+        "shape": list(pixels.shape[1:]),
+        "mean": (black / (black - white)).tolist(),
+        "std": (1 / (white - black)).tolist(),
+        "bgr": int((red - black).abs().argmax()) == 2,
+    }
+
+
+def _inert(config: Any) -> Any:
+    """Drop the settings through which transformers loads code, and those that vary between downloads."""
+    if not isinstance(config, dict):
+        return config
+    return {
+        key: _inert(value)
+        for key, value in config.items()
+        if not key.startswith("_") and "implementation" not in key and key not in ("auto_map", "transformers_version")
+    }
