@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-lowest lint install
 
 install: .venv/installed
 
@@ -16,6 +16,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2
+
+# The oldest declared data libraries go into a folder of their own, which hides the newer ones.
+test-lowest: install
+	rm -rf .venv/lowest
+	pins=$$($(BIN)/python .ci/lowest.py) && $(BIN)/python -m pip install --quiet --no-deps --target .venv/lowest $$pins
+	PYTHONPATH=$(CURDIR)/.venv/lowest $(BIN)/pytest tests/data tests/backbones
 
 lint: install
 	$(BIN)/ruff check .

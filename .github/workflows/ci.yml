@@ -19,3 +19,14 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: .ci/run
+
+  lowest-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make test-lowest
