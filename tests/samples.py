@@ -15,10 +15,10 @@ from nystrom.workflows.configs import read_config, shipped_names
 
 HEADS = [name for name in shipped_names() if name.startswith("head/")]
 #: For the suites in which a head costs seconds. Between them they have a closed form, a random start and refinement;
-#: every kind of kernel; both fast transforms; joined and stacked maps; and partitions.
+#: every kind of kernel; both fast transforms; joined and stacked maps; partitions; and a learned metric.
 REPRESENTATIVES = [
     f"head/{name}"
-    for name in ("adaptive_nystrom", "multi_kernel", "deep_fried", "nystrom_dense", "dc_fast_nys", "ldkl")
+    for name in ("adaptive_nystrom", "multi_kernel", "deep_fried", "nystrom_dense", "dc_fast_nys", "ldkl", "table")
 ]
 #: The flags of the cheapest fit, for tests that are not about the head.
 CHEAP = ["--config", "head/prototypes"]
@@ -114,6 +114,7 @@ SMALL = {
     "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
     "Dense": {"widths": [64]},
     "PartitionedHead": {"parts": 2},
+    "MetricLearning": {"steps": 12, "batch_size": 96},
     "Refinement": {"steps": 60},
     "LocalDeepKernel": {"depth": 2, "refinement": {"class_path": "nystrom.solvers.Refinement"}},
 }

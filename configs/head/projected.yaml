@@ -9,6 +9,7 @@ model:
           kernel:
             class_path: nystrom.kernels.Gaussian
             init_args:
+              scale: 8.0
               metric:
                 class_path: nystrom.kernels.Projection
                 init_args:
@@ -20,3 +21,4 @@ model:
           whitening: none
       refinement:
         class_path: nystrom.solvers.Refinement
+        init_args: {steps: 10000, weight_decay: 0.1, noise_factor: 1.75}

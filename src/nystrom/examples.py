@@ -11,6 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from nystrom.core.hashing import hash_rows
 from nystrom.core.precision import widened
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sampling import round_robin
@@ -43,6 +44,7 @@ class Examples:
         world: The ranks that hold these same examples and divide the sums over them.
         backbone_trainable: Whether the features will change, because the backbone is trained.
         search_kernels: Whether held-out rows may choose a bandwidth or a normalisation that was left open.
+        keep_metric: Whether a head that has learned its metric already should only solve again.
         importance: How much each row should attract k-means landmarks.
         groups: Each row's group, such as its customer. Rows of one group must not be used to score each other.
         column_ids: For the features of a table, which of its columns each one comes from.
@@ -64,6 +66,7 @@ class Examples:
     encode: Callable[[Tensor], Tensor] = torch.clone
     groups: Tensor | None = None
     column_ids: Tensor | None = None
+    keep_metric: bool = False
 
     @classmethod
     def of(cls, features: Source | Examples, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
@@ -125,6 +128,11 @@ class Examples:
             groups=None if self.groups is None else self.groups[positions],
         )
 
+    def joined(self, other: Examples) -> Examples:
+        """Return these examples followed by ``other``, which are further rows of the same source."""
+        both = {name: (getattr(self, name), getattr(other, name)) for name in ("rows", "targets", "weights", "groups")}
+        return replace(self, **{name: torch.cat(pair) for name, pair in both.items() if pair[0] is not None})  # type: ignore[arg-type]
+
     def at_most(self, count: int) -> Examples:
         """Return these examples, or a uniform sample of ``count`` of them."""
         if len(self) <= count:
@@ -143,6 +151,31 @@ class Examples:
         """Return the same examples, with ``function`` applied to their targets and to those of the validation rows."""
         validation = self.validation and self.validation.with_targets(function)
         return replace(self, targets=function(self.require_targets()), validation=validation)
+
+    def merged(self, *, by_targets: bool) -> Examples:
+        """Return one row for each set of copies, with their total weight, in an order that depends on values alone.
+
+        A row and its copy then fit as one row of weight 2 does, and cannot predict each other in leave-one-out.
+
+        Args:
+            by_targets: Copies must agree in their targets too. Otherwise they get their mean dense target.
+        """
+        data = self if self.weights is None else self.select(self.weights > 0)
+        keys, targets = data.apply(hash_rows).cpu(), data.require_targets()
+        keys = hash_rows(torch.stack([keys, hash_rows(targets)], 1)) if by_targets else keys
+        distinct, places = keys.unique(return_inverse=True)
+        firsts = torch.zeros_like(distinct).scatter_reduce(
+            0, places, torch.arange(len(data)), "amin", include_self=False
+        )
+        weights = torch.ones(len(data), dtype=torch.float64) if data.weights is None else data.weights.double()
+        totals = places.bincount(weights)
+        merged = replace(data.select(firsts), weights=totals.float())
+        if by_targets or len(merged) == len(data):
+            return merged
+        sums = totals.new_zeros(len(merged), self.n_outputs).index_add_(
+            0, places, self.task.dense(targets) * weights[:, None]
+        )
+        return replace(merged, targets=(sums / totals[:, None]).to(self.first.dtype))
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Return the same examples, seen through ``function``."""

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import r2_score
 
 from nystrom.core.spec import build, describe
-from nystrom.heads import default_head
+from nystrom.heads.defaults import default_head, table_head
 from nystrom.inference import fold
 from nystrom.kernels.base import needs_nonnegative_inputs
 from nystrom.workflows.configs import read_config
@@ -77,8 +77,9 @@ def test_every_parameter_has_a_gradient(name):
     head.criterion(head(x), (torch.arange(151) + 1) % 3, torch.ones(151), classes=True).backward()
     assert x.grad.isfinite().all()
     for key, parameter in head.named_parameters():
-        assert parameter.grad.isfinite().all(), key
-        assert parameter.grad.any(), key
+        if parameter.requires_grad:
+            assert parameter.grad.isfinite().all(), key
+            assert parameter.grad.any(), key
 
 
 def test_loads_into_a_blank_copy(name):
@@ -121,6 +122,7 @@ def test_regression_in_any_units(name):
     assert r2_score(5000 + 100 * x[:, :2], head(x).detach()) > (0.85 if head.solved else 0.7)
 
 
-def test_only_the_adaptive_config_is_the_default(name):
+def test_the_defaults_are_their_configs(name):
     head = build(read_config(name)["model"]["head"])
     assert (describe(head) == describe(default_head())) == (name == "head/adaptive_nystrom")
+    assert (describe(head) == describe(table_head())) == (name == "head/table")

@@ -9,7 +9,7 @@ from nystrom.cli.settings import resolve
 from nystrom.cli.terminal import Parser, check_output
 from nystrom.core.errors import InputError
 from nystrom.workflows.checkpoints import LoadedCheckpoint
-from nystrom.workflows.configs import Config, stack
+from nystrom.workflows.configs import Config, leave_head_open, stack
 
 
 @dataclass(frozen=True)
@@ -51,5 +51,6 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
     if base and command != "fit":
         # How a model was trained says nothing of the machine that uses it.
         base = {**base, "trainer": {}}
-    config = resolve(command, stack(options.config, base), flags, options.allow_import)
-    return Request(options, flags, config, saved)
+    config = stack(options.config, base)
+    config = config if saved else leave_head_open(config, options.config, flags)
+    return Request(options, flags, resolve(command, config, flags, options.allow_import), saved)

@@ -28,9 +28,7 @@ def _worker_terminal() -> Iterator[None]:
 def main(command: str, arguments: Sequence[str]) -> None:
     parser = Parser(command, __doc__)
     parser.add_config_flags()
-    parser.add_argument(
-        "--search", default="search/default", help="A search file or shipped name (default: %(default)s)."
-    )
+    parser.add_argument("--search", help="A file or shipped name. Left out, search/table or search/default.")
     parser.add_argument("--study", default="default", help="The study's name (default: %(default)s).")
     parser.add_argument("--trials", type=int, default=30, help="The total over workers and resumes (default: 30).")
     parser.add_argument("--workers", type=int, default=1, help="Trials at once, each on one device (default: 1).")
@@ -43,13 +41,15 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom.cli.fit import next_step
     from nystrom.cli.settings import resolve
-    from nystrom.workflows.configs import read_config, stack
+    from nystrom.workflows.configs import leave_head_open, read_config, stack
     from nystrom.workflows.tune.study import tune
     from nystrom.workflows.tune.worker import StudySpec
 
-    config = resolve(command, stack(options.config), flags, options.allow_import)
+    config = resolve(
+        command, leave_head_open(stack(options.config), options.config, flags), flags, options.allow_import
+    )
     check_output(options.results, config["data"]["path"], options.search, *options.config)
-    search = read_config(options.search)
+    search = read_config(options.search) if options.search else None
     spec = StudySpec(
         config, search, options.study, options.trials, options.storage, options.against, options.allow_import
     )

@@ -46,9 +46,17 @@ class SlotModule(Configurable, nn.Module):
         else:
             setattr(self, name, own)
 
+    def typical_inputs(self) -> list[Tensor]:
+        """Return stored tensors that are rows like the training inputs, or their mean."""
+        return [getattr(self, name) for name in self.input_like_slots]
+
     def step_sizes(self) -> dict[str, float]:
         """Return, for this module's own parameters, the factors on the learning rate that differ from 1."""
         return {}
+
+    def prior_penalty(self) -> Tensor | float:
+        """Return twice the negative log prior of this module's own parameters, which metric learning adds."""
+        return 0.0
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name in self._optional_slots:

@@ -1,6 +1,6 @@
 """What the estimators share: validation, seeds, and prediction from a fitted head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 from torch import Tensor
 
 from nystrom.backbones import Identity
@@ -25,6 +25,8 @@ from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network
 
 FLOATS = [np.float64, np.float32]
+#: Without weights, copies are merged only among this many rows, where leave-one-out would meet both of a pair.
+MERGED_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,23 @@ class HeadEstimator(BaseEstimator):
     head_: Head
 
     def _examples(self, X: Any, targets: np.ndarray | None, dtype: torch.dtype | None = None) -> Examples:
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=seed)
+        return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=self._seed())
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _weighted(self, data: Examples, sample_weight: Any) -> Examples:
+        """Return the examples with their weights, so that a weight of 2 gives the model that a repeated row gives."""
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, np.empty((len(data.source), 0)), ensure_non_negative=True)
+            weights = weights[data.rows.numpy()]
+            if not weights.any():
+                raise InputError("Every sample weight is zero. Give some rows a weight above zero.")
+            data = data if (weights == 1).all() else replace(data, weights=torch.tensor(weights))
+        if data.weights is None and len(data) > MERGED_ROWS:
+            return data
+        merged = data.merged(by_targets=True)
+        return data if data.weights is None and len(merged) == len(data) else merged
 
     def _given(self, landmarks: Any) -> Given:
         """Return the user's landmarks. A DataFrame's columns are matched to those of ``X`` by name."""

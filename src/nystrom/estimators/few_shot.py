@@ -48,8 +48,8 @@ class FewShotClassifier(HeadClassifier):
         self.n_components, self.class_prior = n_components, class_prior
         self.gamma, self.alpha, self.random_state = gamma, alpha, random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to rows and their labels, of which most may be -1."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to rows and their labels, of which most may be -1. Only the weights of labelled rows count."""
         check_count("n_components", self.n_components)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         # NumPy turns the -1 in a list of strings into text.
@@ -60,6 +60,7 @@ class FewShotClassifier(HeadClassifier):
         data = self._examples(X, self._encode(labels))
         unlabeled = torch.from_numpy(missing)
         data = replace(data, rows=data.rows[~unlabeled], unlabeled=data.rows[unlabeled])
+        data = self._weighted(data, sample_weight)
 
         kernel = Gaussian(self.gamma, normalize=None if self.gamma is None else False)
         head = LinearHead(Nystrom(kernel, max_landmarks=self.n_components, whitening="cholesky"), Ridge(self.alpha))

@@ -10,12 +10,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
-from nystrom.core.errors import check_count
+from nystrom.core.errors import InputError, check_count
 from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator
 from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
 from nystrom.examples import Examples
 from nystrom.features import FastNystrom, Nystrom
 from nystrom.heads import Head, LinearHead, PartitionedHead
+from nystrom.heads.defaults import PROJECTED_SCALE, projected_refinement
+from nystrom.kernels import Gaussian, Kernel, Projection
 from nystrom.landmarks import Given
 from nystrom.solvers import Refinement, Ridge, Solver
 
@@ -36,10 +38,12 @@ class _NystromModel(HeadEstimator):
     n_partitions: int
     degree: int
     coef0: float
+    projection: int | None
 
     def _fit(self, X: Any, data: Examples, solver: Solver) -> None:
         check_count("n_components", self.n_components)
-        count, learn = self.n_components, bool(self.learn_landmarks)
+        check_count("projection", self.projection)
+        count, learn = self.n_components, self._learns
         if count is not None and count > len(data):
             warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
             count = len(data)
@@ -48,33 +52,50 @@ class _NystromModel(HeadEstimator):
             method = self._given(method)
             if self.n_components not in (None, given := len(method.points)):
                 warnings.warn(f"n_components is {count}, but {given} landmarks are given: using those.", stacklevel=3)
-        most = 128 if learn else 1024
+        most = 240 if self.projection else 128 if learn else 1024
         if isinstance(method, str) and method == "uniform" and self.n_partitions == 1:
             # Nystroem's own draw, so that one random_state gives the same model in both libraries.
-            drawn = check_random_state(self.random_state).permutation(len(data))[: count or most]
-            method = Given(data.read(torch.from_numpy(drawn)).numpy(), check_rank=False)
+            drawn = check_random_state(self.random_state).permutation(len(data.source))[: count or most]
+            merged = len(data) < len(data.source) or data.weights is not None
+            rows = data.rows if merged and len(drawn) >= len(data) else torch.from_numpy(drawn)
+            method = Given(data.read(rows).numpy(), check_rank=False)
         features = Nystrom(
-            make_kernel(self.kernel, self.gamma, self.degree, self.coef0),
+            self._kernel(),
             count,
             landmarks=make_landmarks(method),
             max_landmarks=most,
             whitening="none" if learn else "cholesky",
             learn_landmarks=learn,
         )
-        expert = LinearHead(features, refinement=Refinement()) if learn else LinearHead(features, solver)
+        refinement = projected_refinement() if self.projection else Refinement()
+        expert = LinearHead(features, refinement=refinement) if learn else LinearHead(features, solver)
         self._fit_head(_partitioned(expert, self.n_partitions), data, torch.float64 if X.dtype == np.float64 else None)
+
+    def _kernel(self) -> Kernel:
+        kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
+        if self.projection is None:
+            return kernel
+        if not isinstance(kernel, Gaussian):
+            raise InputError(
+                f"kernel is {self.kernel!r}, but a projection is learned under 'rbf'. Drop one of the two."
+            )
+        return Gaussian(self.gamma, None if self.gamma else PROJECTED_SCALE, metric=Projection(self.projection))
+
+    @property
+    def _learns(self) -> bool:
+        return bool(self.learn_landmarks or self.projection)
 
     @property
     def _precision(self) -> torch.dtype | None:
         # Gradient steps gain nothing from double precision.
-        return torch.float32 if self.learn_landmarks else None
+        return torch.float32 if self._learns else None
 
 
 class _WeightedClassifier(HeadClassifier):
     class_weight: Any
 
-    def _labelled(self, X: Any, y: np.ndarray, dtype: torch.dtype | None = None) -> Examples:
-        data = self._examples(X, self._encode(y), dtype)
+    def _labelled(self, X: Any, y: np.ndarray, sample_weight: Any, dtype: torch.dtype | None = None) -> Examples:
+        data = self._weighted(self._examples(X, self._encode(y), dtype), sample_weight)
         if self.class_weight is None:
             return data
         return data.weighted(compute_class_weight(self.class_weight, classes=self.classes_, y=y).tolist())
@@ -103,6 +124,7 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
         class_weight: None, "balanced", or a dict from class to weight.
         degree: The polynomial kernel's power.
         coef0: The polynomial kernel's constant.
+        projection: Learn a projection to this many dimensions, and the landmarks there; by default up to 240.
     """
 
     def __init__(
@@ -120,16 +142,18 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
         class_weight: Any = None,
         degree: int = 3,
         coef0: float = 1.0,
+        projection: int | None = None,
     ) -> None:
+        self.projection = projection
         self.n_components, self.kernel, self.gamma, self.alpha = n_components, kernel, gamma, alpha
         self.landmarks, self.learn_landmarks, self.n_partitions = landmarks, learn_landmarks, n_partitions
         self.random_state, self.solver, self.class_weight = random_state, solver, class_weight
         self.degree, self.coef0 = degree, coef0
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their labels."""
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
-        self._fit(X, self._labelled(X, y, self._precision), make_solver(self.solver, self.alpha))
+        self._fit(X, self._labelled(X, y, sample_weight, self._precision), make_solver(self.solver, self.alpha))
         return self
 
 
@@ -160,17 +184,19 @@ class NystromRegressor(RegressorMixin, _NystromModel):
         fit_intercept: bool = True,
         degree: int = 3,
         coef0: float = 1.0,
+        projection: int | None = None,
     ) -> None:
+        self.projection = projection
         self.n_components, self.kernel, self.gamma, self.alpha = n_components, kernel, gamma, alpha
         self.landmarks, self.learn_landmarks, self.n_partitions = landmarks, learn_landmarks, n_partitions
         self.random_state, self.fit_intercept, self.degree, self.coef0 = random_state, fit_intercept, degree, coef0
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their targets."""
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True)
         self._flat = y.ndim == 1
         data = self._examples(X, np.asarray(y, dtype=np.float64), self._precision)
-        self._fit(X, data, Ridge(self.alpha, self.fit_intercept))
+        self._fit(X, self._weighted(data, sample_weight), Ridge(self.alpha, self.fit_intercept))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -224,10 +250,10 @@ class FastNystromClassifier(_WeightedClassifier):
         self.random_state, self.solver, self.class_weight = random_state, solver, class_weight
         self.degree, self.coef0 = degree, coef0
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their labels."""
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
-        data = self._labelled(X, y)
+        data = self._labelled(X, y, sample_weight)
         kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
         features = FastNystrom(kernel, min(self.n_seeds, len(data)), self.structure, self.max_rows, self.seeding)
         expert = LinearHead(features, make_solver(self.solver, self.alpha))

@@ -83,6 +83,11 @@ class Head(SlotModule, ABC):
         """Whether to follow ``initialize`` with gradient steps, unless told otherwise."""
         return False
 
+    @property
+    def gains_from_refit(self) -> bool:
+        """Whether ``initialize`` under ``Examples.keep_metric`` is cheap, and so worth repeating with more rows."""
+        return False
+
     # Training
 
     def task_loss(self, scores: Tensor, targets: Tensor, weights: Tensor, task: Task) -> Tensor:

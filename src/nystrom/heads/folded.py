@@ -71,3 +71,52 @@ class Routed(nn.Module):
                 parts.append(expert(x.index_select(0, torch.cat([members, spare]))))
         scores = parts[0].new_zeros(x.shape[0] + 1, parts[0].shape[1])
         return scores.index_put((torch.cat(places),), torch.cat(parts))[:-1]
+
+
+def mix(outputs: Sequence[Tensor], shares: Tensor, log_outputs: Tensor) -> Tensor:
+    """Return the mean of (n, c) outputs by ``shares``; with ``log_outputs``, the log of their mean softmax."""
+    stacked, shares = torch.stack(list(outputs)), shares[:, None, None]
+    return torch.where(log_outputs, (stacked.log_softmax(2) + shares.log()).logsumexp(0), (stacked * shares).sum(0))
+
+
+class Mixture(nn.Module):
+    """``mix(members(x)) * factor + offset``."""
+
+    shares: Tensor
+    log_outputs: Tensor
+    factor: Tensor
+    offset: Tensor
+
+    def __init__(
+        self, members: Sequence[nn.Module], shares: Tensor, log_outputs: Tensor, factor: Tensor, offset: Tensor
+    ) -> None:
+        super().__init__()
+        for name, value in (("shares", shares), ("log_outputs", log_outputs), ("factor", factor), ("offset", offset)):
+            self.register_buffer(name, value.clone())
+        self.members = nn.ModuleList(members)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return mix([member(x) for member in self.members], self.shares, self.log_outputs) * self.factor + self.offset
+
+
+class Extrapolated(nn.Module):
+    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way beyond it."""
+
+    low: Tensor
+    high: Tensor
+    slopes: Tensor
+
+    def __init__(self, inner: nn.Module, low: Tensor, high: Tensor, slopes: Tensor) -> None:
+        super().__init__()
+        for name, value in (("low", low), ("high", high), ("slopes", slopes)):
+            self.register_buffer(name, value.clone())
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return extrapolate(self.inner, x, self.low, self.high, self.slopes)
+
+
+def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: Tensor) -> Tensor:
+    x = x.flatten(1)
+    inside = x.maximum(low).minimum(high)
+    return inner(inside) + (x - inside) @ slopes if len(slopes) else inner(inside)

@@ -10,10 +10,8 @@ from nystrom.features import FeatureMap, Nystrom, Plain
 from nystrom.heads.base import Head
 from nystrom.heads.folded import Readout
 from nystrom.heads.search import search_kernels
-from nystrom.kernels import Gaussian
-from nystrom.landmarks import Automatic
 from nystrom.ops.linalg import thin_matmul
-from nystrom.solvers import Refinement, Ridge, Solver
+from nystrom.solvers import Refinement, Solver
 from nystrom.solvers.held_out import score_validation
 
 #: A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
@@ -152,9 +150,3 @@ class _Standardized(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return thin_matmul(self.norm(self.features.columns(x)), self.weight) + self.bias
-
-
-def default_head() -> LinearHead:
-    """Return the head of ``configs/head/adaptive_nystrom.yaml``."""
-    features = Nystrom(Gaussian(normalize=None), adaptive=True, landmarks=Automatic(), whitening="cholesky")
-    return LinearHead(features, Ridge())

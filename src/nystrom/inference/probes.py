@@ -30,7 +30,7 @@ def _features(network: Network, count: int, shape: tuple[int, ...]) -> Tensor:
     if type(network.backbone) is not Identity:
         return noise
     width = math.prod(shape)
-    stored = [getattr(part, name) for part in parts_of(network.head, SlotModule) for name in part.input_like_slots]
+    stored = [tensor for part in parts_of(network.head, SlotModule) for tensor in part.typical_inputs()]
     known = [
         tensor.reshape(-1, *shape).float()
         for tensor in stored

@@ -81,6 +81,10 @@ class Kernel(SlotModule, ABC):
     def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
         """Return the kernel matrix of rows that are already transformed."""
 
+    def gram(self, x: Tensor) -> Tensor:
+        """Return ``evaluate(x, x)`` for a loss that treats the matrix as symmetric."""
+        return self.evaluate(x, x)
+
 
 class ScaledKernel(Kernel):
     """A kernel with a bandwidth ``γ``.

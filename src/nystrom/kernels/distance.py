@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from typing import Literal
 
+import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError, check_choice
+from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.kernels.base import ScaledKernel
 from nystrom.kernels.dot_product import DotProductKernel
 from nystrom.kernels.metrics import Metric
@@ -17,6 +18,7 @@ from nystrom.ops.distances import (
     manhattan_distances,
     squared_distances,
 )
+from nystrom.ops.power import power_exponential, power_gram
 
 
 class DistanceKernel(ScaledKernel):
@@ -93,6 +95,55 @@ class Laplacian(DistanceKernel):
 
     def distances(self, x: Tensor, z: Tensor) -> Tensor:
         return manhattan_distances(x, z)
+
+
+class PowerExponential(ScaledKernel):
+    """``exp(-(√γ ‖x - z‖)^exponent)``, with the Euclidean norm. It is rougher than the Gaussian, whose exponent is 2.
+
+    Args:
+        exponent: Above 0 and at most 2.
+        learn_exponent: Train it by gradient.
+    """
+
+    logit_power: Tensor
+
+    def __init__(
+        self,
+        gamma: float | None = None,
+        scale: float | None = None,
+        learn_gamma: bool = False,
+        normalize: bool | None = False,
+        exponent: float = 1.0,
+        learn_exponent: bool = False,
+        metric: Metric | None = None,
+    ) -> None:
+        super().__init__(gamma, scale, learn_gamma, normalize, metric)
+        check_positive("exponent", exponent)
+        if exponent > 2:
+            raise InputError(
+                f"exponent is {exponent}, and above 2 the kernel is not positive definite. Give 2 or less."
+            )
+        self.first_exponent = exponent
+        self.slot("logit_power", learned=learn_exponent)
+        self.fill("logit_power", torch.tensor(exponent / 2).logit(eps=1e-7))
+
+    @property
+    def exponent(self) -> Tensor:
+        return 2 * self.logit_power.sigmoid()
+
+    def adapt(self, sample: Tensor, *, guess: bool = False) -> None:
+        super().adapt(sample, guess=guess)
+        self.fill("logit_power", sample.new_tensor(self.first_exponent / 2).logit(eps=1e-7))
+
+    def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
+        root = self.gamma.sqrt()
+        return power_exponential(squared_distances(x * root, z * root), self.exponent / 2)
+
+    def gram(self, x: Tensor) -> Tensor:
+        return power_gram(x * self.gamma.sqrt(), self.exponent / 2)
+
+    def spread(self, sample: Tensor) -> Tensor:
+        return _mean_over_pairs(squared_distances(sample, sample))
 
 
 class Chi2(DistanceKernel):

@@ -20,6 +20,11 @@ class Metric(SlotModule, ABC):
     def create(self, data: Examples) -> None:
         """Fill the slots."""
 
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The width ``r`` of the learned space."""
+
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
         """Return the rows in the learned space, in their own dtype."""
@@ -48,6 +53,10 @@ class Projection(Metric):
         self.fill("origin", sample.mean(0))
         directions = torch.linalg.svd(sample - self.origin, full_matrices=False).Vh
         self.fill("matrix", directions[: self.dimensions].T)
+
+    @property
+    def width(self) -> int:
+        return self.matrix.shape[-1]
 
     def forward(self, x: Tensor) -> Tensor:
         return thin_matmul(x - self.origin, self.matrix.to(x.dtype))

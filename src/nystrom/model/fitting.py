@@ -84,6 +84,21 @@ def finish(network: Network, *, trained: bool = False, validation: Examples | No
     return head.held_out
 
 
+def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> None:
+    """Solve again under the same metric with the validation rows too, which must be rows of the training source.
+
+    They can no longer score the model then, so the network keeps the outputs that it gave them before.
+    """
+    held = inputs.validation
+    assert held is not None
+    network.keep_validation(held, encode(held).apply(network.head))
+    held_out, pool = network.head.held_out, inputs.unlabeled if options.use_unlabeled else inputs.unlabeled[:0]
+    everything = replace(inputs.joined(held), validation=None, unlabeled=pool, keep_metric=True)
+    start_head(network.head, _with_column_ids(encode(everything), network.column_ids), options)
+    network.head.held_out = network.head.held_out if held.groups is None else held_out
+    finish(network)
+
+
 def fit(network: Network, inputs: Examples, options: FitOptions) -> ScoredRows | None:
     """Fit without epochs, and return the held-out predictions."""
     start(network, inputs, options, lambda data: data.mapped(network.embed))

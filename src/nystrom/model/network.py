@@ -13,6 +13,7 @@ from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.checkpoints import FORMAT, KEY, stored_state
 from nystrom.core.errors import InputError
+from nystrom.core.hashing import hash_rows
 from nystrom.core.precision import with_users_precision
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.core.sources import Source
@@ -35,6 +36,9 @@ class Network(SlotModule):
     landmark_inputs: Tensor
     #: The sorted rows of the training source that ``landmark_inputs`` are.
     landmark_rows: Tensor
+    #: If the head was solved again with the validation rows: their hashes, and the outputs that they had before.
+    validation_hashes: Tensor
+    validation_outputs: Tensor
 
     def __init__(self, backbone: Backbone, head: Head, schema: Schema) -> None:
         super().__init__()
@@ -44,6 +48,8 @@ class Network(SlotModule):
         self._landmarks_stale = False
         for name in ("input_shift", "input_scale", "landmark_inputs", "landmark_rows"):
             self.slot(name)
+        for name in ("validation_hashes", "validation_outputs"):
+            self.slot(name, optional=True)
 
     @property
     def classes(self) -> list[Any]:
@@ -104,6 +110,18 @@ class Network(SlotModule):
         if maps := self.anchored_maps():
             self.fill("landmark_rows", torch.cat([part.rows for part in maps]).unique())
             self.fill("landmark_inputs", inputs[self.landmark_rows.cpu()].to(self.device))
+
+    def keep_validation(self, inputs: Examples, outputs: Tensor) -> None:
+        """Store the ``outputs`` for validation rows that the head is about to be fitted to."""
+        self.fill("validation_hashes", inputs.apply(hash_rows).to(self.device))
+        self.fill("validation_outputs", outputs)
+
+    def kept_outputs(self, inputs: Examples) -> Tensor | None:
+        """Return the outputs of ``keep_validation``, if ``inputs`` are those very rows."""
+        same = len(inputs) == len(self.validation_hashes) and self.validation_hashes.cpu().equal(
+            inputs.apply(hash_rows)
+        )
+        return self.validation_outputs if same else None
 
     def _check_shape(self, x: Tensor) -> None:
         if tuple(x.shape[1:]) != tuple(self.schema.shape):

@@ -2,7 +2,8 @@
 
 from nystrom.solvers.base import Solver
 from nystrom.solvers.margins import SVM, Logistic
+from nystrom.solvers.metric_learning import MetricLearning
 from nystrom.solvers.refinement import Refinement
 from nystrom.solvers.ridge import Ridge
 
-__all__ = ["SVM", "Logistic", "Refinement", "Ridge", "Solver"]
+__all__ = ["SVM", "Logistic", "MetricLearning", "Refinement", "Ridge", "Solver"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from nystrom.core.precision import float64_capable
@@ -35,6 +36,9 @@ class ScoredRows:
     scores: Tensor
     inverse_temperature: float
     errors: Tensor | None
+
+    def has_rows_of(self, other: "ScoredRows") -> bool:
+        return self.validation == other.validation and torch.equal(self.rows, other.rows)
 
     def in_units(self, scale: Tensor, shift: Tensor) -> "ScoredRows":
         """Return the scores and targets with their standardisation undone."""

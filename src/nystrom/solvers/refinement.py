@@ -26,6 +26,7 @@ class Refinement(Configurable):
         noise: The deviation of noise added to the inputs, relative to their own. Left out, it follows the distance
             between neighbouring rows of different classes, and regression has none.
         weight_decay: Decoupled decay of the read-out.
+        noise_factor: Multiplies the noise that follows the data.
     """
 
     def __init__(
@@ -35,14 +36,16 @@ class Refinement(Configurable):
         batch_size: int = 256,
         noise: float | None = None,
         weight_decay: float = 0.0,
+        noise_factor: float = 1.0,
     ) -> None:
         check_count("steps", steps)
         check_count("batch_size", batch_size, least=2)
         check_positive("learning_rate", learning_rate)
         check_positive("noise", noise, zero=True)
+        check_positive("noise_factor", noise_factor, zero=True)
         check_positive("weight_decay", weight_decay, zero=True)
         self.steps, self.learning_rate, self.batch_size = steps, learning_rate, batch_size
-        self.noise, self.weight_decay = noise, weight_decay
+        self.noise, self.weight_decay, self.noise_factor = noise, weight_decay, noise_factor
 
     def run(
         self, model: nn.Module, data: Examples, loss: Loss, before_step: Callable[[float], None] | None = None
@@ -88,4 +91,4 @@ class Refinement(Configurable):
             return 0.0
         points, labels = points - points.mean(0), labels.to(points.device)
         gaps = torch.cdist(points, points).masked_fill(labels[:, None] == labels, math.inf).amin(1)
-        return 0.1 * float(gaps.median()) / data.width**0.25
+        return 0.1 * self.noise_factor * float(gaps.median()) / data.width**0.25

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
+from nystrom.tasks.likelihoods import Likelihood
+
 #: A word such as "balanced", or one number for each class in sorted order.
 PerClass = str | Sequence[float]
 
@@ -36,6 +38,10 @@ class Task(ABC):
     has_margins: ClassVar[bool]
     #: Whether a wide row's direction tells more about its target than its length does.
     prefers_unit_length: ClassVar[bool]
+    #: Whether outputs should go on along their trend for inputs beyond the training range.
+    follows_trends: ClassVar[bool]
+    #: Whether outputs are the logarithms of what the link gives, up to a constant.
+    log_outputs: ClassVar[bool]
     #: The method of a ``Predictor`` that gives a user's answer at the least cost.
     predictor_method: ClassVar[Literal["labels", "scores"]]
     #: The class names in the order of the outputs; empty for quantities.
@@ -58,6 +64,10 @@ class Task(ABC):
     def are_labels(self, targets: Tensor) -> bool:
         """Return whether each target is one class, and so can be counted."""
         return False
+
+    def wild_rows(self, targets: Tensor) -> Tensor:
+        """Return a mask of the rows whose target is so far from all others that it must be a mistake."""
+        return targets.new_zeros(len(targets)).bool()
 
     @abstractmethod
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,6 +98,10 @@ class Task(ABC):
     def margin_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return each row's hinge loss or, without margins, its usual loss."""
         return self.losses(scores, targets)
+
+    @abstractmethod
+    def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
+        """Return the targets as a Gaussian process observes them; skewed quantities by their ``square_root``."""
 
     # Outputs
 

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 
 from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.tasks.base import PerClass, Scores, Task
+from nystrom.tasks.likelihoods import Likelihood, SoftmaxLikelihood
 
 #: Added to every held-out error, so that a search for relative gains ends once the classes are as good as separated.
 BRIER_FLOOR = 0.05
@@ -27,6 +28,8 @@ class Classification(Task):
     monitor = "brier"
     has_margins = True
     prefers_unit_length = True
+    follows_trends = False
+    log_outputs = True
     predictor_method = "labels"
 
     @property
@@ -80,6 +83,9 @@ class Classification(Task):
     def margin_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         labels = self.strata(targets)[:, None]
         return (scores - scores.gather(1, labels) + 1).scatter(1, labels, 0.0).amax(1)
+
+    def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
+        return SoftmaxLikelihood(dense, weights)
 
     def link(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)

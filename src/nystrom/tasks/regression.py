@@ -8,6 +8,10 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.tasks.base import PerClass, Scores, Task
+from nystrom.tasks.likelihoods import GaussianLikelihood, Likelihood
+
+#: A target is wild at this many times the distance from the median within which all but this share of rows lie.
+WILD_FACTOR, WILD_SHARE = 5, 0.005
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Regression(Task):
     monitor = "loss"
     has_margins = False
     prefers_unit_length = False
+    follows_trends = True
+    log_outputs = False
     predictor_method = "scores"
 
     @property
@@ -31,6 +37,11 @@ class Regression(Task):
 
     def strata(self, targets: Tensor) -> Tensor:
         return torch.zeros(len(targets), dtype=torch.long)
+
+    def wild_rows(self, targets: Tensor) -> Tensor:
+        deviations = (targets - targets.median(0).values).abs()
+        ordinary = deviations.kthvalue(max(1, len(targets) - 1 - int(WILD_SHARE * len(targets))), 0).values
+        return ((deviations > WILD_FACTOR * ordinary) & (ordinary > 0)).any(1)
 
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         values = targets.to(like)
@@ -51,6 +62,9 @@ class Regression(Task):
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return (scores - targets).square().mean(1)
+
+    def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
+        return GaussianLikelihood(dense, weights, square_root)
 
     def link(self, outputs: Tensor) -> Tensor:
         return outputs

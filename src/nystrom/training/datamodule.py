@@ -170,6 +170,11 @@ class DataModule(Configurable, LightningDataModule):
     def dataset(self) -> Dataset:
         return self._dataset or self.read().dataset
 
+    @property
+    def validates_by_default(self) -> bool:
+        """Whether any validation rows are training rows that were held out without the user's asking."""
+        return self.val_fraction is None and self.shots is None and "val" not in self.dataset.splits
+
     def signature(self) -> str | None:
         """Return a cheap mark of the training split, by which it is known again after a move."""
         train = self.dataset.splits.get("train")

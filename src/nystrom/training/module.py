@@ -8,16 +8,18 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from nystrom.backbones import Backbone, default_backbone
+from nystrom.backbones import Backbone, Identity, default_backbone
 from nystrom.core.checkpoints import KEY
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.precision import float32_backward
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
 from nystrom.data import Schema
+from nystrom.examples import Examples
 from nystrom.heads import Head, default_head
+from nystrom.heads.defaults import table_head
 from nystrom.inference import Predictor
-from nystrom.model.fitting import FitOptions, finish, start
+from nystrom.model.fitting import Encode, FitOptions, finish, refit, start
 from nystrom.model.network import Network, restore_network
 from nystrom.model.unusual import report_far_rows
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
@@ -39,7 +41,7 @@ class KernelModule(Configurable, LightningModule):
 
     Args:
         backbone: Left out: none for tables, LeNet for small grey images, and frozen DINOv2 for other images.
-        head: Left out, adaptive Nyström.
+        head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
             Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
         backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, and otherwise
@@ -50,6 +52,7 @@ class KernelModule(Configurable, LightningModule):
         class_weight: "balanced", or one weight for each class in sorted order.
         class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
+        refit: After scoring, solve head/table again with the rows that were held out by default.
     """
 
     network: Network
@@ -67,6 +70,7 @@ class KernelModule(Configurable, LightningModule):
         class_weight: Literal["balanced"] | list[float] | None = None,
         class_prior: Literal["uniform"] | list[float] | None = None,
         use_unlabeled: bool = True,
+        refit: bool = True,
     ) -> None:
         super().__init__()
         check_positive("model.learning_rate", learning_rate)
@@ -75,7 +79,7 @@ class KernelModule(Configurable, LightningModule):
         check_choice("model.schedule", schedule, ["cycle", "constant"])
         check_count("model.patience", patience)
         # Until setup makes the network they stay in a tuple, out of the state dict.
-        self.parts = backbone, head or default_head()
+        self.parts, self.refit = (backbone, head), refit
         self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
         self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
@@ -115,7 +119,12 @@ class KernelModule(Configurable, LightningModule):
         inputs = data.dataset.schema.inputs
         backbone = (backbone or self.parts[0] or default_backbone(inputs)).initialize_for(inputs)
         data.use_format(backbone.image_format)
-        return Network(backbone, self.parts[1], data.dataset.schema)
+        return Network(backbone, self.parts[1] or self.usual_head(data), data.dataset.schema)
+
+    def usual_head(self, data: DataModule) -> Head:
+        """Return the head for a user who names none."""
+        plain_table = data.dataset.schema.kind == "table" and isinstance(self.parts[0], Identity | None)
+        return table_head() if plain_table else default_head()
 
     def _encoder(self) -> Encoder:
         trainer, device = self.trainer, self.trainer.strategy.root_device
@@ -125,10 +134,12 @@ class KernelModule(Configurable, LightningModule):
         self.data.rows("train")
         # A frozen backbone with random weights must be the same on every rank before any of them encodes.
         self.world.share(self.network.backbone)
-        inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
-        options = FitOptions(self.class_weight, self.class_prior, self.use_unlabeled)
-        if soft := start(self.network, inputs, options, self.feed.encoder.encode):
+        if soft := start(self.network, *self._fit_arguments()):
             self.feed.soft_labels = {"rows": soft.rows, "targets": soft.targets, "weights": soft.weights}
+
+    def _fit_arguments(self) -> tuple[Examples, FitOptions, Encode]:
+        inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
+        return inputs, FitOptions(self.class_weight, self.class_prior, self.use_unlabeled), self.feed.encoder.encode
 
     def on_fit_start(self) -> None:
         if listeners(self) and "val" in self.feed.inputs and self.trainer.max_epochs != 0:
@@ -144,8 +155,10 @@ class KernelModule(Configurable, LightningModule):
     def on_fit_end(self) -> None:
         device = self.device
         self.prepare_to_score()
-        validation = self.feed.examples("val") if "val" in self.feed.inputs else None
-        finish(self.network, trained=self._trained, validation=validation)
+        validates = "val" in self.feed.inputs and self._kept_outputs("val") is None
+        finish(self.network, trained=self._trained, validation=self.feed.examples("val") if validates else None)
+        if validates and self.refit and self.data.validates_by_default and self.network.head.gains_from_refit:
+            refit(self.network, *self._fit_arguments())
         self._trained = False
         self.to(device)
 
@@ -223,6 +236,9 @@ class KernelModule(Configurable, LightningModule):
             self.world.share(self.network.backbone)
         self.network.eval()
 
+    def _kept_outputs(self, split: str) -> Tensor | None:
+        return self.network.kept_outputs(self.feed.inputs[split]) if split == "val" else None
+
     def measure(self, split: str) -> dict[str, float]:
         """Return a split's metrics now, under names such as "val/accuracy". All ranks must call it."""
         return self.score(split).named(split)
@@ -231,7 +247,7 @@ class KernelModule(Configurable, LightningModule):
         """Return a split's scores now, outside any of Lightning's loops. All ranks must call it."""
         self.data.rows(split)
         self.prepare_to_score()
-        outputs = Outputs()
+        outputs = Outputs(self._kept_outputs(split))
         with torch.no_grad():
             for batch in self.feed.batches(split):
                 outputs.add(self._outputs(batch._replace(inputs=batch.inputs.to(self.network.device))), batch)
@@ -242,7 +258,7 @@ class KernelModule(Configurable, LightningModule):
         self.eval()
 
     def on_validation_epoch_start(self) -> None:
-        self._collected = Outputs()
+        self._collected = Outputs(self._kept_outputs("test" if self.trainer.testing else "val"))
 
     def validation_step(self, batch: Batch, index: int) -> None:
         self._collected.add(self._outputs(batch), batch)

@@ -9,13 +9,19 @@ from nystrom.training.batches import Batch
 
 
 class Outputs:
-    """One rank's outputs, with their targets and weights."""
+    """One rank's outputs, with their targets and weights.
 
-    def __init__(self) -> None:
+    Args:
+        kept: The outputs of every row of the split from before the model was fitted to them, which then stand in.
+    """
+
+    def __init__(self, kept: Tensor | None = None) -> None:
+        self.kept = kept
         self._batches: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def add(self, outputs: Tensor, batch: Batch) -> None:
         assert batch.targets is not None
+        outputs = outputs if self.kept is None else self.kept[batch.positions]
         self._batches.append((outputs.detach().cpu(), batch.targets.cpu(), batch.weights.cpu()))
 
     def score(self, task: Task, world: ProcessGroup) -> Scores:

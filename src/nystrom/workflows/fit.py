@@ -12,6 +12,7 @@ from nystrom.backbones import Backbone
 from nystrom.core.checkpoints import BEST, KEY
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
+from nystrom.core.spec import describe
 from nystrom.data.split_checks import note_imbalance
 from nystrom.examples import Examples
 from nystrom.model.unusual import report_wild_cells
@@ -28,7 +29,7 @@ from nystrom.training.callbacks.scores import LatestScores
 from nystrom.training.callbacks.signals import StopAfterStepCallback
 from nystrom.training.checkpoint_io import AtomicCheckpoints
 from nystrom.workflows.checkpoints import LoadedCheckpoint
-from nystrom.workflows.configs import Config, flatten
+from nystrom.workflows.configs import Config, flatten, with_value
 from nystrom.workflows.configs.checks import FREE_ON_RESUME, refuse_changes
 from nystrom.workflows.setup import Outcome, data_path, prepare, run_name
 from nystrom.workflows.trainers import make_trainer
@@ -66,6 +67,9 @@ def fit(
     data.read()
     if saves and not module.class_weight and "train" in data.selections:
         note_imbalance(data.dataset, data.selections["train"])
+    module.refit &= saves
+    if resolved["model"]["head"] is None and not saved:
+        resolved = with_value(resolved, "model.head", describe(module.usual_head(data)))
 
     settings, latest = resolved["trainer"], LatestScores()
     usual_epochs = "max_epochs" not in settings and settings.get("max_steps", -1) == -1

@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from nystrom.reports.comparison.results import Record, Results
 from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training import KernelModule
-from nystrom.workflows.compare.grid import Cell, Grid
+from nystrom.workflows.compare.grid import TABLE_HEADS, USUAL_HEADS, Cell, Grid
 from nystrom.workflows.configs import Config, flatten, merge, stack
 from nystrom.workflows.configs.checks import check_names
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
@@ -37,6 +38,8 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
     runner = FitRunner(config, allow_import)
     runner.data.encodes_all = True
     schema, identity = runner.data.dataset.schema, runner.data_identity(test=True)
+    if grid.heads is USUAL_HEADS and schema.kind == "table":
+        grid = replace(grid, heads=[*TABLE_HEADS, *USUAL_HEADS])
     for cell in grid.cells(runner.config, runner.task):
         check_names(cell.config, allow_import)
     state = _read_state(output)

@@ -1,6 +1,7 @@
 """Stacking configs, and reaching into them by dotted keys."""
 
 import copy
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -35,6 +36,16 @@ def stack(names: Iterable[str], base: Config | None = None) -> Config:
     for name in names:
         config = merge(config, read_config(name))
     return config
+
+
+def leave_head_open(config: Config, names: Iterable[str], flags: Iterable[str]) -> Config:
+    """Return ``config`` without the head that ``stack`` starts from, unless a named config or a flag touches the head.
+
+    The data then chooses the head. Released commands that set one of its keys go on meaning adaptive Nyström.
+    """
+    in_configs = any("head" in (merge({}, read_config(name)).get("model") or {}) for name in names)
+    in_flags = any(re.match(r"--model($|=|\.head\b)", flag) for flag in flags)
+    return config if in_configs or in_flags else with_value(config, "model.head", None)
 
 
 def with_value(config: Config, key: str, value: Any) -> Config:

@@ -47,7 +47,7 @@ class _ParentRun(Run):
 def tune(spec: StudySpec, workers: int = 1, surroundings: Surroundings = nullcontext) -> Tuned:
     """Run or resume a study. Each further worker process runs inside ``surroundings``."""
     worker = Worker(spec)
-    spec = replace(spec, config=worker.runner.config)
+    spec = worker.spec
     with _open_parent(worker) as parent:
         if workers > 1:
             _run_workers(spec, parent.id, workers, surroundings)

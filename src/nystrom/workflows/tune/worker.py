@@ -5,7 +5,7 @@ import math
 import multiprocessing
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import optuna
@@ -14,14 +14,17 @@ from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
 from nystrom.core.secrets import redact
+from nystrom.core.spec import describe
+from nystrom.heads.defaults import default_head, table_head
 from nystrom.tasks import Scores
 from nystrom.tracking.processes import process_name
 from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
-from nystrom.workflows.configs import Config
+from nystrom.workflows.configs import Config, read_config, with_value
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
-from nystrom.workflows.tune.space import Space
+from nystrom.workflows.setup import prepare
+from nystrom.workflows.tune.space import CONFIG, Space
 from nystrom.workflows.tune.storage import ERROR, PROCESS, RUN_ID, StudyStorage
 
 log = logging.getLogger("nystrom")
@@ -34,13 +37,13 @@ class StudySpec:
     """All that a worker needs to join a study.
 
     Attributes:
-        search: The content of a search file.
+        search: The content of a search file. Left out, the shipped one that suits the head.
         trials: The study's total, over all workers and resumes.
         against: A second objective to minimise.
     """
 
     config: Config
-    search: dict[str, Any]
+    search: dict[str, Any] | None
     study: str
     trials: int
     storage: str | None = None
@@ -52,8 +55,6 @@ class Worker:
     """Runs trials until the study has its total."""
 
     def __init__(self, spec: StudySpec, device: int | None = None) -> None:
-        self.spec, self.space = spec, Space(spec.search)
-        self.space.check(spec.config, spec.allow_import)
         self.runner = FitRunner(spec.config, spec.allow_import, device)
         if not self.validates and not self.runner.data.folds(2):
             raise InputError(
@@ -67,10 +68,27 @@ class Worker:
         if question := self.study.user_attrs.get("question"):
             self.runner.data.use_encoding(question.get("encoding", 1))
             self.runner.data.keep_copies_together(question.get("copies_together", False))
+        self.spec = self._with_defaults(replace(spec, config=self.runner.config), question)
+        self.runner.config, self.space = self.spec.config, Space(self.spec.search or {})
+        self.space.check(self.spec.config, spec.allow_import)
 
     @property
     def validates(self) -> bool:
         return "val" in self.runner.data.selections
+
+    def _with_defaults(self, spec: StudySpec, question: dict[str, Any] | None) -> StudySpec:
+        """Choose the head and the search where the user did not. A stored study keeps those that it started with."""
+        config, table = spec.config, False
+        if config["model"].get("head") is None:
+            usual = describe(prepare(config, allow_import=spec.allow_import)[0].usual_head(self.runner.data))
+            # A search that sets keys of a head without drawing one is written for adaptive Nyström.
+            keys = [str(key) for key in spec.search or ()]
+            sets_head = CONFIG not in keys and any(key.startswith("model.head") for key in keys)
+            stored = question["config"].get("model.head") if question else usual["class_path"]
+            table = usual == describe(table_head()) and stored == usual["class_path"] and not sets_head
+            config = with_value(config, "model.head", usual if table else describe(default_head()))
+        search = read_config("search/table" if table else "search/default") if spec.search is None else spec.search
+        return replace(spec, config=config, search=search)
 
     def work(self, parent: Run) -> None:
         while (parent_process := multiprocessing.parent_process()) is None or parent_process.is_alive():

@@ -1,0 +1,146 @@
+"""A kernel expansion on the training rows: whole where they are few, and in leaves where they are many."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from nystrom.core.progress import track
+from nystrom.core.slots import SlotModule
+from nystrom.examples import Examples
+from nystrom.heads.packed_rows import PackedRows
+from nystrom.kernels import Sum
+from nystrom.landmarks.clustering import centroids
+from nystrom.ops.dispatch import is_traced
+from nystrom.ops.distances import squared_distances
+from nystrom.solvers.gaussian_process import JITTER, solve_exactly
+from nystrom.tasks.likelihoods import Solve
+
+#: Kernel values are computed for this many rows at a time, so that their several passes stay in the cache.
+BLOCK_ROWS = 256
+#: The share of a leaf's landmarks that are its own rows, on average. The others lie just beyond its border.
+OWN_SHARE = 0.47
+CLUSTERED_ROWS_A_LEAF = 40
+
+
+class Expansion(SlotModule):
+    """``l(x) @ shared + k(x, L) @ duals``, where ``L`` and the duals are those of the row's leaf.
+
+    Leaves are k-means clusters in the kernel's space. ``l`` are the kernel's linear columns, which are fitted to all
+    rows first, so that an effect which is rare in a leaf is not lost. A single leaf needs no such term.
+    """
+
+    #: (leaves, r)
+    centres: Tensor
+    #: (leaves, m): which of the ``rows`` are each leaf's landmarks.
+    members: Tensor
+    #: (leaves, m, c)
+    duals: Tensor
+    shared: Tensor
+
+    def __init__(self, kernel: Sum) -> None:
+        super().__init__()
+        self.kernel, self.rows = kernel, PackedRows()
+        for name in ("centres", "members", "duals", "shared"):
+            self.slot(name)
+
+    def create(self, data: Examples, leaf_rows: int) -> Solve:
+        """Keep the rows, divide them into leaves of ``leaf_rows`` landmarks, and return what fits the weights."""
+        self.rows.create(data)
+        if len(data) <= leaf_rows:
+            self.fill("members", torch.arange(len(data), dtype=torch.int32, device=data.first.device)[None])
+            self.fill("centres", data.first.new_empty(0))
+            self.fill("shared", data.first.new_empty(0))
+            return partial(self._solve_whole, self._gram(0))
+        self._grow_leaves(data, leaf_rows)
+        data.world.share(self)
+        return partial(self._solve_in_leaves, data, data.apply(lambda x: self._route(self._transformed(x))))
+
+    def _transformed(self, x: Tensor) -> Tensor:
+        return self.kernel.transform(x.flatten(1))
+
+    def _positions(self, x: Tensor) -> Tensor:
+        return self.kernel.positions(self._transformed(x))
+
+    def _route(self, transformed: Tensor) -> Tensor:
+        return squared_distances(self.kernel.positions(transformed), self.centres).argmin(1)
+
+    def _landmarks(self, leaf: int) -> Tensor:
+        return self._transformed(self.rows(self.members[leaf]))
+
+    def _grow_leaves(self, data: Examples, leaf_rows: int) -> None:
+        count = round(len(data) / (OWN_SHARE * leaf_rows))
+        sample = data.at_most(CLUSTERED_ROWS_A_LEAF * count).apply(self._positions)
+        self.fill("centres", centroids(sample, count, data.seed, rounds=8))
+        # A leaf takes the rows for which it is least far behind their nearest centre. Its own rows tie at zero, and
+        # come in random order so that a crowded leaf gets a fair sample of them.
+        order = torch.randperm(len(data), generator=data.generator())
+        lags, members = sample.new_empty(count, 0), order.new_empty(count, 0).to(sample.device)
+        for block in order.split(max(leaf_rows, 4 * len(data.chunk_positions()[0]))):
+            distances = squared_distances(self.centres, data.select(block).apply(self._positions))
+            lags, kept = torch.cat([lags, distances - distances.amin(0)], 1).topk(
+                leaf_rows, largest=False, sorted=False
+            )
+            members = torch.cat([members, block.to(members).expand(count, -1)], 1).gather(1, kept)
+        self.fill("members", members.int())
+
+    def _gram(self, leaf: int) -> Tensor:
+        """Return the upper triangle of a leaf's kernel matrix."""
+        landmarks = self._landmarks(leaf)
+        gram = landmarks.new_zeros(len(landmarks), len(landmarks))
+        for start in range(0, len(landmarks), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            gram[block, start:] = self.kernel.evaluate(landmarks[block], landmarks[start:])
+        return gram
+
+    def _solve_whole(self, gram: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        duals, means, variances = solve_exactly(gram, noise, targets)
+        self.fill("duals", duals[None])
+        return means, variances
+
+    def _solve_in_leaves(self, data: Examples, owners: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        linear = data.mapped(lambda x: self.kernel.linear_columns(self._transformed(x)))
+        self.fill("shared", _solve_linear(linear, targets, noise) if linear.width else targets[:0])
+        trend = linear.apply(lambda columns: columns @ self.shared) if linear.width else torch.zeros_like(targets)
+        means, variances = torch.zeros_like(targets), torch.zeros_like(noise)
+        duals = targets.new_zeros(*self.members.shape, targets.shape[1])
+        for leaf in track(range(data.world.rank, len(self.members), data.world.size), "Fitting leaves"):
+            rows = self.members[leaf].long()
+            duals[leaf], mean, variance = solve_exactly(self._gram(leaf), noise[rows], targets[rows] - trend[rows])
+            own = owners[rows] == leaf
+            means[rows[own]], variances[rows[own]] = mean[own], variance[own]
+        self.fill("duals", data.world.sum(duals))
+        return trend + data.world.sum(means), data.world.sum(variances)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._transformed(x)
+        if len(self.members) == 1:
+            return self._expand(x, 0)
+        leaves = self._route(x)
+        if is_traced():
+            local = self._expand_each(x, leaves)
+        else:
+            local = x.new_zeros(len(x), self.duals.shape[2])
+            for leaf in leaves.unique().tolist():
+                local[leaves == leaf] = self._expand(x[leaves == leaf], leaf)
+        return local + self.kernel.linear_columns(x) @ self.shared if len(self.shared) else local
+
+    def _expand(self, x: Tensor, leaf: int) -> Tensor:
+        landmarks, blocks = self._landmarks(leaf), [x] if is_traced() else x.split(2 * BLOCK_ROWS)
+        return torch.cat([self.kernel.evaluate(block, landmarks) @ self.duals[leaf] for block in blocks])
+
+    def _expand_each(self, x: Tensor, leaves: Tensor) -> Tensor:
+        """Give each row a copy of its leaf, so that an exported graph does not grow with the number of leaves."""
+        members = self.members.index_select(0, leaves)
+        landmarks = self._transformed(self.rows(members.flatten())).unflatten(0, members.shape)
+        return (self.kernel.evaluate(x[:, None], landmarks) @ self.duals.index_select(0, leaves))[:, 0]
+
+
+def _solve_linear(data: Examples, targets: Tensor, noise: Tensor) -> Tensor:
+    """Return the weights of the columns under a standard normal prior, from sums that stream."""
+    sums = targets.new_zeros(data.width, data.width + targets.shape[1], dtype=torch.float64)
+    for positions, columns in data.chunks(sharded=True):
+        sums += columns.T @ (torch.cat([columns, targets[positions]], 1) / noise[positions, None])
+    system, cross = data.world.sum(sums).split([data.width, targets.shape[1]], 1)
+    system.diagonal().mul_(1 + JITTER).add_(1)
+    return torch.linalg.solve(system, cross).to(targets)

@@ -1,0 +1,100 @@
+"""What a kernel head needs to be safe on a table as people have it."""
+
+import logging
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.examples import Examples
+from nystrom.heads.base import Head
+from nystrom.heads.folded import Extrapolated, extrapolate
+from nystrom.solvers.held_out import score_validation
+from nystrom.solvers.moments import gather_moments
+
+log = logging.getLogger("nystrom")
+
+#: The trend is fitted to this many rows at most, under this penalty for each row.
+TREND_ROWS, TREND_PENALTY = 20_000, 0.01
+
+
+class RobustHead(Head):
+    """Fits ``head`` without wild targets and with copies of a row merged, and follows a linear trend beyond the data.
+
+    A kernel falls back to the mean far from its landmarks. So ``head`` sees each input cut to its training range, and
+    for quantities the slopes of a linear fit carry on from there.
+
+    Args:
+        head: The head that learns.
+    """
+
+    low: Tensor
+    high: Tensor
+    slopes: Tensor
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+        for name in ("low", "high", "slopes"):
+            self.slot(name)
+
+    def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
+        data = Examples.of(data, targets)
+        # Wild targets go before the others are standardised, which they would squeeze into a few float32 values.
+        if (wild := data.task.wild_rows(data.require_targets())).any() and not data.keep_metric:
+            example = data.task.describe(data.require_targets()[wild][:1])[0]
+            log.info(
+                "Left out %s training rows whose targets lie far from all others, such as %s.", int(wild.sum()), example
+            )
+        # Leave-one-out lets the rows of a group predict each other, so a temperature from other groups is kept.
+        kept = (
+            self.output_scale.clone()
+            if data.keep_metric and data.groups is not None and data.task.log_outputs
+            else None
+        )
+        super().initialize(data.select(~wild).merged(by_targets=False))
+        if kept is not None:
+            self.fill("output_scale", kept)
+        return self
+
+    def create(self, data: Examples) -> None:
+        ranges = data.apply(lambda x: torch.stack(x.flatten(1).aminmax(dim=0)))
+        self.fill("low", ranges.amin(0))
+        self.fill("high", ranges.amax(0))
+        flat = replace(data.mapped(lambda x: x.flatten(1)), column_ids=data.column_ids)
+        self.fill("slopes", self._trend(flat.at_most(TREND_ROWS)) if data.task.follows_trends else ranges[:0, 0])
+        self.head.initialize(flat)
+        if data.groups is not None and data.validation:
+            self.set_temperature(score_validation(self.scores, data.validation))
+        else:
+            self.set_temperature(self.head.held_out)
+
+    def _trend(self, data: Examples) -> Tensor:
+        """Return the slopes of a ridge fit; none where there are more columns than rows to tell them from."""
+        varying = (self.low < self.high).nonzero()[:, 0]
+        slopes = self.low.new_zeros(data.width, data.n_outputs)
+        if 0 < len(varying) < len(data):
+            moments = gather_moments(data.mapped(lambda x: x[:, varying]))
+            factor = moments.factor(TREND_PENALTY, moments.gram.diagonal().diag())
+            slopes[varying] = torch.cholesky_solve(moments.cross, factor).to(slopes)
+        return slopes
+
+    def scores(self, x: Tensor) -> Tensor:
+        return extrapolate(self.head, x, self.low, self.high, self.slopes)
+
+    def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
+        slopes = self.slopes * factor if len(self.slopes) else self.slopes
+        return Extrapolated(self.head.fold(factor, offset), self.low, self.high, slopes)
+
+    @property
+    def solved(self) -> bool:
+        return self.head.solved
+
+    @property
+    def refinable(self) -> bool:
+        return self.head.refinable
+
+    @property
+    def gains_from_refit(self) -> bool:
+        return self.head.gains_from_refit

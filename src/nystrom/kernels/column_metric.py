@@ -1,0 +1,172 @@
+"""A metric for tables, with a learned scale for each column and for each stretch of it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import check_count, check_positive
+from nystrom.examples import Examples
+from nystrom.kernels.metrics import Metric
+from nystrom.kernels.ramps import Ramp, quantile_ramps, step_ramps
+
+SAMPLE_ROWS, SAMPLE_NUMBERS = 50_000, 2**25
+#: Wide tables share this many ramps among their columns, and are not rotated from this many columns up.
+MOST_RAMPS, MOST_ROTATED = 1024, 128
+#: Standardised numbers level off towards this size.
+SOFT_LIMIT = 5.0
+INDICATOR_HEIGHT = 0.5**0.5
+#: A ramp's own log scale moves at this share of its column's rate.
+RAMP_RATE = 0.3
+#: The deviations of the Gaussian priors on the log scales of all columns together, and of a single ramp.
+OVERALL_PRIOR, RAMP_PRIOR = 3.0, 0.4
+
+
+class ColumnMetric(Metric):
+    """``[s ⊙ z, w ⊙ p, ½]``, for softly clipped numbers ``z`` and centred ramps ``p``, with learned scales.
+
+    Ramps make distance follow rank, as a tree's splits do. A column of two values is a single ramp. The constant
+    gives a linear kernel its intercept.
+
+    Args:
+        ramps: Ramps between the quantiles of each number.
+        steps: The most further ramps of each number, placed where the targets jump.
+        rotate: Also learn a full matrix on the numbers, which suits smooth targets.
+        number_scale: Where the scales of the numbers start, relative to ``0.5 / √columns``.
+        ramp_scale: The same for the ramps.
+        prior: The deviation of the Gaussian prior on each column's log scale.
+    """
+
+    numbers: Tensor
+    medians: Tensor
+    spreads: Tensor
+    ramp_columns: Tensor
+    starts: Tensor
+    widths: Tensor
+    heights: Tensor
+    means: Tensor
+    #: The ramps of one kind and column are a family, which shares a log scale.
+    families: Tensor
+    first_scales: Tensor
+    overall_logs: Tensor
+    number_logs: Tensor
+    family_logs: Tensor
+    ramp_logs: Tensor
+    rotation: Tensor
+
+    def __init__(
+        self,
+        ramps: int = 16,
+        steps: int = 8,
+        rotate: bool = False,
+        number_scale: float = 1.0,
+        ramp_scale: float = 1.0,
+        prior: float = 0.7,
+    ) -> None:
+        super().__init__()
+        check_count("ramps", ramps, least=0)
+        check_count("steps", steps, least=0)
+        for name, value in (("number_scale", number_scale), ("ramp_scale", ramp_scale), ("prior", prior)):
+            check_positive(name, value)
+        self.ramps, self.steps, self.rotate, self.prior = ramps, steps, rotate, prior
+        self.number_scale, self.ramp_scale = number_scale, ramp_scale
+        for name in ("numbers", "medians", "spreads", "first_scales"):
+            self.slot(name)
+        for name in ("ramp_columns", "starts", "widths", "heights", "means", "families"):
+            self.slot(name)
+        for name in ("overall_logs", "number_logs", "family_logs", "ramp_logs", "rotation"):
+            self.slot(name, learned=True)
+
+    def create(self, data: Examples) -> None:
+        data = data.at_most(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.width))
+        x = data.read(data.rows).flatten(1)
+        column_ids = torch.arange(x.shape[1]) if data.column_ids is None else data.column_ids
+        distinct = 1 + (x.sort(0).values.diff(dim=0) > 0).sum(0)
+        self._place_numbers(x, (distinct > 2).nonzero()[:, 0])
+        self._place_ramps(x, distinct.tolist(), column_ids.tolist(), _standardized_targets(data))
+
+        columns = max(1, len(column_ids[distinct.cpu() > 1].unique()))
+        self.fill("first_scales", x.new_tensor([self.number_scale, self.ramp_scale]) * 0.5 / math.sqrt(columns))
+        count = len(self.numbers)
+        self.fill("overall_logs", x.new_zeros(2))
+        self.fill("number_logs", x.new_zeros(count))
+        self.fill("family_logs", x.new_zeros(len(self.families.unique())))
+        self.fill("ramp_logs", x.new_zeros(len(self.families)))
+        self.fill("rotation", x.new_zeros((count, count) if self.rotate and count <= MOST_ROTATED else 0))
+
+    def _place_numbers(self, x: Tensor, numbers: Tensor) -> None:
+        values = x[:, numbers]
+        ordered, tail = values.sort(0).values, len(x) // 100
+        # Clipped, a few extreme rows do not shrink all the others. A column that is nearly constant needs them.
+        clipped = values.clamp(ordered[tail], ordered[-1 - tail])
+        spreads = torch.where(ordered[tail] < ordered[-1 - tail], clipped, values)
+        self.fill("numbers", numbers)
+        self.fill("medians", ordered[len(x) // 2])
+        self.fill("spreads", (spreads - spreads.mean(0)).square().mean(0).sqrt())
+
+    def _place_ramps(self, x: Tensor, distinct: list[int], column_ids: list[int], targets: np.ndarray) -> None:
+        share = MOST_RAMPS // max(1, len(self.numbers))
+        found: list[tuple[int, tuple[str, int], Ramp]] = []
+        for column, cells in enumerate(x.T.cpu().numpy()):
+            if distinct[column] == 2:
+                found.append(
+                    (column, ("indicator", column_ids[column]), Ramp(cells.min(), cells.max(), INDICATOR_HEIGHT))
+                )
+            elif distinct[column] > 2 and min(self.ramps, share):
+                values, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
+                quantiles = quantile_ramps(values, counts, min(self.ramps, share))
+                found += [(column, ("quantile", column), ramp) for ramp in quantiles]
+                if len(quantiles) + 1 < len(values) and targets.size:
+                    sums = np.column_stack([np.bincount(places, target) for target in targets.T])
+                    steps = step_ramps(values, counts, sums, min(self.steps, share))
+                    found += [(column, ("step", column), ramp) for ramp in steps]
+
+        families = {family: number for number, family in enumerate(dict.fromkeys(family for _, family, _ in found))}
+        starts, ends, heights = x.new_tensor([list(map(float, ramp)) for _, _, ramp in found]).reshape(-1, 3).T
+        self.fill("ramp_columns", self.numbers.new_tensor([column for column, _, _ in found]))
+        self.fill("families", self.numbers.new_tensor([families[family] for _, family, _ in found]))
+        for name, value in (("starts", starts), ("widths", ends - starts), ("heights", heights)):
+            self.fill(name, value)
+        self.fill("means", self._rises(x).mean(0))
+
+    def _rises(self, x: Tensor) -> Tensor:
+        return ((x.index_select(1, self.ramp_columns) - self.starts) / self.widths).clamp(0, 1)
+
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + len(self.ramp_columns) + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        number_unit, ramp_unit = self.first_scales * self.overall_logs.exp()
+        parts = []
+        if len(self.numbers):
+            z = (x.index_select(1, self.numbers) - self.medians) / self.spreads
+            z = z * (1 + (z / SOFT_LIMIT).square()).rsqrt() * (number_unit * self.number_logs.exp())
+            parts.append(z + z @ self.rotation.to(z.dtype) / math.sqrt(z.shape[1]) if self.rotation.numel() else z)
+        if len(self.ramp_columns):
+            scales = ramp_unit * (self.family_logs[self.families] + self.ramp_logs).exp()
+            parts.append((self._rises(x) - self.means) * (self.heights * scales))
+        return torch.cat([*parts, torch.full_like(x[:, :1], 0.5)], 1)
+
+    def step_sizes(self) -> dict[str, float]:
+        return {"ramp_logs": RAMP_RATE}
+
+    def prior_penalty(self) -> Tensor:
+        scaled = (
+            self.overall_logs / OVERALL_PRIOR,
+            self.number_logs / self.prior,
+            self.family_logs / self.prior,
+            self.ramp_logs / RAMP_PRIOR,
+            self.rotation.flatten(),
+        )
+        return torch.cat(scaled).square().sum()
+
+
+def _standardized_targets(data: Examples) -> np.ndarray:
+    """Return the dense targets, centred and with a mean variance of 1; no columns where there are no targets."""
+    if data.targets is None:
+        return np.empty((len(data), 0))
+    targets = data.dense_targets().double().cpu()
+    targets = targets - targets.mean(0)
+    return (targets / (float(targets.square().mean().sqrt()) or 1.0)).numpy()

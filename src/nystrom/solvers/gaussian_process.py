@@ -1,0 +1,68 @@
+"""The solves of a Gaussian process: kernel ridge regression in which every row has a noise of its own."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+
+#: The share by which the diagonal is raised, so that a float32 factorisation succeeds. A failure multiplies it by 10.
+JITTER = 1e-4
+
+
+def _inverse_root(gram: Tensor, noise: Tensor) -> Tensor:
+    """Return the triangular ``R`` with ``Rᵀ R = (gram + diag(noise))⁻¹``. It reads ``gram``'s upper triangle."""
+    for retry in range(4):
+        system = gram.clone()
+        system.diagonal().mul_(1 + JITTER * 10**retry).add_(noise)
+        if (root := _invert_in_place(system)) is not None:
+            return root
+    raise InputError("The kernel matrix is not positive definite. Choose another kernel, or scale the inputs down.")
+
+
+def _invert_in_place(system: Tensor) -> Tensor | None:
+    if system.is_cpu:
+        # LAPACK inverts a triangle in a third of the work of a triangular solve, and needs no copy.
+        from scipy.linalg import get_lapack_funcs
+
+        factorize, invert = get_lapack_funcs(("potrf", "trtri"), (system.numpy(),))
+        factor, failed = factorize(system.numpy().T, lower=1, overwrite_a=1)
+        return None if failed else torch.from_numpy(invert(factor, lower=1, overwrite_c=1)[0])
+    factor, failed = torch.linalg.cholesky_ex(system.mT)
+    return None if failed else torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
+
+
+def solve_exactly(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the dual weights, and each row's leave-one-out mean and variance, the latter without its noise."""
+    root = _inverse_root(gram, noise)
+    duals = root.T @ (root @ targets)
+    precisions = root.square_().sum(0)
+    return duals, targets - duals / precisions[:, None], (1 / precisions - noise).clamp(min=0)
+
+
+class _Evidence(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        root = _inverse_root(gram, noise)
+        inverse = root.T @ root
+        duals = inverse @ targets
+        context.save_for_backward(inverse, duals)
+        return duals, inverse.diagonal().clone(), -2 * root.diagonal().log().sum()
+
+    @staticmethod
+    def backward(
+        context: Any, by_duals: Tensor, by_diagonal: Tensor, by_log_det: Tensor
+    ) -> tuple[Tensor, Tensor, None]:
+        inverse, duals = context.saved_tensors
+        pulled = inverse @ by_duals
+        gradient = inverse * by_log_det
+        gradient.addmm_(torch.cat([pulled, duals], 1), torch.cat([duals, pulled], 1).T, alpha=-0.5)
+        if by_diagonal.any():
+            gradient.addmm_(inverse * by_diagonal, inverse, alpha=-1)
+        return gradient, gradient.diagonal().clone(), None
+
+
+def evidence(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return ``A⁻¹ targets``, ``diag(A⁻¹)`` and ``log det A`` for ``A = gram + diag(noise)``, with their gradients."""
+    return _Evidence.apply(gram, noise, targets)

@@ -1,0 +1,139 @@
+"""How a Gaussian process observes each task's targets, and how its mean becomes outputs."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+#: Fits (n, c) targets that have (n,) noise variances, and returns each row's leave-one-out mean and variance.
+Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class OutputMap(NamedTuple):
+    """``u = f · gain + level``, and then ``max(u, 0)² + offset`` for the outputs that are ``squared``. All are (c,)."""
+
+    gain: Tensor
+    level: Tensor
+    squared: Tensor
+    offset: Tensor
+
+    def __call__(self, means: Tensor) -> Tensor:
+        values = means * self.gain + self.level
+        return torch.where(self.squared, values.relu().square() + self.offset, values)
+
+
+class Likelihood(ABC):
+    """Some rows' targets and weights.
+
+    Attributes:
+        observed: The targets as the process first sees them: centred, and of unit variance.
+    """
+
+    observed: Tensor
+
+    def __init__(self, dense: Tensor, weights: Tensor) -> None:
+        self.dense, self.weights = dense, weights
+
+    def _mean(self, values: Tensor) -> Tensor:
+        return self.weights @ values / self.weights.sum()
+
+    @abstractmethod
+    def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
+        """Return the loss of the leave-one-out ``means`` of ``rows``. ``calibration`` is c + 1 numbers to train."""
+
+    @abstractmethod
+    def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
+        """Call ``solve`` once, and up to ``rounds`` times more. Return the last leave-one-out means, and their map."""
+
+
+class GaussianLikelihood(Likelihood):
+    """Quantities with additive noise. With ``square_root``, those with a long upper tail are fitted by their roots."""
+
+    def __init__(self, dense: Tensor, weights: Tensor, square_root: bool) -> None:
+        super().__init__(dense, weights)
+        centred = dense - self._mean(dense)
+        spread = self._mean(centred.square()).sqrt()
+        self.squared = (self._mean(centred**3) > spread**3) & square_root
+        self.origin = dense.amin(0) - 0.1 * spread
+        values = torch.where(self.squared, (dense - self.origin).sqrt(), dense)
+        self.level = self._mean(values)
+        self.gain = self._mean((values - self.level).square()).sqrt().clamp(min=1e-12)
+        self.observed = (values - self.level) / self.gain
+
+    def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
+        shares = self.weights[rows] / self.weights[rows].sum()
+        return 0.5 * (shares @ (means - self.observed[rows]).square().mean(1) + 1e-8).log()
+
+    def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
+        means, _ = solve(self.observed, noise / self.weights)
+        # The square of a mean root falls short of the mean by the root's variance.
+        variance = self._mean(((means - self.observed) * self.gain).square())
+        return means, OutputMap(self.gain, self.level, self.squared, self.origin + variance)
+
+
+class SoftmaxLikelihood(Likelihood):
+    """Classes: first least squares on the labels, then rounds of expectation propagation on the logits."""
+
+    #: The logits' factor at which metric learning starts, and their variance before the first round.
+    FIRST_GAIN, FIRST_VARIANCE = 1.5, 0.3
+
+    def __init__(self, dense: Tensor, weights: Tensor) -> None:
+        super().__init__(dense, weights)
+        centred = dense - self._mean(dense)
+        self.observed = centred / self._mean(centred.square()).mean().sqrt().clamp(min=1e-12)
+
+    def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
+        logits = means * (self.FIRST_GAIN * calibration[0].exp()) + calibration[1:]
+        shares = self.weights[rows] / self.weights[rows].sum()
+        return shares @ cross_entropy(logits, self.dense[rows], reduction="none")
+
+    def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
+        means, _ = solve(self.observed, noise / self.weights)
+        outputs = self._calibrated(means)
+        if not rounds:
+            return means, outputs
+        # The prior on the logits is the kernel times the square of the gain.
+        prior, means, variances = (
+            outputs.gain[0] ** 2,
+            outputs(means),
+            torch.full_like(self.weights, self.FIRST_VARIANCE),
+        )
+        for _ in range(rounds):
+            targets, site_noise = self._sites(means, variances)
+            means, variances = solve(targets, site_noise / self.weights / prior)
+            variances = variances * prior
+        return means, self._calibrated(means)
+
+    def _sites(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the Gaussian observation and noise that stand in for each label, given its left-out logits.
+
+        A row has one noise for all classes, so that one solve serves them all.
+        """
+        shrinkage = (1 + math.pi / 4 * variances[:, None]).rsqrt()
+        expected = (means * shrinkage).softmax(1)
+        curvature = (2 * (expected * (1 - expected)).amax(1, keepdim=True)).clamp(min=2e-3) * shrinkage**2
+        return means + (self.dense - expected) * shrinkage / curvature, 1 / curvature[:, 0] - variances
+
+    def _calibrated(self, means: Tensor) -> OutputMap:
+        """Fit one gain and a level for each class to leave-one-out means, under a standard normal prior."""
+        point = means.new_zeros(1 + means.shape[1])
+        optimizer = torch.optim.LBFGS([point], max_iter=30, line_search_fn="strong_wolfe")
+
+        @torch.no_grad()
+        def objective() -> Tensor:
+            scaled = means * point[0].exp()
+            logs = (scaled + point[1:]).log_softmax(1)
+            slopes = logs.exp() - self.dense
+            gradient = torch.cat([self._mean((slopes * scaled).sum(1))[None], self._mean(slopes)])
+            point.grad = gradient + point / self.weights.sum()
+            return self._mean(-(logs * self.dense).sum(1)) + 0.5 * point.square().sum() / self.weights.sum()
+
+        optimizer.step(objective)
+        level = point[1:].detach()
+        return OutputMap(
+            point[0].exp().expand_as(level), level, torch.zeros_like(level).bool(), torch.zeros_like(level)
+        )
