@@ -114,6 +114,11 @@ SMALL = {
     "PseudoLandmarks": {"max_landmarks": 8, "n_pseudo": 12},
     "Dense": {"widths": [64]},
     "PartitionedHead": {"parts": 2},
+    "CompactHead": {
+        "n_landmarks": 32,
+        "synthetic_rows": 200,
+        "refinement": {"class_path": "nystrom.solvers.Refinement", "init_args": {"noise": 0.0}},
+    },
     "MetricLearning": {"steps": 12, "batch_size": 96},
     "Refinement": {"steps": 60},
     "LocalDeepKernel": {"depth": 2, "refinement": {"class_path": "nystrom.solvers.Refinement"}},

@@ -6,19 +6,38 @@ import numpy as np
 import torch
 from torch import nn
 
+from nystrom.backbones import Identity
+from nystrom.core.slots import Module
 from nystrom.core.spec import build, describe
+from nystrom.data import Schema
+from nystrom.model.network import Network
 
 
 def pack(module: nn.Module) -> dict[str, Any]:
     """Return a module's description and state."""
-    state = {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
-    return {"description": _with_arrays(describe(module)), "state": state}
+    return {"description": _with_arrays(describe(module)), "state": _state(module)}
 
 
 def unpack(packed: dict[str, Any]) -> Any:
     """Return the module that was packed, in evaluation mode."""
-    module = build(packed["description"]).eval()
-    module.load_state_dict({name: torch.tensor(array) for name, array in packed["state"].items()})
+    return _loaded(build(packed["description"]), packed["state"])
+
+
+def pack_network(network: Network) -> dict[str, Any]:
+    """Return the description and state of a network that has no backbone."""
+    return {"head": describe(network.head), "schema": network.schema.to_dict(), "state": _state(network)}
+
+
+def unpack_network(packed: dict[str, Any]) -> Network:
+    return _loaded(Network(Identity(), build(packed["head"]), Schema.from_dict(packed["schema"])), packed["state"])
+
+
+def _state(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
+
+
+def _loaded(module: Module, state: dict[str, np.ndarray]) -> Module:
+    module.eval().load_state_dict({name: torch.tensor(array) for name, array in state.items()})
     return module.eval()
 
 

@@ -13,6 +13,7 @@ from nystrom.backbones import Identity
 from nystrom.core.errors import InputError
 from nystrom.data import as_table, read_frame
 from nystrom.estimators.base import HeadClassifier, HeadEstimator
+from nystrom.estimators.storage import pack_network, unpack_network
 from nystrom.examples import Examples
 from nystrom.heads.defaults import table_head
 from nystrom.inference import Predictor
@@ -46,13 +47,23 @@ class _TableModel(HeadEstimator):
         network = Network(Identity(), table_head(), dataset.schema)
         fit(network, data, options)
         self.network_ = network.double() if getattr(X, "dtype", None) == np.float64 else network
-        self.head_, self._predictor = network.head, Predictor.of_network(network)
+        self._predictor = Predictor.of_network(network)
 
     def _predicted(self, X: Any, method: str) -> np.ndarray:
         check_is_fitted(self, "network_")
         X = self._checked(X, reset=False)
         names = list(getattr(self, "feature_names_in_", ())) or None
         return getattr(self._predictor, method)(self.network_.preprocess(as_table(X, names)).numpy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "network_": pack_network(self.network_)} if "network_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "network_" in state:
+            self.network_ = unpack_network(state["network_"])
+            self._predictor = Predictor.of_network(self.network_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

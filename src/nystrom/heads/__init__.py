@@ -1,6 +1,7 @@
 """Heads: ``(n, *shape) -> (n, c)``."""
 
 from nystrom.heads.base import Head
+from nystrom.heads.compact import CompactHead
 from nystrom.heads.defaults import default_head as default_head
 from nystrom.heads.distilled import DistilledHead
 from nystrom.heads.ensemble import EnsembleHead
@@ -12,6 +13,7 @@ from nystrom.heads.prototypes import Prototypes
 from nystrom.heads.robust import RobustHead
 
 __all__ = [
+    "CompactHead",
     "DistilledHead",
     "EnsembleHead",
     "GaussianProcessHead",

@@ -26,8 +26,8 @@ CLUSTERED_ROWS_A_LEAF = 40
 class Expansion(SlotModule):
     """``l(x) @ shared + k(x, L) @ duals``, where ``L`` and the duals are those of the row's leaf.
 
-    Leaves are k-means clusters in the kernel's space. ``l`` are the kernel's linear columns, which are fitted to all
-    rows first, so that an effect which is rare in a leaf is not lost. A single leaf needs no such term.
+    Leaves are k-means clusters in the kernel's space. Where most columns are indicators, any one is rare in a leaf. The
+    kernel's linear columns ``l`` are then fitted to all rows first; otherwise that term is left out.
     """
 
     #: (leaves, r)
@@ -71,7 +71,8 @@ class Expansion(SlotModule):
     def _grow_leaves(self, data: Examples, leaf_rows: int) -> None:
         count = round(len(data) / (OWN_SHARE * leaf_rows))
         sample = data.at_most(CLUSTERED_ROWS_A_LEAF * count).apply(self._positions)
-        self.fill("centres", centroids(sample, count, data.seed, rounds=8))
+        # More rounds would make the leaves' sizes uneven, and a crowded leaf cannot hold all its own rows.
+        self.fill("centres", centroids(sample, count, data.seed, rounds=2, spread_out=False))
         # A leaf takes the rows for which it is least far behind their nearest centre. Its own rows tie at zero, and
         # come in random order so that a crowded leaf gets a fair sample of them.
         order = torch.randperm(len(data), generator=data.generator())
@@ -100,8 +101,9 @@ class Expansion(SlotModule):
 
     def _solve_in_leaves(self, data: Examples, owners: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         linear = data.mapped(lambda x: self.kernel.linear_columns(self._transformed(x)))
-        self.fill("shared", _solve_linear(linear, targets, noise) if linear.width else targets[:0])
-        trend = linear.apply(lambda columns: columns @ self.shared) if linear.width else torch.zeros_like(targets)
+        shares = self.rows.packed and linear.width > 0
+        self.fill("shared", _solve_linear(linear, targets, noise) if shares else targets[:0])
+        trend = linear.apply(lambda columns: columns @ self.shared) if shares else torch.zeros_like(targets)
         means, variances = torch.zeros_like(targets), torch.zeros_like(noise)
         duals = targets.new_zeros(*self.members.shape, targets.shape[1])
         for leaf in track(range(data.world.rank, len(self.members), data.world.size), "Fitting leaves"):

@@ -100,7 +100,7 @@ class Mixture(nn.Module):
 
 
 class Extrapolated(nn.Module):
-    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way beyond it."""
+    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way below and above it."""
 
     low: Tensor
     high: Tensor
@@ -119,4 +119,6 @@ class Extrapolated(nn.Module):
 def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: Tensor) -> Tensor:
     x = x.flatten(1)
     inside = x.maximum(low).minimum(high)
-    return inner(inside) + (x - inside) @ slopes if len(slopes) else inner(inside)
+    if not len(slopes):
+        return inner(inside)
+    return inner(inside) + torch.cat([(x - inside).clamp(max=0), (x - inside).clamp(min=0)], 1) @ slopes

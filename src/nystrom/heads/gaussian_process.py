@@ -20,7 +20,8 @@ class GaussianProcessHead(Head):
     """Learns the kernel on small batches, then solves on all rows, and calibrates by exact leave-one-out.
 
     Up to ``max_exact_rows`` that is one solve, at O(n³). More rows are divided into leaves in the learned space, each
-    solved on its own, so the time is linear in the rows.
+    solved on its own, so the time is linear in the rows. There a row meets only its neighbours, so the kernel is
+    always learned by leave-one-out among neighbours, and ``logistic_rounds`` does not apply.
 
     Args:
         kernel: All its parameters are learned, such as those of its metric.
@@ -68,19 +69,20 @@ class GaussianProcessHead(Head):
     def create(self, data: Examples) -> None:
         weights = data.dense_weights()
         likelihood = data.task.likelihood(data.dense_targets(), weights / weights.mean(), square_root=self.square_root)
+        whole = len(data) <= self.max_exact_rows
         if not (data.keep_metric and self.noise.numel()):
-            self._learn_kernel(data, likelihood)
-        solve = self.expansion.create(data, len(data) if len(data) <= self.max_exact_rows else self.leaf_rows)
-        means, output_map = likelihood.fit(solve, self.noise, self.logistic_rounds)
+            self._learn_kernel(data, likelihood, self.learning if whole else self.learning.among_neighbors())
+        solve = self.expansion.create(data, len(data) if whole else self.leaf_rows)
+        means, output_map = likelihood.fit(solve, self.noise, self.logistic_rounds if whole else 0)
         for name, value in output_map._asdict().items():
             self.fill(name, value)
         scored = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))[: 4 * SCORED_ROWS].sort().values
         self.set_temperature(score_held_out(output_map(means[scored]), data.select(scored), validation=False))
 
-    def _learn_kernel(self, data: Examples, likelihood: Likelihood) -> None:
+    def _learn_kernel(self, data: Examples, likelihood: Likelihood, learning: MetricLearning) -> None:
         kernel = self.expansion.kernel
         kernel.initialize(replace(data, targets=likelihood.observed.cpu(), task=Regression(data.n_outputs)))
-        self.fill("noise", self.learning.run(kernel, data, likelihood))
+        self.fill("noise", learning.run(kernel, data, likelihood))
         data.world.share(self)
 
     def scores(self, x: Tensor) -> Tensor:

@@ -33,10 +33,14 @@ class PackedRows(SlotModule):
         for name, value in (("values", values), ("columns", columns), ("usual", usual)):
             self.fill(name, value)
 
+    @property
+    def packed(self) -> bool:
+        return len(self.usual) > 0
+
     def forward(self, index: Tensor) -> Tensor:
         """Return the rows at a one-dimensional ``index``."""
         values = self.values.index_select(0, index)
-        if not len(self.usual):
+        if not self.packed:
             return values
         return self.usual.expand(index.shape[0], -1).scatter(1, self.columns.index_select(0, index).long(), values)
 

@@ -15,15 +15,17 @@ from nystrom.solvers.moments import gather_moments
 
 log = logging.getLogger("nystrom")
 
-#: The trend is fitted to this many rows at most, under this penalty for each row.
-TREND_ROWS, TREND_PENALTY = 20_000, 0.01
+#: The trend is fitted to at most this many rows and columns, and its pieces are placed on a sample.
+TREND_ROWS, TREND_COLUMNS, TREND_SAMPLE = 20_000, 3000, 2048
+#: The share of a column's rows in each of its outer pieces, and the penalty on their slopes for each row.
+TAIL_SHARE, TREND_PENALTY = 0.2, 0.001
 
 
 class RobustHead(Head):
     """Fits ``head`` without wild targets and with copies of a row merged, and follows a linear trend beyond the data.
 
     A kernel falls back to the mean far from its landmarks. So ``head`` sees each input cut to its training range, and
-    for quantities the slopes of a linear fit carry on from there.
+    for quantities the slopes of the column's outer fifths carry on from there.
 
     Args:
         head: The head that learns.
@@ -71,14 +73,29 @@ class RobustHead(Head):
             self.set_temperature(self.head.held_out)
 
     def _trend(self, data: Examples) -> Tensor:
-        """Return the slopes of a ridge fit; none where there are more columns than rows to tell them from."""
-        varying = (self.low < self.high).nonzero()[:, 0]
-        slopes = self.low.new_zeros(data.width, data.n_outputs)
-        if 0 < len(varying) < len(data):
-            moments = gather_moments(data.mapped(lambda x: x[:, varying]))
-            factor = moments.factor(TREND_PENALTY, moments.gram.diagonal().diag())
-            slopes[varying] = torch.cholesky_solve(moments.cross, factor).to(slopes)
-        return slopes
+        """Return the (2d, c) slopes below and above each column's range, from a linear fit in three pieces a column.
+
+        One slope for a whole column would overshoot where the targets level off along a heavy tail.
+        """
+        slopes = self.low.new_zeros(2, data.width, data.n_outputs)
+        sample = data.sample(TREND_SAMPLE)
+        # An indicator cannot go beyond its range, so only numbers have pieces.
+        numbers = ((sample > self.low) & (sample < self.high)).any(0).nonzero()[:, 0]
+        if not len(numbers) or data.width + 2 * len(numbers) > min(len(data), TREND_COLUMNS):
+            return slopes.flatten(0, 1)
+        lower, upper = sample[:, numbers].quantile(sample.new_tensor([TAIL_SHARE, 1 - TAIL_SHARE]), 0)
+        spreads = sample.std(0).where(sample.amax(0) > sample.amin(0), 1.0)
+
+        def pieces(x: Tensor) -> Tensor:
+            tails = (x[:, numbers] - x[:, numbers].clamp(lower, upper)) / spreads[numbers]
+            return torch.cat([tails.clamp(max=0), tails.clamp(min=0), x / spreads], 1)
+
+        moments = gather_moments(data.mapped(pieces))
+        factor = moments.factor(moments.total * (TREND_PENALTY + 1 / len(data)), None)
+        solution = torch.cholesky_solve(moments.cross, factor).to(slopes)
+        below, above, common = solution.split([len(numbers), len(numbers), data.width])
+        slopes[:, numbers] = (torch.stack([below, above]) + common[numbers]) / spreads[numbers, None]
+        return slopes.flatten(0, 1)
 
     def scores(self, x: Tensor) -> Tensor:
         return extrapolate(self.head, x, self.low, self.high, self.slopes)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from nystrom.core.errors import check_count, check_positive
 from nystrom.examples import Examples
@@ -41,6 +42,7 @@ class ColumnMetric(Metric):
     numbers: Tensor
     medians: Tensor
     spreads: Tensor
+    relevance: Tensor
     ramp_columns: Tensor
     starts: Tensor
     widths: Tensor
@@ -71,7 +73,7 @@ class ColumnMetric(Metric):
             check_positive(name, value)
         self.ramps, self.steps, self.rotate, self.prior = ramps, steps, rotate, prior
         self.number_scale, self.ramp_scale = number_scale, ramp_scale
-        for name in ("numbers", "medians", "spreads", "first_scales"):
+        for name in ("numbers", "medians", "spreads", "relevance", "first_scales"):
             self.slot(name)
         for name in ("ramp_columns", "starts", "widths", "heights", "means", "families"):
             self.slot(name)
@@ -84,7 +86,11 @@ class ColumnMetric(Metric):
         column_ids = torch.arange(x.shape[1]) if data.column_ids is None else data.column_ids
         distinct = 1 + (x.sort(0).values.diff(dim=0) > 0).sum(0)
         self._place_numbers(x, (distinct > 2).nonzero()[:, 0])
-        self._place_ramps(x, distinct.tolist(), column_ids.tolist(), _standardized_targets(data))
+        targets = _standardized_targets(data)
+        self._place_ramps(x, distinct.tolist(), column_ids.tolist(), targets)
+        relevance = _relevance(x, targets)
+        self.fill("relevance", relevance[self.numbers])
+        self.heights *= relevance[self.ramp_columns]
 
         columns = max(1, len(column_ids[distinct.cpu() > 1].unique()))
         self.fill("first_scales", x.new_tensor([self.number_scale, self.ramp_scale]) * 0.5 / math.sqrt(columns))
@@ -142,7 +148,7 @@ class ColumnMetric(Metric):
         parts = []
         if len(self.numbers):
             z = (x.index_select(1, self.numbers) - self.medians) / self.spreads
-            z = z * (1 + (z / SOFT_LIMIT).square()).rsqrt() * (number_unit * self.number_logs.exp())
+            z = z * (1 + (z / SOFT_LIMIT).square()).rsqrt() * (number_unit * self.relevance * self.number_logs.exp())
             parts.append(z + z @ self.rotation.to(z.dtype) / math.sqrt(z.shape[1]) if self.rotation.numel() else z)
         if len(self.ramp_columns):
             scales = ramp_unit * (self.family_logs[self.families] + self.ramp_logs).exp()
@@ -161,6 +167,22 @@ class ColumnMetric(Metric):
             self.rotation.flatten(),
         )
         return torch.cat(scaled).square().sum()
+
+
+def _relevance(x: Tensor, targets: np.ndarray) -> Tensor:
+    """Return a factor on each column's first scale, of mean square 1.
+
+    With more columns than rows, gradients cannot find the few that matter. A column then starts larger the better the
+    odds that its correlation with the targets is real, from prior odds of one in all.
+    """
+    rows, columns = x.shape
+    if columns <= rows or not targets.size:
+        return x.new_ones(columns)
+    correlations = normalize(x - x.mean(0), dim=0).T @ normalize(torch.from_numpy(targets).to(x), dim=0)
+    unexplained = (1 - correlations.square().amax(1)).clamp(min=1e-6)
+    log_odds = -0.5 * rows * unexplained.log() - math.log(columns * targets.shape[1] * rows**0.5)
+    variances = 1 + columns * log_odds.sigmoid()
+    return (variances / variances.mean()).sqrt()
 
 
 def _standardized_targets(data: Examples) -> np.ndarray:

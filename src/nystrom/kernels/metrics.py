@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import check_count
+from nystrom.core.errors import check_count, check_positive
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.ops.linalg import thin_matmul
@@ -35,16 +35,18 @@ class Projection(Metric):
 
     Args:
         dimensions: The width ``r`` of the learned space, if the rows are that wide.
+        rate: The matrix's learning rate, relative to the head's. Left out, the size of an entry: ``1 / √d``.
     """
 
     origin: Tensor
     matrix: Tensor
     input_like_slots = ("origin",)
 
-    def __init__(self, dimensions: int = 22) -> None:
+    def __init__(self, dimensions: int = 22, rate: float | None = None) -> None:
         super().__init__()
         check_count("dimensions", dimensions)
-        self.dimensions = dimensions
+        check_positive("rate", rate)
+        self.dimensions, self.rate = dimensions, rate
         self.slot("origin")
         self.slot("matrix", learned=True)
 
@@ -62,5 +64,4 @@ class Projection(Metric):
         return thin_matmul(x - self.origin, self.matrix.to(x.dtype))
 
     def step_sizes(self) -> dict[str, float]:
-        # The columns have unit length, so an entry is about this large.
-        return {"matrix": len(self.matrix) ** -0.5}
+        return {"matrix": self.rate or len(self.matrix) ** -0.5}

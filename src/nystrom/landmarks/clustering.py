@@ -11,13 +11,18 @@ from nystrom.landmarks.base import Choice, Landmarks, Similarity
 from nystrom.landmarks.sampling import Uniform
 
 
-def centroids(points: Tensor, count: int, seed: int, *, rounds: int = 20, weights: Tensor | None = None) -> Tensor:
-    """Return ``count`` k-means centres of (n, *shape) points; duplicates fill up where there are too few."""
+def centroids(
+    points: Tensor, count: int, seed: int, *, rounds: int = 20, weights: Tensor | None = None, spread_out: bool = True
+) -> Tensor:
+    """Return ``count`` k-means centres of (n, *shape) points; duplicates fill up where there are too few.
+
+    Without ``spread_out`` they start at random rows, and so stay as dense as the rows are.
+    """
     from sklearn.cluster import KMeans as Lloyd
     from sklearn.exceptions import ConvergenceWarning
 
     # k-means++ makes one pass for each centre, which outweighs the rounds when there are many.
-    start = "k-means++" if count <= 256 else "random"
+    start = "k-means++" if spread_out and count <= 256 else "random"
     fitted = Lloyd(count, init=start, n_init=1, max_iter=rounds, random_state=seed % 2**32)
     rows, shares = points.flatten(1).cpu(), None if weights is None else weights.numpy()
     with warnings.catch_warnings():

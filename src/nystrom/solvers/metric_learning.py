@@ -50,6 +50,10 @@ class MetricLearning(Configurable):
         check_positive("learning_rate", learning_rate)
         self.loss, self.steps, self.batch_size, self.learning_rate = loss, steps, batch_size, learning_rate
 
+    def among_neighbors(self) -> "MetricLearning":
+        """Return the same settings with the loss "leave_one_out"."""
+        return MetricLearning("leave_one_out", self.steps, self.batch_size, self.learning_rate)
+
     def run(self, kernel: Sum, data: Examples, likelihood: Likelihood) -> Tensor:
         """Train ``kernel`` in place, and return the noise variance that goes with it."""
         log_noise = data.first.new_zeros((), requires_grad=True)
