@@ -14,26 +14,30 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_config_flags()
     parser.add_argument("--ckpt_path", help="Use this model's features and doubts: a file, a run id or `latest`.")
     parser.add_argument("--count", type=int, default=20, help="How many rows to list (default: %(default)s).")
-    parser.add_argument("--output", type=Path, default=Path("next.csv"), help="The CSV (default: %(default)s).")
+    parser.add_argument(
+        "--output", type=Path, default=Path("next.csv"), help="A .csv, .tsv, .parquet or .xlsx (default: %(default)s)."
+    )
     options, flags = parser.parse_known_args(arguments)
     check_count("--count", options.count)
     if options.output.suffix.lower() == ".png":
-        raise InputError("--output names the CSV, beside which the pictures go. Give it the ending .csv.")
+        raise InputError("--output names the table, beside which the pictures go. Give it the ending .csv.")
 
     import torch
 
     from nystrom.cli.settings import resolve
-    from nystrom.data import write_csv
+    from nystrom.data.output import OutputTable, are_plain_numbers, check_format, write_table
     from nystrom.reports.pictures import contact_sheet, save_figure
     from nystrom.workflows.checkpoints import LoadedCheckpoint
     from nystrom.workflows.configs import stack
     from nystrom.workflows.suggest import suggested_rows
 
+    check_format(options.output)
     saved = options.ckpt_path and LoadedCheckpoint.find(options.ckpt_path)
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
     check_output(options.output, config["data"]["path"], saved.path if saved else None, *options.config)
     rows = suggested_rows(config, saved, options.count, options.allow_import)
-    write_csv(options.output, ["id", "rank"], [(name, rank) for rank, name in enumerate(rows.ids, 1)])
+    columns = {"id": rows.ids, "rank": [str(rank) for rank in range(1, len(rows) + 1)]}
+    write_table(options.output, OutputTable(columns, ["id", "rank"] if are_plain_numbers(rows.ids) else ["rank"]))
     lines = {}
     if (images := rows[torch.arange(min(len(rows), SHEET_IMAGES))]).ndim == 4 and images.shape[1] in (1, 3):
         captions = [f"{rank}: {Path(name).name[-16:]}" for rank, name in enumerate(rows.ids[:SHEET_IMAGES], 1)]

@@ -118,7 +118,8 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def check_output(output: str | Path | None, *inputs: str | Path | None) -> None:
-    """Refuse to write over a folder, one of the input files, or a split of an input folder."""
+    """Refuse to write over a folder, one of the input files, or a split or part of an input folder."""
+    from nystrom.data.formats.discovery import table_parts
     from nystrom.data.raw import split_named
 
     if output is None or not (target := Path(output).resolve()).exists():
@@ -127,7 +128,7 @@ def check_output(output: str | Path | None, *inputs: str | Path | None) -> None:
         raise InputError(f"{output} is a folder. Give the name of a file to write.")
     for source in (Path(given).resolve() for given in inputs if given):
         inside = source in target.parents and split_named(target.relative_to(source).parts[0].partition(".")[0])
-        if inside or target == source:
+        if inside or target == source or (source in target.parents and target in table_parts(source)):
             raise InputError(f"Writing {output} would overwrite an input. Choose another name.")
 
 

@@ -1,23 +1,75 @@
-"""Writing CSV files that are safe to open in a spreadsheet."""
+"""Writing a table in the format that its file's suffix names, safe to open in a spreadsheet."""
 
 import csv
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
+MAX_SHEET_ROWS = 2**20 - 1
+MAX_SHEET_DECIMALS = 30
+MAX_COLUMN_WIDTH = 60
+
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?"
+_NUMBERS = re.compile(f"{_NUMBER}( {_NUMBER})*")
+_PLAIN_NUMBER = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
 
-def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+@dataclass(frozen=True)
+class OutputTable:
+    """Columns of text, as a CSV file has them. Formats that have types store the ``numeric`` ones as numbers."""
+
+    columns: Mapping[str, Sequence[str]]
+    numeric: Collection[str] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def values(self, name: str) -> Sequence[str | float | None]:
+        """Return a column as numbers with None for an empty cell, or as text that is valid Unicode."""
+        cells = self.columns[name]
+        if name not in self.numeric:
+            return [cell.encode(errors="backslashreplace").decode() for cell in cells]
+        number = int if all(cell.removeprefix("-").isdigit() for cell in cells) else float
+        return [number(cell) if cell else None for cell in cells]
+
+
+def are_plain_numbers(texts: Iterable[str]) -> bool:
+    """Whether each text would read the same if stored as a number: not 007, 1.50 or one of over 15 digits."""
+    return all(len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) for text in texts)
+
+
+def check_format(path: str | os.PathLike[str]) -> None:
+    """Refuse a suffix that names no format that can be written. A name without a suffix is a CSV file."""
+    if Path(path).suffix.lower() not in _WRITERS:
+        raise InputError(
+            f"--output is {path}, but {Path(path).suffix} files cannot be written. "
+            "End the name with .csv, .tsv, .parquet or .xlsx."
+        )
+
+
+def write_table(path: str | os.PathLike[str], table: OutputTable) -> None:
+    """Write all of the table or nothing."""
+    check_format(path)
+    _WRITERS[Path(path).suffix.lower()](Path(path), table)
+
+
+def write_csv(
+    path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ","
+) -> None:
     """Write UTF-8, all of it or nothing. Text that a spreadsheet would run gets a leading apostrophe."""
     # A file name need not be valid Unicode, and should not cost the user all their predictions.
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        plain = csv.writer(file, lineterminator="\n")
+        plain = csv.writer(file, delimiter=separator, lineterminator="\n")
         # Older Pythons leave a bare carriage return unquoted, and readers would start a row there.
-        quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        quoting = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
         plain.writerow(map(_escape_formula, header))
         for row in rows:
             cells = list(map(_escape_formula, row))
@@ -26,4 +78,68 @@ def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterabl
 
 def _escape_formula(value: object) -> str:
     text = "" if value is None else str(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBERS.fullmatch(text) else text
+
+
+def _write_delimited(path: Path, table: OutputTable, separator: str = ",") -> None:
+    write_csv(path, list(table.columns), zip(*table.columns.values(), strict=True), separator)
+
+
+def _write_parquet(path: Path, table: OutputTable) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    arrays = {name: pa.array(table.values(name)) for name in table.columns}
+    arrays = {
+        name: array.cast(pa.float64()) if pa.types.is_null(array.type) else array for name, array in arrays.items()
+    }
+    with replacing(path) as draft, draft.open("wb") as file:
+        parquet.write_table(pa.table(arrays), file)
+
+
+def _write_workbook(path: Path, table: OutputTable) -> None:
+    from openpyxl import Workbook
+    from openpyxl.utils import get_column_letter
+
+    if len(table) > MAX_SHEET_ROWS:
+        raise InputError(
+            f"--output is {path}, but a sheet holds {MAX_SHEET_ROWS:,} rows, not {len(table):,}. Use .csv or .parquet."
+        )
+    with replacing(path) as draft, draft.open("wb") as file:
+        book = Workbook(write_only=True)
+        sheet = book.create_sheet()
+        # A number that is too wide for its column is shown as ####.
+        for place, (name, cells) in enumerate(table.columns.items(), 1):
+            width = min(max(map(len, [name, *cells])) + 2, MAX_COLUMN_WIDTH)
+            sheet.column_dimensions[get_column_letter(place)].width = width
+        sheet.append([_sheet_cell(sheet, name, name) for name in table.columns])
+        columns = [map(partial(_sheet_cell, sheet), table.values(name), cells) for name, cells in table.columns.items()]
+        for row in zip(*columns, strict=True):
+            sheet.append(row)
+        book.save(file)
+
+
+def _sheet_cell(sheet: Any, value: str | float | None, text: str) -> Any:
+    """Return a cell that shows ``text``: never as a formula, an error value or a number with an exponent."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    if isinstance(value, str):
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda found: ascii(found[0])[1:-1], value))
+        cell.data_type, cell.number_format = "s", "@"
+        return cell
+    if not value or 1e-4 <= abs(value) < 1e11:
+        return value
+    cell = WriteOnlyCell(sheet, value)
+    decimals = min(len(text.partition(".")[2].rstrip("0")), MAX_SHEET_DECIMALS)
+    cell.number_format = f"{0:.{decimals}f}"
+    return cell
+
+
+_WRITERS: dict[str, Callable[[Path, OutputTable], None]] = {
+    "": _write_delimited,
+    ".csv": _write_delimited,
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".parquet": _write_parquet,
+    ".pq": _write_parquet,
+    ".xlsx": _write_workbook,
+}

@@ -62,11 +62,16 @@ class RawArray:
 
 @dataclass(frozen=True, eq=False)
 class RawSparse:
-    """A LIBSVM file, with each value in the column that the file names, whatever its index base."""
+    """A LIBSVM file, with each value in the column that the file names, whatever its index base.
+
+    Attributes:
+        places: Each row's zero-based place among the lines that are no comments.
+    """
 
     source: str
     matrix: csr_matrix
     labels: Labels
+    places: np.ndarray
 
     def __len__(self) -> int:
         return self.matrix.shape[0]

@@ -114,6 +114,8 @@ def read_inputs(path: str | os.PathLike[str], schema: Schema) -> Rows:
     raw = next(readers[name] for name in ("test", "unlabeled", "val", "train") if name in readers)()
     if not len(raw):
         raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
+    if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
+        notice(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
     return schema.encode(raw)
 
 

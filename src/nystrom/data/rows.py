@@ -84,11 +84,16 @@ def _positions(index: Tensor) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ArrayRows(Rows):
-    """The ``chosen`` rows of an array, which are images if they have a format."""
+    """The ``chosen`` rows of an array, which are images if they have a format.
+
+    Attributes:
+        places: Where each row of the array stands in its file, if rows of the file may have been left out.
+    """
 
     array: Array
     chosen: np.ndarray
     image: ImageFormat | None = None
+    places: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -104,7 +109,7 @@ class ArrayRows(Rows):
 
     @cached_property
     def ids(self) -> Sequence[str]:
-        return list(map(str, self.chosen.tolist()))
+        return list(map(str, (self.chosen if self.places is None else self.places[self.chosen]).tolist()))
 
     def subset(self, index: Tensor) -> Rows:
         return replace(self, chosen=self.chosen[_positions(index)])

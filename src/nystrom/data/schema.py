@@ -133,11 +133,11 @@ class Schema:
             return ArrayRows(part.array, np.arange(len(part)), self.image)
         if isinstance(part, Table):
             array = encode_columns(part, self.columns) if self.columns else self._by_position(part)
-            return ArrayRows(array, np.arange(len(part)))
+            return ArrayRows(array, np.arange(len(part)), places=part.places)
         if isinstance(part, RawSparse):
             base = index_base([part]) if self.index_base is None else self.index_base
             array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
-            return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)))
+            return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)), places=part.places)
         if self.has_column_stage:
             check_numbers(part.array, part.source, gaps=True)
         else:

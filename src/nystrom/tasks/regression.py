@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,8 +85,8 @@ class Regression(Task):
         return targets.squeeze(1).tolist()
 
     def describe(self, targets: Tensor) -> list[str]:
-        # NumPy prints the shortest text that gives the same float32.
-        return [" ".join(map(str, row)) for row in targets.numpy()]
+        # NumPy prints the shortest text that gives the same float32, here without an exponent.
+        return [" ".join(np.format_float_positional(value, trim="0") for value in row) for row in targets.numpy()]
 
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
         from torchmetrics.functional import mean_squared_error

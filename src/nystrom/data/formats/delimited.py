@@ -48,7 +48,7 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
         body = re.sub(rf'("[^"]*")|(?<=[{separator}]) +(?=")'.encode(), rb"\1", body)
     columns, numbers = _parse(body, separator, width, source, first_row=header + 2)
     table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
-    table = replace(table, semicolons=separator == ";")
+    table = replace(table, semicolons=separator == ";", first_number=header + 2)
     _refuse_second_header(table)
     if "," in table.decimals:
         notice(f"{source} is read with decimal commas: 1,5 is one and a half.")

@@ -11,7 +11,7 @@ from nystrom.data.formats.folders import entries, is_image, read_image_folder, w
 from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
 from nystrom.data.formats.npz import find_arrays
-from nystrom.data.formats.parquet import read_parquet
+from nystrom.data.formats.parquet import PARQUET_SUFFIXES, find_parts, read_parquet
 from nystrom.data.formats.streams import read_text, suffix
 from nystrom.data.formats.workbook import read_workbook
 from nystrom.data.messages import listed, notice, reason
@@ -19,7 +19,7 @@ from nystrom.data.raw import RawImages, RawSplit, SplitReaders, split_named
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")
 _DELIMITED = (".csv", ".tsv")
-_DATA = (*_LIBSVM, *_DELIMITED, ".txt", ".npz", ".parquet", ".pq", ".xlsx", ".xlsm")
+_DATA = (*_LIBSVM, *_DELIMITED, ".txt", ".npz", *PARQUET_SUFFIXES, ".xlsx", ".xlsm")
 _KINDS = "a table (CSV, TSV, Parquet, .xlsx, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
 
 
@@ -40,12 +40,29 @@ def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitR
         raise InputError(f"Cannot read {error.filename or path}: {reason(error)}. Check --data.path.") from error
 
 
+def table_parts(folder: Path) -> list[Path]:
+    """Return the parts of the one Parquet table that a folder is, or none if it holds other data or a single file."""
+    parts, files = find_parts(folder), _data_files(folder)
+    lone_file = len(parts) == 1 and parts == files
+    named_as_split = any(split_named(file.stem) for file in files)
+    return [] if lone_file or named_as_split or not set(files) <= set(parts) else parts
+
+
+def _data_files(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if _is_file_like(entry) and suffix(entry) in _DATA]
+
+
+def _is_file_like(entry: Path) -> bool:
+    """Whether an entry is a file, or a folder of parts that is named like one."""
+    return not entry.is_dir() or (suffix(entry) in PARQUET_SUFFIXES and "=" not in entry.name)
+
+
 def _split_entries(folder: Path) -> dict[str, Path]:
     """Return the entries that are called train, val, test or unlabeled, unless those are just the names of classes."""
     named: list[Path] = []
     others: list[Path] = []
     for entry in entries(folder):
-        if entry.is_dir():
+        if not _is_file_like(entry):
             (named if split_named(entry.name) else others).append(entry)
         elif split_named(entry.name.partition(".")[0]) and not is_image(entry):
             named.append(entry)
@@ -82,7 +99,9 @@ def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> SplitReaders
         return readers
     if any(map(is_image, walk(path))):
         return {"train": partial(read_image_folder, path, root)}
-    files = [entry for entry in entries(path) if not entry.is_dir() and suffix(entry) in _DATA]
+    if table_parts(path):
+        return {"train": partial(read_parquet, path, expected)}
+    files = _data_files(path)
     if len(files) == 1:
         return _find_plain(files[0], root, expected)
     if files:
@@ -97,7 +116,7 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
     kind = suffix(path)
     if is_image(path):
         return RawImages(str(path), root.absolute(), [path.relative_to(root).as_posix()], None)
-    if kind in (".parquet", ".pq"):
+    if kind in PARQUET_SUFFIXES:
         return read_parquet(path, expected)
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)

@@ -56,7 +56,10 @@ def read_libsvm(text: bytes, source: str) -> RawSparse:
         raise InputError(f"{where(row)}, starts with {quoted(labels[row])}. Give one label a line, without commas.")
     width = max((int(block.indices.max(initial=-1)) + 1 for block in blocks), default=0)
     blocks = [csr_matrix((block.data, block.indices, block.indptr), (block.shape[0], width)) for block in blocks]
-    return RawSparse(source, vstack(blocks, "csr") if blocks else csr_matrix((0, 0)), Labels.of_text(labels, where))
+    matrix = vstack(blocks, "csr") if blocks else csr_matrix((0, 0))
+    comments = [number for number, line in enumerate(io.BytesIO(text), 1) if line.lstrip().startswith(b"#")]
+    places = np.array(numbers, dtype=np.int64) - 1 - np.searchsorted(comments, numbers)
+    return RawSparse(source, matrix, Labels.of_text(labels, where), places)
 
 
 def index_base(raw_splits: Sequence[RawSparse]) -> int:

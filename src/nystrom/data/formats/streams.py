@@ -1,6 +1,7 @@
 """The bytes and the text of a file, however it is compressed and encoded."""
 
 import io
+import re
 from pathlib import Path
 
 from xopen import xopen
@@ -46,4 +47,5 @@ def read_text(path: Path, fix: str) -> bytes:
     data = decode_text(read_bytes(path), str(path), fix).encode()
     if not data or data.isspace():
         raise InputError(f"{path} is empty. {fix}")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    # Python's csv module ends lines with \r\r\n on Windows unless told otherwise, and means no empty row by it.
+    return re.sub(rb"\r\r?\n|\r", b"\n", data) if b"\r" in data else data

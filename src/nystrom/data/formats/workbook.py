@@ -10,6 +10,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -59,7 +60,8 @@ def read_workbook(path: Path, expected: Sequence[str]) -> Table:
     columns = list(zip_longest(*rows[header:], fillvalue=""))
     cells = [pa.array(column[1:], pa.large_string()) for column in columns]
     numbers = np.arange(header + 1, len(rows)) + 1
-    return Table.of(str(path), [column[0] for column in columns], cells, numbers).without_empty_rows()
+    table = Table.of(str(path), [column[0] for column in columns], cells, numbers)
+    return replace(table, first_number=header + 2).without_empty_rows()
 
 
 def _first_sheet(path: Path) -> list[list[str]]:

@@ -30,6 +30,7 @@ class Table:
         row_numbers: The number by which the user finds each row.
         types: The types that the columns were stored as.
         semicolons: Whether semicolons parted the cells, as is usual with decimal commas.
+        first_number: The number of the row below the header, even if that row is empty.
     """
 
     source: str
@@ -38,6 +39,7 @@ class Table:
     row_numbers: np.ndarray
     types: list[pa.DataType]
     semicolons: bool = False
+    first_number: int = 0
 
     def __post_init__(self) -> None:
         assert len(self.names) == len(self.columns) == len(self.types)
@@ -53,6 +55,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's zero-based place below the header. Rows that were left out keep theirs."""
+        return self.row_numbers - self.first_number
 
     def without_empty_rows(self) -> Table:
         """Return a table of text without the rows that are empty throughout."""

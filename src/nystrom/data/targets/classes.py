@@ -53,12 +53,22 @@ def find_classes(labels: Labels) -> list[Any]:
     return classes
 
 
+def _narrow_spellings(key: str) -> list[str]:
+    """Return how a narrow float is typed, given its widened text. Format 1 models have 0.1 as 0.10000000149011612."""
+    if not _NUMBER.fullmatch(key) or _WHOLE.fullmatch(key):
+        return []
+    with np.errstate(over="ignore"):
+        narrowed = [np.float16(key), np.float32(key)]
+    return [str(float(str(value))) for value in narrowed if float(value) == float(key)]
+
+
 def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
     """Return each row's class index, and whether it has one."""
     labels = labels.single()
     index = {label_key(label): place for place, label in enumerate(classes)}
     if groups:
         index = {label_key(label): index[label_key(group)] for label, group in groups.items()}
+    index = {short: place for key, place in index.items() for short in _narrow_spellings(key)} | index
     found = [-1 if label == "" else index.get(label_key(label)) for label in labels.distinct]
     if unknown := [place for place, target in enumerate(found) if target is None]:
         raise InputError(

@@ -9,6 +9,7 @@ from nystrom.core.errors import InputError
 from nystrom.data.messages import notice, quoted
 from nystrom.data.targets.classes import class_targets, find_classes
 from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.mistaken_classes import refuse_mistaken_classes
 from nystrom.data.targets.quantities import regression_targets
 from nystrom.data.targets.tasks import TASKS, TaskName, infer_task
 
@@ -23,6 +24,7 @@ def describe_targets(labels: Labels, given: TaskName | None) -> tuple[TaskName, 
             "Add rows of a second class, or check --data.path and --data.target."
         )
     if given is None:
+        refuse_mistaken_classes(labels, len(classes))
         found = f"{len(classes):,} classes" if classes else "the targets are quantities"
         other = next(name for name in TASKS if name != task)
         notice(f"Task: {task} ({found}). Pass --data.task {other} if that is wrong.")

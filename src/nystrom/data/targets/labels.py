@@ -60,6 +60,8 @@ class Labels:
     def of_column(cls, table: Table, place: int) -> Labels:
         cells = table.cells(place)
         hint = "indices" if name_key(table.names[place]) in ("label", "class") else ""
+        if table.is_declared_category(place):
+            hint = "classes"
         if not is_text(cells):
             return cls._of_numbers(cells.to_numpy(zero_copy_only=False), table.where, hint)
         distinct, codes = distinct_words(cells)
@@ -70,7 +72,12 @@ class Labels:
     @classmethod
     def _of_numbers(cls, array: np.ndarray, where: Callable[[int], str], hint: str) -> Labels:
         values, codes = np.unique(array, return_inverse=True)
-        distinct = ["" if value != value else int(value) if value % 1 == 0 else value for value in values.tolist()]
+        # The shortest text of a float32 is what was typed: 0.1, where widening gives 0.10000000149.
+        typed = values.astype(str).astype(np.float64) if values.dtype in (np.float16, np.float32) else values
+        distinct = [
+            "" if value != value else int(value) if value % 1 == 0 else short
+            for value, short in zip(values.tolist(), typed.tolist(), strict=True)
+        ]
         return cls(distinct, codes, values.astype(np.float64), where, hint)
 
     def __len__(self) -> int:
