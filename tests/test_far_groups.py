@@ -66,8 +66,8 @@ def test_rows_that_are_mostly_zero(monkeypatch):
 def test_ordinary_rows_keep_the_matrix_product(monkeypatch):
     monkeypatch.setattr(distances, "exact_squared_distances", None)
     x = 1000 + torch.randn(300, 20, generator=torch.Generator().manual_seed(0))
-    head = LinearHead(Nystrom(Gaussian(scale=16.0), 50), Ridge()).initialize(x, x[:, :1])
-    assert not Predictor(head)._plan.leaves.exact.any()
+    head = LinearHead(Nystrom(Gaussian(scale=16.0), 50), Ridge()).initialize(x, x[:, :1]).eval()
+    assert Predictor(head)._plan.exact is None
     assert not head.features.kernel._traces_exactly
 
 

@@ -1,5 +1,6 @@
 """Kernels that fall with a distance."""
 
+import math
 from abc import abstractmethod
 from typing import Literal
 
@@ -72,12 +73,14 @@ class Gaussian(DistanceKernel, DotProductKernel):
 
     def distances(self, x: Tensor, z: Tensor) -> Tensor:
         if values_are_known():
-            return squared_distances(x, z, self.gamma if self.log_gamma.numel() else None)
+            # There is no bandwidth yet while the data's spread is measured.
+            log_gamma = self.log_gamma
+            return squared_distances(x, z, math.exp(log_gamma.item()) if log_gamma.numel() else None)
         return exact_squared_distances(x, z) if self._traces_exactly else squared_distances(x, z)
 
     def needs_differences(self, squares: Tensor) -> bool:
         """Return whether ``from_products`` would be inaccurate for landmarks of these squared lengths."""
-        return expansion_cancels(squares, self.gamma) if values_are_known() else self._traces_exactly
+        return expansion_cancels(squares, self.gamma.item()) if values_are_known() else self._traces_exactly
 
     def prepare_tracing(self, landmarks: Tensor, *, centred: bool = False) -> None:
         offsets = landmarks if centred else landmarks - landmarks.mean(-2, keepdim=True)

@@ -64,12 +64,12 @@ def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
     return Distances.apply(x, z, metric, kernels).view(*batch, x.shape[1], z.shape[1])
 
 
-def expansion_cancels(squares: Tensor, gamma: Tensor | float) -> bool:
+def expansion_cancels(squares: Tensor, gamma: float) -> bool:
     """Return whether ``exp(-γ (‖x‖² - 2 x·z + ‖z‖²))`` is inaccurate near some landmark, given each ``‖z‖²``.
 
     The exponent's rounding error is about ``ε γ ‖z‖²``. Rows that are far from every landmark get 0 either way.
     """
-    return squares.numel() > 0 and bool((squares * gamma).max() > _LARGEST_EXPANDED_TERM[squares.dtype])
+    return squares.numel() > 0 and gamma * squares.max().item() > _LARGEST_EXPANDED_TERM[squares.dtype]
 
 
 def exact_squared_distances(x: Tensor, z: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def exact_squared_distances(x: Tensor, z: Tensor) -> Tensor:
     return _distances("squared", x, z)
 
 
-def squared_distances(x: Tensor, z: Tensor, gamma: Tensor | float | None = None) -> Tensor:
+def squared_distances(x: Tensor, z: Tensor, gamma: float | None = None) -> Tensor:
     """Return ``‖x - z‖²`` for all pairs, by a matrix product unless that is too inaccurate for ``exp(-gamma · )``."""
     _check_shapes(x, z)
     x, z = promoted(x, z)

@@ -140,7 +140,13 @@ def _finish(out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int,
 
 @kernel
 def _predict(
-    x: np.ndarray, tree: Tree, leaves: Leaves, transform: int | None, out: np.ndarray, scratch: Scratch
+    x: np.ndarray,
+    tree: Tree,
+    leaves: Leaves,
+    transform: int | None,
+    exact: np.ndarray | None,
+    out: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     (n, width), (size, d), ranges = x.shape, scratch.block.shape, scratch.ranges
     for first in range(0, n, size):
@@ -151,10 +157,10 @@ def _predict(
             for i in range(start, stop, _GROUP):
                 order, count = at(scratch.orders, side * size + i), min(_GROUP, stop - i)
                 _centre(block, order, count, leaves, leaf, scratch)
-                # Numba settles a test for None when it compiles, so a dense head never waits for the transforms.
+                # Numba settles a test for None when it compiles, so a head gets only the code that it needs.
                 if transform is not None:
                     _structured_products(transform, count, leaves, leaf, scratch)
-                elif leaves.exact[leaf]:
+                elif exact is not None and exact[leaf]:
                     _exact_exponents(count, leaves, leaf, scratch)
                 else:
                     _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
@@ -188,7 +194,8 @@ def scores(plan: FusedPlan, x: np.ndarray) -> np.ndarray:
     x.flags.writeable = False
 
     def work(start: int, stop: int) -> None:
-        _predict(x[start:stop], plan.tree, plan.leaves, plan.transform, out[start:stop], _scratch(plan, stop - start))
+        scratch = _scratch(plan, stop - start)
+        _predict(x[start:stop], plan.tree, plan.leaves, plan.transform, plan.exact, out[start:stop], scratch)
 
     if len(x):
         in_parallel(work, len(x), len(x) * plan.leaves.gains.shape[1] * (plan.width + 32) // 2)

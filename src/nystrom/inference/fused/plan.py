@@ -47,14 +47,12 @@ class Leaves(NamedTuple):
     ``p`` its product with a landmark, the kernel is ``2^(gain (p - base - ‖y‖²/2))``, or ``(gain p + base)^degree``.
 
     Attributes:
-        exact: Whether ``p - base - ‖y‖²/2`` would cancel, so that it is summed from the differences instead.
         landmarks: Panels or, for a fast transform, seeds of ``rows`` landmarks each.
         degree: Of the polynomial, or ``GAUSSIAN``.
         sparse: Whether to skip the columns in which a tile of rows equals the centre.
     """
 
     normalized: np.ndarray
-    exact: np.ndarray
     normalize_origins: np.ndarray
     centres: np.ndarray
     landmarks: np.ndarray
@@ -72,6 +70,8 @@ class FusedPlan(NamedTuple):
     leaves: Leaves
     #: The code of the fast transform; None for dense landmarks.
     transform: int | None
+    #: For each leaf, whether ``p - base - ‖y‖²/2`` would cancel, and is summed from differences. None if for none.
+    exact: np.ndarray | None
     width: int
 
     def beats_blas(self, rows: int) -> bool:
@@ -115,7 +115,7 @@ def _describe(expert: Any) -> _Expert | None:
         # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
         centre = points.median(0).values * (type(kernel) is Gaussian)
         squares = (points - centre).double().square().sum(1)
-        exact = type(kernel) is Gaussian and expansion_cancels(squares.to(points), gammas)
+        exact = type(kernel) is Gaussian and expansion_cancels((squares * gammas).to(points), 1.0)
         # Differences need no centre, and subtracting one would round the rows.
         centre = centre * (not exact)
         landmarks = points - centre
@@ -147,7 +147,7 @@ def _stack(tensors: list[Tensor], shape: tuple[int, ...], like: Tensor) -> np.nd
 
 
 def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
-    origins, centres, landmarks, gains, bases, weights, biases, exact, forms = map(list, zip(*experts, strict=True))
+    origins, centres, landmarks, gains, bases, weights, biases, _, forms = map(list, zip(*experts, strict=True))
     (transform, rows, degree), m = forms[0], _whole(max(map(len, gains)), LANES)
     sparse = False
     if transform is None:
@@ -157,7 +157,6 @@ def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
         landmarks = list(torch.from_numpy(padded).unflatten(1, (-1, PANEL)).mT.flatten(2))
     return Leaves(
         np.array([len(origin) > 0 for origin in origins]),
-        np.array(exact),
         _stack(origins, (d,), like),
         _stack(centres, (d,), like),
         _stack(landmarks, landmarks[0].shape, like),
@@ -192,4 +191,6 @@ def plan(folded: Folded) -> FusedPlan | None:
         return None
     width = len(experts[0].centre)
     d = _whole(width, LANES)
-    return FusedPlan(_tree(folded, width, d), _leaves(experts, d, folded.like), experts[0].form[0], width)
+    exact = np.array([expert.exact for expert in experts])
+    tree, leaves = _tree(folded, width, d), _leaves(experts, d, folded.like)
+    return FusedPlan(tree, leaves, experts[0].form[0], exact if exact.any() else None, width)
