@@ -51,7 +51,8 @@ def standardised(values):
 @pytest.fixture(scope="module")
 def mixed():
     frame = pd.DataFrame({"a": normal(), "city": np.resize(["Bern", "Oslo", "Rome"], ROWS), "fee": 3.0})
-    return frame.assign(price=np.exp(2 * normal(1)), gappy=np.where(normal(2) > 1, np.nan, normal(3) ** 2))
+    gappy = np.where(normal(2) > 1, np.nan, 500 - np.exp(2 * normal(3)).clip(max=499))
+    return frame.assign(price=np.exp(2 * normal(1)), gappy=gappy)
 
 
 def test_clean_columns_are_standardised_and_binary_ones_keep_their_size():
@@ -85,6 +86,7 @@ def test_later_values_pass_linearly_unless_they_are_wild():
     values = np.linspace(0, 1, 401)
     found = of_column(values, [3, -2, 999999, np.nan])[:, 0] * values.std() + 0.5
     np.testing.assert_allclose(found, [3, -2, 0.5, 0.5], atol=1e-5)
+    assert np.ptp(of_column(values * 90_000, [-9999, np.nan])) == 0
 
 
 def test_a_heavy_tail_is_compressed_in_order():
@@ -147,7 +149,7 @@ def test_every_form_of_the_model_agrees(mixed, names):
     network = fitted(mixed[names], LinearHead(Nystrom(n_landmarks=3), Ridge(1e-2)), mixed.a)
     clean = network.preprocess(mixed)
     odd = clean.clone()
-    odd[3, 0], odd[4, 0] = 1e9, torch.nan
+    odd[3], odd[4], odd[5], odd[6] = 1e9, torch.nan, -1, 0.5
     torch.save(network.state_dict(), stream := io.BytesIO())
     state = {f"network.{key}": value for key, value in torch.load(io.BytesIO(stream.getvalue())).items()}
     restored = restore_network({KEY: network.description(), "state_dict": state})

@@ -37,6 +37,11 @@ def test_gaps_that_training_never_had_are_counted(write, notices):
     assert said(notices, "2 empty cells in 'a'")
 
 
+def test_a_column_that_has_gone_empty_is_named(write, dataset, notices):
+    read_inputs(write("new.csv", "size,city,member\n" + "1,,true\n" * 20), dataset.schema)
+    assert said(notices, "has nothing in 'city'")
+
+
 def test_prediction_names_a_missing_column_and_a_stray_word(write, dataset):
     with refused("lacks 1 column.*'city'"):
         read_inputs(write("new.csv", "size,member\n1,true\n"), dataset.schema)

@@ -18,7 +18,7 @@ from nystrom.inference.folding import fold, fold_network
 from nystrom.model.network import Network
 
 if TYPE_CHECKING:
-    from nystrom.inference.fused.bounds import Bounds
+    from nystrom.inference.fused.columns import FusedColumns
     from nystrom.inference.fused.plan import FusedPlan
 
 # Rows go through torch in blocks, so that memory does not grow with their number.
@@ -77,17 +77,13 @@ class Predictor:
         return self.scores(x).argmax(1)
 
     @cached_property
-    def _unchanged(self) -> Bounds | None:
-        """The values that the column stage leaves as they are, unless it adds features."""
-        from nystrom.inference.fused.bounds import Bounds
+    def _columns(self) -> FusedColumns | None:
+        from nystrom.inference.fused.columns import FusedColumns
 
-        stage = self.module.columns
-        if stage is None or stage.expands:
-            return None
-        return Bounds(*(bound.to(self.module.like.dtype).numpy() for bound in stage.linear_range()))
+        return None if self.module.columns is None else FusedColumns(self.module.columns)
 
     def _fuses(self, plan: FusedPlan, x: np.ndarray) -> bool:
-        width = plan.width if self.module.columns is None else len(self.module.columns.median)
+        width = (self._columns or plan).width
         if x.ndim < 2 or math.prod(x.shape[1:]) != width:
             raise InputError(f"The input has shape {x.shape}, but the model takes (n, {width}). Give such rows.")
         return plan.beats_blas(len(x))
@@ -95,17 +91,12 @@ class Predictor:
     def _fused(self, plan: FusedPlan, x: np.ndarray) -> np.ndarray:
         from nystrom.inference.fused.loop import scores
 
-        dtype, stage = plan.leaves.gains.dtype, self.module.columns
-        ready = x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
-        if ready and (stage is None or (self._unchanged and self._unchanged.contain(x))):
+        dtype, columns = plan.leaves.gains.dtype, self._columns
+        if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned and not (columns and columns.changes(x)):
             return scores(plan, x.reshape(-1, plan.width))
-        blocks = (block.astype(dtype, "C") for block in _blocks(x, _BLOCK_NUMBERS // plan.width))
-        return np.concatenate([scores(plan, self._staged(block).reshape(-1, plan.width)) for block in blocks])
-
-    def _staged(self, x: np.ndarray) -> np.ndarray:
-        if self.module.columns is None or (self._unchanged and self._unchanged.contain(x)):
-            return x
-        return self.module.columns(torch.from_numpy(x).flatten(1)).numpy()
+        blocks = (np.require(block, dtype, ["C", "A"]) for block in _blocks(x, _BLOCK_NUMBERS // plan.width))
+        features = (columns(block) if columns else block.reshape(-1, plan.width) for block in blocks)
+        return np.concatenate([scores(plan, block) for block in features])
 
     @torch.no_grad()
     def _blocked(self, x: np.ndarray) -> np.ndarray:

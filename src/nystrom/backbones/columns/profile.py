@@ -12,6 +12,8 @@ LARGEST = float(np.finfo(np.float32).max)
 WILD_WIDTHS = 10
 #: The same for 999, -9999 and so on, which people type for "not known".
 SENTINEL_WIDTHS = 2
+#: In a column that was never negative, a later -999 or -9999 is wild however wide the column is.
+NONNEGATIVE_FENCE = -998.0
 #: A tail is heavy if it ends this many interquartile ranges beyond its quartile. For a Gaussian that is 7.4 sd.
 HEAVY_RANGES = 5
 #: A heavy tail is compressed from this many interquartile ranges beyond its quartile.
@@ -62,6 +64,8 @@ def profile_of(column: np.ndarray) -> Profile:
     # A heavy tail on one side must not widen the fence on the other, where values pass uncompressed.
     low_fence = least - WILD_WIDTHS * (min(most, high_knee) - least)
     high_fence = most + WILD_WIDTHS * (most - max(least, low_knee))
+    if least >= 0:
+        low_fence = max(low_fence, NONNEGATIVE_FENCE)
     if start:
         low_fence = max(low_fence, (distinct[start - 1] + least) / 2)
     if stop < len(distinct):

@@ -83,6 +83,10 @@ def is_missing(text: pa.Array) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(text), pa.array(MISSING, text.type)).to_numpy(zero_copy_only=False)
 
 
+def is_empty(cells: pa.Array) -> bool:
+    return pc.max(pc.binary_length(cells)).as_py() == 0 if is_text(cells) else cells.null_count == len(cells)
+
+
 def starts_with_numbers(cells: pa.Array) -> bool:
     """Whether a column holds plain numbers, going by a quick look at its first cells."""
     return not is_text(cells) or sum(bool(_PLAIN_NUMBER.fullmatch(cell)) for cell in cells[:10].to_pylist()) > 5

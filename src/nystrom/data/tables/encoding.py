@@ -10,6 +10,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
 from nystrom.data.messages import counted, listed, notice
 from nystrom.data.tables.categories import CategoryColumn
+from nystrom.data.tables.cells import is_empty
 from nystrom.data.tables.columns import Column, IgnoredColumn
 from nystrom.data.tables.dates import DateColumn
 from nystrom.data.tables.durations import DurationColumn
@@ -17,6 +18,8 @@ from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.numbers import NumberColumn
 from nystrom.data.tables.table import Table
 
+#: In fewer rows than this, a column may well be empty by chance.
+_ENOUGH_ROWS = 20
 _CLASSES: dict[str, type[Column]] = {
     each.kind: each for each in (NumberColumn, CategoryColumn, DateColumn, DurationColumn, IgnoredColumn)
 }
@@ -49,6 +52,8 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
             values, imputed[column.name], unseen[column.name], unread[column.name] = column.encode(table, place)
             rows[:, start : start + column.width] = values.reshape(len(table), -1)
         start += column.width
+    if len(table) >= _ENOUGH_ROWS and (empty := _empty_columns(table, columns, places)):
+        notice(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
     _report_counts(table, imputed, "empty cell", "imputed from the training rows")
     _report_counts(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
     _report_counts(table, unread, "cell", "no date or duration, and read as empty")
@@ -59,6 +64,11 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
         if isinstance(column, ImputedColumn) and place is not None
     )
     return rows
+
+
+def _empty_columns(table: Table, columns: Sequence[Column], places: Sequence[int | None]) -> list[str]:
+    used = [place for column, place in zip(columns, places, strict=True) if not isinstance(column, IgnoredColumn)]
+    return [table.names[place] for place in used if place is not None and is_empty(table.columns[place])]
 
 
 def _report_counts(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:
