@@ -19,4 +19,4 @@ def main(command: str, arguments: Sequence[str]) -> None:
     outcome = evaluate(config, saved, split, whole=named, allow_import=options.allow_import)
     if outcome.main:
         write_results(options.results, outcome.run_id, outcome.checkpoint, metrics=outcome.metrics)
-        print_summary(f"Run {outcome.run_id}", outcome.metrics, next="nystrom ui")
+        print_summary(f"Run {outcome.run_id}" if outcome.run_id else "Scores", outcome.metrics, next="nystrom ui")

@@ -13,12 +13,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_import_flag()
     options = parser.parse_args(arguments)
 
-    from nystrom import load
     from nystrom.inference import export
-    from nystrom.tracking.store import resolve_checkpoint
+    from nystrom.model.network import restore_network
+    from nystrom.workflows.checkpoints import LoadedCheckpoint
 
     quiet_lightning()
-    network = load(resolve_checkpoint(options.ckpt_path), allow_import=options.allow_import)
+    network = restore_network(LoadedCheckpoint.find(options.ckpt_path).content, options.allow_import)
     export(network, options.output)
     shape = ", ".join(map(str, network.schema.shape))
     print_summary(

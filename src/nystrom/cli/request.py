@@ -1,15 +1,19 @@
 """The arguments that ``fit``, ``validate``, ``test`` and ``predict`` share."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from nystrom.cli import COMMANDS
 from nystrom.cli.settings import resolve
-from nystrom.cli.terminal import Parser, check_output
+from nystrom.cli.terminal import Parser, check_output, short_path
 from nystrom.core.errors import InputError
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config, leave_head_open, stack
+
+log = logging.getLogger("nystrom")
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,17 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
         print(parser.format_help() + "\nSettings, which a config file may hold too:\n")
         resolve(command, {}, ["--help"], ())
     options, flags = parser.parse_known_args(arguments)
-    saved = LoadedCheckpoint.find(options.ckpt_path, resume=command == "fit") if options.ckpt_path else None
-    base = saved.config if saved else None
-    if base and command != "fit":
-        # How a model was trained says nothing of the machine that uses it.
-        base = {**base, "trainer": {}}
-    config = stack(options.config, base)
-    config = config if saved else leave_head_open(config, options.config, flags)
-    return Request(options, flags, resolve(command, config, flags, options.allow_import), saved)
+    if not options.ckpt_path:
+        config = leave_head_open(stack(options.config), options.config, flags)
+        return Request(options, flags, resolve(command, config, flags, options.allow_import), None)
+    resume = command == "fit"
+    saved = LoadedCheckpoint.find(options.ckpt_path, resume=resume)
+    # How a model was trained says nothing of the machine that uses it.
+    trainer, cut = saved.trainer_settings(options.allow_import) if resume else ({}, [])
+    config = resolve(command, stack(options.config, {**saved.config, "trainer": trainer}), flags, options.allow_import)
+    for key in cut:
+        if config["trainer"].get(key) == trainer.get(key):
+            log.info("The checkpoint's trainer.%s is left out. Give it again, or its package with --allow_import.", key)
+    if (path := config["data"]["path"]) and path == saved.config["data"].get("path"):
+        log.info("Reading %s.", short_path(Path(path)))
+    return Request(options, flags, config, saved)

@@ -17,6 +17,7 @@ from rich.console import Console
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.out_of_memory import OutOfMemory, memory_errors_explained
 from nystrom.core.progress import show_progress
 from nystrom.core.secrets import redact
 from nystrom.core.signals import Interrupted, interruptible
@@ -77,16 +78,14 @@ def terminal() -> Iterator[None]:
     log.setLevel(logging.INFO if main else logging.ERROR)
     show_progress(Console(stderr=True) if main else None)
     try:
-        with warnings.catch_warnings(), interruptible():
+        with warnings.catch_warnings(), interruptible(), memory_errors_explained():
             if not sys.warnoptions:
                 warnings.simplefilter("ignore")
             yield
     except Interrupted as stop:
         _fail(f"Stopped by {stop}. " + " ".join(getattr(stop, "__notes__", ())), stop.exit_code)
     except InputError as error:
-        _fail(f"Error: {error}", 2)
-    except MemoryError:
-        _fail("Error: out of memory. Use fewer landmarks or a smaller --data.batch_size.", 1)
+        _fail(f"Error: {error}", 1 if isinstance(error, OutOfMemory) else 2)
     except Exception as error:
         if _is_lightnings_refusal(error):
             _fail(f"Error: {error} Change the --trainer settings.", 2)
@@ -102,7 +101,7 @@ def terminal() -> Iterator[None]:
 
 def _is_lightnings_refusal(error: Exception) -> bool:
     raiser = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1].f_globals.get("__name__", "")
-    checked = type(error) is ValueError and raiser.startswith("lightning.pytorch.")
+    checked = type(error) is ValueError and raiser.startswith("lightning.")
     return checked or type(error).__name__ == "MisconfigurationException"
 
 

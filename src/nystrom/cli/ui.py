@@ -37,7 +37,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     # In the environment, a database's password stays out of the process list.
     environment = {**LIGHTER, **os.environ, "MLFLOW_BACKEND_STORE_URI": store.uri}
     server = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    server += ["--no-serve-artifacts", "--default-artifact-root", str(store.folder / "artifacts")]
+    server += ["--no-serve-artifacts", "--default-artifact-root", store.artifacts.as_uri()]
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(server, env=environment, stdout=output, stderr=subprocess.STDOUT)
         try:

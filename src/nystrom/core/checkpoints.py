@@ -2,6 +2,8 @@
 
 import io
 import os
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ KEY = "nystrom"
 NETWORK_PREFIX = "network."
 #: Where a run keeps the model to use, and the state to resume from.
 BEST, LAST = "model/best.ckpt", "checkpoints/last.ckpt"
+_FOLDER_ATTRIBUTE = 0x10
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -26,7 +29,10 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not Path(path).is_file():
         raise InputError(f"There is no checkpoint file at {path}. Give the .ckpt file that `nystrom fit` printed.")
     try:
+        _check_archive(path)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Ask its owner for a readable copy.") from error
     except Exception as error:  # A damaged archive fails in many ways, by where the damage is.
         raise InputError(
             f"{path} is truncated, damaged, or holds more than tensors and plain data, so it was not loaded. "
@@ -39,11 +45,33 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(
             f"{path} has format {about['format']}, and this release reads up to {FORMAT}. Upgrade nystrom."
         )
+    if not is_finite(checkpoint.get("state_dict", {})):
+        raise InputError(f"{path} holds weights that are not finite: its training diverged. Use another checkpoint.")
     return checkpoint
+
+
+def _check_archive(path: str | os.PathLike[str]) -> None:
+    """A checkpoint is a zip file with a CRC for each record, which torch does not check."""
+    with zipfile.ZipFile(path) as archive:
+        # No CRC covers the attributes, and torch skips a record that they call a folder.
+        if archive.testzip() or any(record.external_attr & _FOLDER_ATTRIBUTE for record in archive.infolist()):
+            raise zipfile.BadZipFile(path)
+
+
+def is_finite(state: Mapping[str, Any]) -> bool:
+    """Whether no tensor of a state dict holds NaN or an infinity."""
+    return all(value.isfinite().all() for value in state.values() if isinstance(value, torch.Tensor))
+
+
+def check_finite(state: Mapping[str, Any]) -> None:
+    """Refuse the state dict of a fit that has diverged."""
+    if not is_finite(state):
+        raise InputError("Training diverged: the weights are not finite. Lower --model.learning_rate.")
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """Replace the file at ``path`` whole, or not at all."""
+    check_finite(checkpoint["state_dict"])
     # torch's own writer reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
     torch.save(checkpoint, buffer)

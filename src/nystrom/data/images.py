@@ -40,15 +40,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     """Yield an image of which only the header is read, and name the file in whatever goes wrong."""
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down."
     Image.init()
+    # Pillow warns of odd metadata, and of sizes below our limit. Threads call this, so catch_warnings is unsafe.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        with warnings.catch_warnings():
-            # Pillow warns of odd metadata, and of sizes that are below our limit.
-            warnings.simplefilter("ignore")
-            with Image.open(path, formats=[name for name in _DECODERS if name in Image.OPEN]) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise InputError(too_large)
-                check_memory(12 * image.width * image.height, f"Decoding {path}", "Scale it down.")
-                yield image
+        with Image.open(path, formats=[name for name in _DECODERS if name in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            check_memory(12 * image.width * image.height, f"Decoding {path}", "Scale it down.")
+            yield image
     except InputError:
         raise
     except Image.DecompressionBombError as error:

@@ -21,3 +21,9 @@ def has_died(process: str) -> bool:
         return found.status() == psutil.STATUS_ZOMBIE or abs(found.create_time() - float(born)) > 5
     except psutil.NoSuchProcess:
         return True
+
+
+def is_another_live_process(process: str) -> bool:
+    """Whether the named process is known to be running, and is not this one."""
+    host, pid, _ = process.rsplit(" ", 2)
+    return host == socket.gethostname() and int(pid) != os.getpid() and not has_died(process)

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 
 from nystrom import __version__
-from nystrom.core.checkpoints import BEST
 from nystrom.core.files import replacing
 from nystrom.core.secrets import redact
 from nystrom.heads import Head
@@ -36,12 +35,3 @@ def log_config(run: Run, config: dict[str, Any]) -> None:
     """Add the file from which ``nystrom fit --config`` repeats the run."""
     with replacing(run.folder / "config.yaml") as draft:
         draft.write_text(redact(yaml.safe_dump(config, sort_keys=False, allow_unicode=True)), encoding="utf-8")
-
-
-def log_model(run: Run) -> None:
-    """Describe the run's best checkpoint so that ``mlflow models serve`` can answer from it."""
-    best = run.folder / BEST
-    model = run.store.mlflow.models.Model(artifact_path=best.parent.name, run_id=run.id)
-    run.store.mlflow.pyfunc.add_to_model(model, loader_module="nystrom.training.serving", data=best.name)
-    with replacing(best.with_name("MLmodel")) as draft:
-        model.save(str(draft))

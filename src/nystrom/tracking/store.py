@@ -3,23 +3,25 @@
 import logging
 import os
 import re
+import shutil
 import sqlite3
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
 
-from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
-from nystrom.core.files import replacing
+from nystrom.core.files import cache_folder
 from nystrom.core.secrets import redact
+from nystrom.tracking.database import MOVABLE, create_database, relocate, rename_experiment, sqlite_url
 from nystrom.tracking.processes import has_died, process_name
-from nystrom.tracking.run import PROCESS, SAVES, Run
+from nystrom.tracking.run import PARENT, PROCESS, SAVES, Run, saving_time
 
-#: The tag of an experiment whose files are in our folder, and so move with it.
-MOVABLE = "nystrom.movable"
+FOLDER, DATABASE = Path("mlruns"), Path("mlruns/mlflow.db")
+DEFAULT_EXPERIMENT = "nystrom"
 
 
 def import_mlflow() -> Any:
@@ -35,76 +37,129 @@ def import_mlflow() -> Any:
     return mlflow
 
 
-class Store:
-    """Opens the store, creating it if need be, and marks runs whose process has died as killed."""
+def store_exists() -> bool:
+    """Whether there may be any runs to look up."""
+    return bool(_tracking_uri()) or DATABASE.is_file()
 
-    def __init__(self) -> None:
+
+def store_is_writable() -> bool:
+    """Whether runs can be recorded from the working folder."""
+    return bool(_tracking_uri()) or _folder_is_writable()
+
+
+def _tracking_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def _folder_is_writable() -> bool:
+    places = [place for place in (FOLDER, DATABASE) if place.exists()] or [Path()]
+    return all(os.access(place, os.W_OK) for place in places)
+
+
+class Store:
+    """Opens the store, creating it if need be, and marks runs whose process has died as killed.
+
+    Args:
+        reading: Only look runs up, which works in a read-only folder and creates no experiment.
+
+    Attributes:
+        experiment: The experiment's id. When reading, None if there is none.
+    """
+
+    def __init__(self, *, reading: bool = False) -> None:
         self.mlflow = import_mlflow()
-        self.folder = Path("mlruns").absolute()
-        database = self.folder / "mlflow.db"
-        self.local = not os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = f"sqlite:///{database}" if self.local else os.environ["MLFLOW_TRACKING_URI"]
+        self.local, self.folder, self._database = not _tracking_uri(), FOLDER.absolute(), DATABASE.absolute()
+        if not self.local and not _folder_is_writable():
+            self.folder = cache_folder() / FOLDER
         try:
-            self.folder.mkdir(exist_ok=True)
-            with FileLock(self.folder / ".lock"):
+            with FileLock(self._working_folder(reading) / ".lock"):
+                if self.local and not self._database.exists():
+                    create_database(self._database, self.artifacts)
                 if self.local:
-                    self._prepare(database)
+                    relocate(self._database, self.artifacts)
+                self.uri = _tracking_uri() or sqlite_url(self._database)
                 self.client = self.mlflow.MlflowClient(self.uri)
-                self.experiment = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or "nystrom")
+                self.experiment = self._experiment(reading)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"Cannot use {self.folder}: {error}. Work in a folder that you can write to.") from error
         for run in self.search("attributes.status = 'RUNNING'"):
             if PROCESS in run.data.tags and has_died(run.data.tags[PROCESS]):
                 self.client.set_terminated(run.info.run_id, "KILLED")
 
-    def _prepare(self, database: Path) -> None:
-        """Create the database whole or not at all, and point its absolute paths at where the folder is now."""
-        here = (self.folder / "artifacts").as_uri()
-        if not database.exists():
-            from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    def __str__(self) -> str:
+        return str(self.folder) if self.local else redact(self.uri)
 
-            for leftover in self.folder.glob(".*.partial.db*"):
-                leftover.unlink()
-            with replacing(database) as draft:
-                SqlAlchemyStore(f"sqlite:///{draft}", here).engine.dispose()
-        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-            moved = connection.execute(
-                "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id) "
-                "WHERE key = ? AND artifact_location != ?",
-                (MOVABLE, here),
-            ).fetchall()
-            for experiment, there in moved:
-                connection.execute(
-                    "UPDATE runs SET artifact_uri = ? || substr(artifact_uri, ?) WHERE experiment_id = ?",
-                    (here, len(there) + 1, experiment),
-                )
-                connection.execute(
-                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (here, experiment)
-                )
+    @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts"
 
-    def _experiment(self, name: str) -> str:
-        if self.client.get_experiment_by_name(name) is None:
-            place = ((self.folder / "artifacts").as_uri(), {MOVABLE: "true"}) if self.local else ()
-            try:
-                return self.client.create_experiment(name, *place)
-            except self.mlflow.MlflowException:
-                # Our lock does not reach other machines, one of which may have been faster.
-                if self.client.get_experiment_by_name(name) is None:
-                    raise
-        experiment = self.client.get_experiment_by_name(name)
-        if experiment.lifecycle_stage == "deleted":
-            self.client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
+    def _working_folder(self, reading: bool) -> Path:
+        """Return the folder to lock. Opening may update the database, so a read-only one is read from a copy."""
+        if reading and not store_is_writable():
+            self._scratch = TemporaryDirectory(ignore_cleanup_errors=True)
+            self._database = shutil.copyfile(self._database, Path(self._scratch.name, DATABASE.name))
+            return self._database.parent
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder
 
-    def search(self, query: str, **options: Any) -> list[Any]:
-        """Return the runs that match a query. Users' text must never be part of one."""
-        return self.client.search_runs([self.experiment], query, **options)
+    def _experiment(self, reading: bool) -> str | None:
+        """Return the id of the experiment that the environment names, by MLflow's rules."""
+        name, number = os.environ.get("MLFLOW_EXPERIMENT_NAME"), os.environ.get("MLFLOW_EXPERIMENT_ID")
+        found = (
+            self._numbered(number, name) if number else self.client.get_experiment_by_name(name or DEFAULT_EXPERIMENT)
+        )
+        if found and found.lifecycle_stage == "active":
+            return found.experiment_id
+        if reading:
+            return None
+        if found and (name or number or not self.local):
+            raise InputError(
+                f"Experiment {found.name!r} of {self} was deleted. Name another in MLFLOW_EXPERIMENT_NAME, or bring "
+                f"it back with `mlflow experiments restore --experiment-id {found.experiment_id}`."
+            )
+        if found:
+            # The user never chose this name, so it must not block them.
+            rename_experiment(self._database, found.experiment_id, f"{found.name} (deleted {found.experiment_id})")
+        return self._create_experiment(name or DEFAULT_EXPERIMENT)
+
+    def _numbered(self, number: str, name: str | None) -> Any:
+        try:
+            found = self.client.get_experiment(number)
+        except self.mlflow.MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
+            raise InputError(
+                f"MLFLOW_EXPERIMENT_ID is {number!r}, but {self} has no such experiment. Correct or unset it."
+            ) from error
+        if name and name != found.name:
+            raise InputError(
+                f"MLFLOW_EXPERIMENT_ID {number} is {found.name!r}, but MLFLOW_EXPERIMENT_NAME is {name!r}. Unset one."
+            )
+        return found
+
+    def _create_experiment(self, name: str) -> str:
+        place = (self.artifacts.as_uri(), {MOVABLE: "true"}) if self.local else ()
+        try:
+            return self.client.create_experiment(name, *place)
+        except self.mlflow.MlflowException:
+            # Our lock does not reach other machines, one of which may have been faster.
+            if (found := self.client.get_experiment_by_name(name)) is None:
+                raise
+            return found.experiment_id
+
+    def search(self, query: str, **options: Any) -> Any:
+        """Return a page of the runs that match a query. Users' text must never be part of one."""
+        return self.client.search_runs([self.experiment], query, **options) if self.experiment else []
 
     def start_run(self, name: str, parent: Run | None = None, tags: Mapping[str, str] | None = None) -> Run:
         """Create a run, nested under ``parent`` if given."""
-        nesting = {"mlflow.parentRunId": parent.id} if parent else {}
+        nesting = {PARENT: parent.id} if parent else {}
         tags = {**(tags or {}), **nesting, PROCESS: process_name()}
         return Run(self, self.client.create_run(self.experiment, tags=tags, run_name=name))
+
+    def start_fit(self, name: str) -> Run:
+        """Create a run that counts as the newest fit from its first moment."""
+        return self.start_run(name, tags={SAVES: saving_time()})
 
     def find_run(self, run_id: str | None) -> Run | None:
         """Return the run with this id, unless the store has none or it was deleted."""
@@ -113,26 +168,3 @@ class Store:
                 found = self.client.get_run(run_id)
                 return Run(self, found) if found.info.lifecycle_stage == "active" else None
         return None
-
-    def find_checkpoint(self, reference: str, *, resume: bool = False) -> Path:
-        """Return the best checkpoint, or to ``resume`` the last one, of a run id or of "latest"."""
-        if reference == "latest":
-            found = self.search(f"tags.`{SAVES}` != ''", order_by=[f"tags.`{SAVES}` DESC"], max_results=50)
-            runs = [Run(self, run) for run in found]
-        else:
-            runs = [run] if (run := self.find_run(reference)) else []
-        for run in runs:
-            for name in (LAST, BEST) if resume else (BEST, LAST):
-                if path := run.fetch(name):
-                    return path
-        where = self.folder if self.local else redact(self.uri)
-        raise InputError(
-            f"{where} has no checkpoint of run {reference!r}. Run `nystrom fit` here, or give a .ckpt file."
-        )
-
-
-def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:
-    """Return the file that a path, a run id or "latest" stands for."""
-    if Path(reference).is_file() or not re.fullmatch("latest|[0-9a-f]{32}", reference):
-        return Path(reference)
-    return Store().find_checkpoint(reference, resume=resume)

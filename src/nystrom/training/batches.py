@@ -1,16 +1,20 @@
 """Batches by indexing, sharded over ranks, and their augmentation."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
-from nystrom.core.errors import InputError
+from nystrom.core.inputs import ImageFormat
+from nystrom.data import Rows
 from nystrom.examples import Examples
+
+COLOUR_SAMPLE = 64
 
 
 class Batch(NamedTuple):
@@ -46,31 +50,30 @@ class Batches:
             self.epoch += 1
         # Near-equal sizes leave no last batch of one row, which batch norm could not take.
         chunks = positions.tensor_split(len(self) * world.size)[world.rank :: world.size]
-        reader = _Reader(self.data, self.encoded)
-        if self.workers and len(chunks) > 2:
-            batches = iter(DataLoader(reader, batch_size=None, sampler=chunks, num_workers=self.workers))
-        else:
-            batches = (reader[chunk] for chunk in chunks)  # type: ignore[assignment]
-        for batch in batches:
-            if isinstance(batch, InputError):
-                raise batch
-            yield batch
+        yield from self._read_ahead(chunks) if self.workers and len(chunks) > 2 else map(self._read, chunks)
 
-
-@dataclass
-class _Reader(Dataset[Batch | InputError]):
-    data: Examples
-    encoded: bool
-
-    def __getitem__(self, positions: Tensor) -> Batch | InputError:
+    def _read(self, positions: Tensor) -> Batch:
         data = self.data.select(positions)
-        try:
-            inputs = data.read(data.rows)
-        except InputError as error:
-            # Raised in a worker, it would come back with a traceback in its message.
-            return error
         weights = torch.ones(len(data)) if data.weights is None else data.weights
-        return Batch(inputs, data.targets, weights, positions, self.encoded)
+        return Batch(data.read(data.rows), data.targets, weights, positions, self.encoded)
+
+    def _read_ahead(self, chunks: Sequence[Tensor]) -> Iterator[Batch]:
+        """Threads start at once, where a spawned process takes seconds, and Pillow decodes outside the GIL."""
+        pending: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(self.workers) as pool:
+            for chunk in chunks:
+                pending.append(pool.submit(self._read, chunk))
+                if len(pending) > self.workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+
+def has_colour(images: Rows) -> bool:
+    """Whether a sample of the images has any colour, however many channels their files or the backbone have."""
+    sample = torch.arange(0, len(images), math.ceil(len(images) / COLOUR_SAMPLE))
+    pixels = images.with_image_format(ImageFormat(3, 16, 16))[sample]
+    return bool((pixels != pixels[:, :1]).any())
 
 
 def augment(images: Tensor, *, flip: bool) -> Tensor:

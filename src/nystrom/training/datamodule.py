@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal, Self
 
 import torch
@@ -19,7 +20,7 @@ from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
 from nystrom.data.split_checks import check_validation
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.examples import Examples
-from nystrom.training.batches import Batches
+from nystrom.training.batches import Batches, has_colour
 from nystrom.training.encoder import Encoder
 from nystrom.training.feed import Feed
 
@@ -45,7 +46,7 @@ class DataModule(Configurable, LightningDataModule):
         batch_size: Training rows in a batch, on each rank. Left out, 256 feature rows or 64 images.
         augment: Shift training images at random. A frozen backbone then encodes them anew each time.
         flip: With augment, also mirror them. Left out, colour images are mirrored.
-        num_workers: Processes that decode image files. Left out, up to four spare cores.
+        num_workers: Threads that decode image files. Left out, up to four spare cores.
         seed: Seeds the splits and the landmarks. Left out, seed_everything.
         kinds: What some of a table's columns are, whatever they look like: number, category or date.
         drop: A table's column, or a list of them, to leave out.
@@ -184,6 +185,11 @@ class DataModule(Configurable, LightningDataModule):
         """Give images in the form that a backbone wants."""
         if image is not None and image != self.dataset.schema.image:
             self._dataset = self.dataset.with_image_format(image)
+
+    @cached_property
+    def mirrors(self) -> bool:
+        """Whether ``augment`` mirrors the images."""
+        return has_colour(self.dataset.splits["train"].rows) if self.flip is None else self.flip
 
     def folds(self, count: int) -> list[Self]:
         """Return copies that each test on one part of the training labels, and train on the rest or the earlier."""

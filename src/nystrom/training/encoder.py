@@ -29,7 +29,7 @@ class Encoder:
     world: ProcessGroup = field(default_factory=ProcessGroup)
     #: Whether this is the first rank on its machine.
     writes: bool = True
-    #: Processes that decode image files.
+    #: Threads that decode image files.
     workers: int = 0
     #: The cache entries that are open, by backbone and rows.
     opened: dict[tuple[str, str], Source] = field(default_factory=dict)

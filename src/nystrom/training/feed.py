@@ -21,7 +21,7 @@ class Feed:
         inputs: The raw examples of those of train, val, test and predict that there are.
         batch_size: Training rows in a batch, if the user chose.
         augment: Whether training inputs change at every step, and so cannot be encoded ahead.
-        workers: Processes that read raw inputs.
+        workers: Threads that read raw inputs.
         soft_labels: The ``rows``, ``targets`` and ``weights`` that replace the training labels, if those were spread.
     """
 

@@ -9,7 +9,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from nystrom.backbones import Backbone, Identity, default_backbone
-from nystrom.core.checkpoints import KEY
+from nystrom.core.checkpoints import KEY, check_finite
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.precision import float32_backward
 from nystrom.core.process_group import ProcessGroup
@@ -170,7 +170,7 @@ class KernelModule(Configurable, LightningModule):
         head_rate, rate = (backbone.scratch_rate,) * 2 if scratch else (1e-3, 2e-5)
         rate = rate if self.backbone_learning_rate is None else self.backbone_learning_rate
         groups = parameter_groups(head, self.learning_rate or head_rate) + parameter_groups(backbone, rate)
-        fused = self.trainer.precision != "16-mixed"
+        fused = self.trainer.precision == "32-true"
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=fused)
 
     def on_train_start(self) -> None:
@@ -195,8 +195,7 @@ class KernelModule(Configurable, LightningModule):
     def training_step(self, batch: Batch, index: int) -> Tensor:
         head, task = self.network.head, self.network.task
         if self.data.augment:
-            flip = batch.inputs.shape[1] == 3 if self.data.flip is None else self.data.flip
-            batch = batch._replace(inputs=augment(batch.inputs, flip=flip))
+            batch = batch._replace(inputs=augment(batch.inputs, flip=self.data.mirrors))
         assert batch.targets is not None
         outputs, targets = (
             task.standardize(values, head.output_scale, head.output_shift)
@@ -297,6 +296,7 @@ class KernelModule(Configurable, LightningModule):
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_finite(checkpoint["state_dict"])
         checkpoint[KEY] = self.network.description()
         if self._data_signature:
             checkpoint[KEY]["data_signature"] = self._data_signature

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from nystrom.core.checkpoints import KEY
 from nystrom.core.signals import interruptible
 from nystrom.reports.run import draw_confusion
-from nystrom.tracking.store import Store
+from nystrom.tracking.scores import log_scores, takes_scores
+from nystrom.tracking.store import Store, store_is_writable
 from nystrom.training.callbacks.scores import LatestScores
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
@@ -21,7 +22,7 @@ log = logging.getLogger("nystrom")
 def evaluate(
     config: Config, saved: LoadedCheckpoint, split: str, *, whole: bool, allow_import: Sequence[str] = ()
 ) -> Outcome:
-    """Score a checkpoint on "val" or "test", and add the result to its run.
+    """Score a checkpoint on "val" or "test", and add the result to its run or to one nested under it.
 
     Args:
         whole: The data was named for this purpose, so if it has no splits, score all of it.
@@ -31,13 +32,14 @@ def evaluate(
     module, data, resolved = prepare(config, saved, allow_import)
     data.read(module.network.schema)
     about = saved.content[KEY]
-    same_path = data_path(data) == about.get("data_path")
+    same_path = data_path(data) in (about.get("data_path"), saved.config["data"].get("path"))
     trained_on = data.signature() == about["data_signature"] if "data_signature" in about else same_path
     if trained_on and split == "val" and "val" not in data.dataset.splits:
         # Another draw would validate on training rows.
         splitting = ["seed_everything", "data.seed", "data.val_fraction", "data.split_by", "data.time"]
         refuse_changes(saved.config, resolved, splitting)
-    if whole and data.dataset.splits.keys() <= {"train", "unlabeled"} and not (trained_on and split == "val"):
+    scores_all = whole and data.dataset.splits.keys() <= {"train", "unlabeled"} and not (trained_on and split == "val")
+    if scores_all:
         data.score_all(split)
         if trained_on:
             log.info("These are the rows that the model was fitted on, so the scores flatter it.")
@@ -49,12 +51,21 @@ def evaluate(
     metrics = latest.scores[split].named(split) if latest.scores else {}
     if not trainer.is_global_zero:
         return Outcome(module, metrics, saved.run_id, saved.path, main=False)
+    if not store_is_writable():
+        log.info("This folder is read-only, so the scores are not recorded.")
+        return Outcome(module, metrics, saved.run_id, saved.path)
     store = Store()
+    fitted = store.find_run(saved.run_id)
     with ExitStack() as endings:
-        run = store.find_run(saved.run_id) or endings.enter_context(store.start_run(run_name(data)))
-        run.log_metrics((saved.content.get("epoch", 0) + 1, metrics))
+        if fitted and takes_scores(fitted, saved.path, split, metrics, own_data=trained_on and not scores_all):
+            run = fitted
+        else:
+            command = "test" if split == "test" else "validate"
+            run = endings.enter_context(store.start_run(f"{command} {run_name(data)}", fitted))
+            log.info("These scores are recorded apart from the fit's own, as run %s.", run.id)
+        log_scores(run, split, metrics, saved.content.get("epoch", 0) + 1)
         run.tag({f"{split}.data": data.path or data.name, f"{split}.checkpoint": saved.path.name})
         if latest.scores:
             draw_confusion(run.folder, split, latest.scores[split], module.network.task)
         run.publish()
-    return Outcome(module, metrics, run.id, saved.path)
+    return Outcome(module, metrics, (fitted or run).id, saved.path)

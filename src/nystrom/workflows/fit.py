@@ -18,7 +18,8 @@ from nystrom.examples import Examples
 from nystrom.model.unusual import report_wild_cells
 from nystrom.tasks import Scores
 from nystrom.tracking.callback import MlflowCallback
-from nystrom.tracking.records import head_sizes, library_versions, log_config, log_model
+from nystrom.tracking.model import log_model
+from nystrom.tracking.records import head_sizes, library_versions, log_config
 from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training import DataModule, KernelModule
@@ -31,7 +32,8 @@ from nystrom.training.checkpoint_io import AtomicCheckpoints
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config, flatten, with_value
 from nystrom.workflows.configs.checks import FREE_ON_RESUME, refuse_changes
-from nystrom.workflows.setup import Outcome, data_path, prepare, run_name
+from nystrom.workflows.configs.files import shipped_folder
+from nystrom.workflows.setup import Outcome, data_path, prepare, read_for_fit, run_name
 from nystrom.workflows.trainers import make_trainer
 
 log = logging.getLogger("nystrom")
@@ -64,7 +66,7 @@ def fit(
         module.parts = backbone, module.parts[1]
     if saved:
         _check_resumable(saved, resolved, data, module)
-    data.read()
+    read_for_fit(data)
     if saves and not module.class_weight and "train" in data.selections:
         note_imbalance(data.dataset, data.selections["train"])
     module.refit &= saves
@@ -84,8 +86,13 @@ def fit(
         if run:
             run.log_params({**flatten(resolved), **library_versions()})
         if run and saves:
-            run.expect_checkpoints()
-        provenance = {"config": resolved, "data_path": data_path(own_data), "run_id": run_id}
+            run.expect_checkpoints(data.selections)
+        provenance = {
+            "config": resolved,
+            "data_path": data_path(own_data),
+            "project": str(Path.cwd()),
+            "run_id": run_id,
+        }
         trainer.strategy.checkpoint_io = AtomicCheckpoints(provenance)
         trainer.callbacks[:0] = _own_callbacks(run, folder if saves else None)  # type: ignore[attr-defined]
 
@@ -125,8 +132,8 @@ def _open_run(data: DataModule, saved: LoadedCheckpoint | None) -> Run:
     store = Store()
     if earlier := saved and store.find_run(saved.run_id):
         log.info("Resuming run %s.", earlier.id)
-        return earlier.reopen()
-    return store.start_run(run_name(data))
+        return earlier.resume()
+    return store.start_fit(run_name(data))
 
 
 def _own_callbacks(run: Run | None, folder: Path | None) -> list[Callback]:
@@ -147,4 +154,4 @@ def _record_model(run: Run, module: KernelModule, config: Config, features: Exam
     if scores:
         draw_confusion(run.folder, "val", scores, module.network.task)
     draw_landmarks(run.folder, module.network, module.feed.inputs["train"], features)
-    log_model(run)
+    log_model(run, shipped_folder())

@@ -11,12 +11,14 @@ import numpy as np
 from lightning import Callback
 
 from nystrom.backbones import Backbone
+from nystrom.core.out_of_memory import memory_errors_explained
 from nystrom.inference import Predictor
 from nystrom.tracking.run import Run
 from nystrom.training import DataModule, KernelModule
 from nystrom.workflows.configs import Config, flatten, merge
 from nystrom.workflows.fit import fit
 from nystrom.workflows.setup import Outcome, prepare
+from nystrom.workflows.trainers import one_device, slurm_environment
 
 FOLDS = 5
 
@@ -26,12 +28,15 @@ class FitRunner:
 
     Args:
         config: Says which data to read. Variants may change the shots, the seed and the batches.
-        device: The index of the GPU to use, where there are any.
+        device: Which of the GPUs to use, where there are any.
     """
 
     def __init__(self, config: Config, allow_import: Sequence[str] = (), device: int | None = None) -> None:
         _, data, resolved = prepare(config, allow_import=allow_import)
-        self.data, self.allow_import, self.device = data.read(), allow_import, device
+        # Settings that no fit could run under are refused before the first trial.
+        slurm_environment()
+        self._devices = one_device(resolved["trainer"], device)
+        self.data, self.allow_import = data.read(), allow_import
         self.data.rows("train")
         self.task = self.data.dataset.schema.to_task()
         self.config: Config = {**config, "seed_everything": resolved["seed_everything"]}
@@ -54,6 +59,7 @@ class FitRunner:
         settings = {**config["data"], "seed": config["seed_everything"] if seed is None else seed}
         return DataModule(**settings).read_from(self.data)
 
+    @memory_errors_explained()
     def fit(
         self,
         config: Config,
@@ -65,8 +71,8 @@ class FitRunner:
     ) -> Outcome:
         """Fit a variant, logging to ``run`` if there is one. The run stays open."""
         # Under DDP each rank would draw its own trial, and together they would train one model.
-        alone = {"devices": 1 if self.device is None else [self.device], "num_nodes": 1, "strategy": "auto"}
-        if config["trainer"].keys() & alone.keys() or self.device is not None:
+        alone = {"devices": self._devices, "num_nodes": 1, "strategy": "auto"}
+        if config["trainer"].keys() & alone.keys() or self._devices not in (1, [0]):
             config = merge(config, {"trainer": alone})
         key = json.dumps(config["model"].get("backbone"), sort_keys=True)
         outcome = fit(

@@ -3,15 +3,19 @@
 import os
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lightning import seed_everything
+from lightning.pytorch.utilities import rank_zero_only
 
 from nystrom.core.errors import check_seed
+from nystrom.core.signals import Interrupted
 from nystrom.core.spec import arguments, construct
 from nystrom.model.network import restore_network
-from nystrom.tracking.store import resolve_checkpoint
+from nystrom.tracking.lookup import resolve_checkpoint
+from nystrom.tracking.store import Store, store_exists
 from nystrom.training import DataModule, KernelModule
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config, flatten, with_value
@@ -50,6 +54,23 @@ def prepare(
         refuse_changes(saved.config, resolved, ["model"])
         module.network = restore_network(saved.content, allow_import)
     return module, data, resolved
+
+
+def read_for_fit(data: DataModule) -> None:
+    """Read the data. A fit that is stopped meanwhile leaves a run, or resuming "latest" would take an older one."""
+    try:
+        data.read()
+    except Interrupted:
+        _record_stopped_fit(data)
+        raise
+
+
+@rank_zero_only
+def _record_stopped_fit(data: DataModule) -> None:
+    # A store that cannot be written must not hide the signal.
+    with suppress(Exception):
+        if store_exists():
+            Store().start_fit(run_name(data)).finish("KILLED")
 
 
 def data_path(data: DataModule) -> str | None:

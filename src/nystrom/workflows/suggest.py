@@ -15,6 +15,7 @@ from nystrom.training.encoder import Encoder
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
 from nystrom.workflows.setup import prepare
+from nystrom.workflows.trainers import uses_cuda
 
 
 def suggested_rows(
@@ -34,7 +35,7 @@ def suggested_rows(
         network = module.blank_network(data, backbone if backbone.pretrained else Identity())
         network.fit_scaling(Stacked([data.rows(name) for name in data.selections if name in ("train", *names)]))
     network.backbone.trainable = False
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device("cuda" if uses_cuda(config["trainer"]) else "cpu")
     encoder = Encoder(network.to(device).eval(), device, workers=data.workers)
     if "train" in data.selections:
         examples = encoder.encode(data.examples("train"))

@@ -42,6 +42,10 @@ class BestModelCallback(ScoreCallback):
         if error < self._error:
             self._best, self._error, self._step, self.waited = _snapshot(module.network), error, trainer.global_step, 0
 
+    def has_fitted_weights(self, network: Network) -> bool:
+        """Whether the best weights so far are more than a random start."""
+        return self._best is not None and (self._step > 0 or network.head.solved)
+
     @contextmanager
     def applied(self, network: Network) -> Iterator[None]:
         """Within the block, the network has the best weights so far."""

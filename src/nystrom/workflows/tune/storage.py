@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 from nystrom.core.secrets import redact
+from nystrom.tracking.database import sqlite_url
 from nystrom.tracking.processes import has_died
 from nystrom.tracking.store import Store
 
@@ -30,7 +31,7 @@ class StudyStorage:
         self.store, self._lock_file = store, store.folder / ".studies.lock"
         default = store.folder / "optuna.db"
         try:
-            address = sqlalchemy.make_url(url or f"sqlite:///{default}")
+            address = sqlalchemy.make_url(url or sqlite_url(default))
             if address.drivername in ("postgres", "postgresql"):
                 address = address.set(drivername="postgresql+psycopg2")
             self._server = sqlalchemy.create_engine(address) if address.get_backend_name() == "postgresql" else None
@@ -96,4 +97,4 @@ class StudyStorage:
 
 def _create(database: Path) -> None:
     with replacing(database) as draft:
-        RDBStorage(f"sqlite:///{draft}").engine.dispose()
+        RDBStorage(sqlite_url(draft)).engine.dispose()
