@@ -78,7 +78,7 @@ class NystromFeatures(Nystroem):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {**state, "_layer": pack(self._layer)} if state.get("_layer") else state
+        return {**state, "_layer": pack(state["_layer"])} if state.get("_layer") else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

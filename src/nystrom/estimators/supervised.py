@@ -58,7 +58,7 @@ class _NystromModel(HeadEstimator):
             drawn = check_random_state(self.random_state).permutation(len(data.source))[: count or most]
             merged = len(data) < len(data.source) or data.weights is not None
             rows = data.rows if merged and len(drawn) >= len(data) else torch.from_numpy(drawn)
-            method = Given(data.read(rows).numpy(), check_rank=False)
+            method = Given(data.read(rows).numpy(), check_rank=False)  # type: ignore[arg-type]
         features = Nystrom(
             self._kernel(),
             count,

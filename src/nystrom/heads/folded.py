@@ -100,7 +100,7 @@ class Mixture(nn.Module):
 
 
 class Extrapolated(nn.Module):
-    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way below and above it."""
+    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way beyond it."""
 
     low: Tensor
     high: Tensor

@@ -62,7 +62,7 @@ def step_ramps(values: np.ndarray, counts: np.ndarray, sums: np.ndarray, most: i
             heapq.heappush(queue, (-gains.max(), low, low + 1 + int(gains.argmax()), high))
 
     offer(0, len(values))
-    cuts = []
+    cuts: list[tuple[int, float]] = []
     while queue and len(cuts) < most:
         loss, low, cut, high = heapq.heappop(queue)
         cuts.append((cut, -loss))

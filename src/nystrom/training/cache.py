@@ -47,7 +47,7 @@ def backbone_key(backbone: Backbone, precision: str, scaling: Sequence[Tensor] =
     """Return a hash of all that decides a backbone's outputs, which for a table includes the columns' ``scaling``."""
     digest = hashlib.sha256(json.dumps([describe(backbone), precision], sort_keys=True).encode())
     for tensor in (*backbone.state_dict().values(), *scaling):
-        digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

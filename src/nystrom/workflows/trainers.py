@@ -94,7 +94,8 @@ def slurm_environment() -> SLURMEnvironment | None:
 def _construct(options: dict[str, Any]) -> Trainer:
     try:
         # The Trainer appends to the list that it is given.
-        return Trainer(**options | {"callbacks": list(options["callbacks"])})
+        own: dict[str, Any] = {**options, "callbacks": list(options["callbacks"])}
+        return Trainer(**own)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"The trainer settings were refused: {' '.join(str(error).split())}") from error
 

@@ -84,8 +84,8 @@ def _read_folder(folder: Path) -> pa.Table:
     for path in paths:
         parts.append(_with_partitions(_read_file(path, folder, cells), path.relative_to(folder)))
         cells += parts[-1].num_rows * parts[-1].num_columns
-        odd = set(parts[0].column_names) ^ set(parts[-1].column_names)
-        if odd := sorted(name for name in odd if not name.startswith("__index_level_")):
+        unshared = set(parts[0].column_names) ^ set(parts[-1].column_names)
+        if odd := sorted(name for name in unshared if not name.startswith("__index_level_")):
             raise InputError(
                 f"{folder} holds several data files, and only one of {paths[0].relative_to(folder)} and "
                 f"{path.relative_to(folder)} has {listed(odd)}. Give --data.path one file, or parts with equal columns."

@@ -58,7 +58,7 @@ def _narrow_spellings(key: str) -> list[str]:
     if not _NUMBER.fullmatch(key) or _WHOLE.fullmatch(key):
         return []
     with np.errstate(over="ignore"):
-        narrowed = [np.float16(key), np.float32(key)]
+        narrowed: list[np.floating] = [np.float16(key), np.float32(key)]
     return [str(float(str(value))) for value in narrowed if float(value) == float(key)]
 
 
