@@ -23,7 +23,10 @@ from nystrom.training import DataModule, KernelModule
 from tests.pretend_device import pretend_device
 from tests.samples import blobs, read_csv, small_head, write_images, write_tables
 
-HEADS = ["head/adaptive_nystrom", "head/chi2", "head/dc_pred", "head/deep_fried", "head/fast_nys_haar"]
+HEADS = [
+    f"head/{name}"
+    for name in ("adaptive_nystrom", "chi2", "dc_pred", "deep_fried", "fast_nys_haar", "projected", "table_compact")
+]
 #: The width of a layer in ``Projected``, which no tensor in a head or in LeNet has.
 HIDDEN = 37
 

@@ -43,4 +43,5 @@ def test_numbers_among_more_words_are_reported(write):
 )
 def test_categories_that_pandas_retypes_are_known(words, values, write):
     schema = read_dataset(write("a.csv", table("code,label", words * 2))).schema
-    assert schema.preprocess(pd.DataFrame({"code": values})).tolist() == [[0], [1]]
+    codes = schema.preprocess(pd.DataFrame({"code": values}))[:, 0].long()
+    assert [schema.columns[0].categories[code] for code in codes] == words[:2]

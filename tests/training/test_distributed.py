@@ -107,7 +107,8 @@ def test_each_rank_encodes_its_part(two_nodes):
 
 def test_there_is_one_run_for_each_fit(two_nodes):
     with chdir(two_nodes):
-        assert [run.info.status for run in Store().search("")] == ["FINISHED"] * len(FITS)
+        runs = [run for run in Store().search("") if "mlflow.parentRunId" not in run.data.tags]
+    assert [run.info.status for run in runs] == ["FINISHED"] * len(FITS)
 
 
 def test_scores_and_predictions_equal_one_process(two_nodes, cli):

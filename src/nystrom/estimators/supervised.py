@@ -44,9 +44,9 @@ class _NystromModel(HeadEstimator):
         check_count("n_components", self.n_components)
         check_count("projection", self.projection)
         count, learn = self.n_components, self._learns
-        if count is not None and count > len(data):
-            warnings.warn(f"n_components is {count}, but there are {len(data)} rows: using them all.", stacklevel=3)
-            count = len(data)
+        if count is not None and count > (total := len(data.source)):
+            warnings.warn(f"n_components is {count}, but there are {total} rows: using them all.", stacklevel=3)
+        count = count and min(count, len(data))
         method = self.landmarks if self.landmarks is not None else "kmeans" if learn else "uniform"
         if not isinstance(method, str):
             method = self._given(method)

@@ -40,9 +40,9 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
             they are pulled only gently towards the labels' proportions.
         calibrate: Keep some rows back to set a temperature, unless there are validation rows for that.
     """
-    prior = None if class_prior is None else data.task.class_shares(class_prior)
     if not len(data.unlabeled):
         return None
+    prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.agree(_spread(data, prior) if data.world.rank == 0 else None)
     if spread is None:
         log.info("The unlabelled rows only stand as landmarks.")

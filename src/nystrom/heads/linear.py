@@ -21,6 +21,7 @@ MAX_BIAS_RATIO = 100
 class LinearHead(Head):
     """``φ(x) @ weight + bias``.
 
+    >>> from nystrom.solvers import Ridge
     >>> x = torch.randn(200, 2)
     >>> head = LinearHead(Nystrom(n_landmarks=16), Ridge()).initialize(x, (x.norm(dim=1) > 1).long())
     >>> int(head(torch.zeros(1, 2)).argmax())

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.heads.folded import Extrapolated, extrapolate
-from nystrom.solvers.held_out import score_validation
+from nystrom.solvers.held_out import ScoredRows, score_held_out, score_validation
 from nystrom.solvers.moments import gather_moments
 
 log = logging.getLogger("nystrom")
@@ -19,6 +19,7 @@ log = logging.getLogger("nystrom")
 TREND_ROWS, TREND_COLUMNS, TREND_SAMPLE = 20_000, 3000, 2048
 #: The share of a column's rows in each of its outer pieces, and the penalty on their slopes for each row.
 TAIL_SHARE, TREND_PENALTY = 0.2, 0.001
+WIDE_FOLDS = 3
 
 
 class RobustHead(Head):
@@ -50,11 +51,8 @@ class RobustHead(Head):
                 "Left out %s training rows whose targets lie far from all others, such as %s.", int(wild.sum()), example
             )
         # Leave-one-out lets the rows of a group predict each other, so a temperature from other groups is kept.
-        kept = (
-            self.output_scale.clone()
-            if data.keep_metric and data.groups is not None and data.task.log_outputs
-            else None
-        )
+        keeps_temperature = data.keep_metric and data.task.log_outputs and (data.groups is not None or _is_wide(data))
+        kept = self.output_scale.clone() if keeps_temperature else None
         super().initialize(data.select(~wild).merged(by_targets=False))
         if kept is not None:
             self.fill("output_scale", kept)
@@ -66,11 +64,20 @@ class RobustHead(Head):
         self.fill("high", ranges.amax(0))
         flat = replace(data.mapped(lambda x: x.flatten(1)), column_ids=data.column_ids)
         self.fill("slopes", self._trend(flat.at_most(TREND_ROWS)) if data.task.follows_trends else ranges[:0, 0])
+        folded = self._cross_fitted(flat) if _is_wide(data) and data.task.log_outputs and not data.keep_metric else None
         self.head.initialize(flat)
         if data.groups is not None and data.validation:
             self.set_temperature(score_validation(self.scores, data.validation))
         else:
-            self.set_temperature(self.head.held_out)
+            self.set_temperature(folded or self.head.held_out)
+
+    def _cross_fitted(self, data: Examples) -> ScoredRows:
+        """Score each row by a fit to the other folds. With more columns than rows, some fit any labels by chance."""
+        outputs = data.first.new_empty(len(data), data.n_outputs)
+        folds = data.strata.argsort(stable=True).argsort() % WIDE_FOLDS
+        for held in (folds == fold for fold in range(WIDE_FOLDS)):
+            outputs[held] = data.select(held).apply(self.head.initialize(data.select(~held)))
+        return score_held_out(outputs, data, validation=False)
 
     def _trend(self, data: Examples) -> Tensor:
         """Return the (2d, c) slopes below and above each column's range, from a linear fit in three pieces a column.
@@ -115,3 +122,8 @@ class RobustHead(Head):
     @property
     def gains_from_refit(self) -> bool:
         return self.head.gains_from_refit
+
+
+def _is_wide(data: Examples) -> bool:
+    columns = data.width if data.column_ids is None else len(data.column_ids.unique())
+    return columns > len(data) >= 3 * WIDE_FOLDS

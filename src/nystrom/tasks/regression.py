@@ -58,8 +58,8 @@ class Regression(Task):
     def class_weights(self, class_weight: PerClass, targets: Tensor) -> NoReturn:
         self.require_classes("class_weight")
 
-    def class_shares(self, class_prior: PerClass) -> Tensor:
-        return torch.ones(1)
+    def class_shares(self, class_prior: PerClass) -> NoReturn:
+        self.require_classes("class_prior")
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return (scores - targets).square().mean(1)
