@@ -9,6 +9,7 @@ from torch import Tensor
 from nystrom.core.errors import check_count, check_positive
 from nystrom.kernels.base import Kernel, ScaledKernel
 from nystrom.kernels.metrics import Metric
+from nystrom.ops.products import products as all_products
 
 
 class DotProductKernel(Kernel):
@@ -26,7 +27,7 @@ class Linear(DotProductKernel):
     """``x·z``."""
 
     def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
-        return x @ z.mT
+        return all_products(x, z)
 
     def from_products(self, products: Tensor, x_squares: Tensor, z_squares: Tensor) -> Tensor:
         return products

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.ops.distances import squared_distances
+from nystrom.ops.products import products
 
 #: ``D^q`` has no gradient at zero, and below this a float32 distance is rounding noise.
 DISTANCE_FLOOR = 1e-4
@@ -37,7 +38,7 @@ class _PowerGram(torch.autograd.Function):
         slopes = (gradient * gram).mul_(powers)
         power_gradient = -torch.dot(slopes.flatten(), logs.flatten())
         slopes.div_(squares).fill_diagonal_(0)
-        return -4 * power * (slopes.sum(1, keepdim=True) * x - slopes @ x), power_gradient
+        return -4 * power * (slopes.sum(1, keepdim=True) * x - products(slopes, x.T)), power_gradient
 
 
 def power_gram(x: Tensor, power: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from nystrom.ops.dispatch import is_traced, values_are_known
+from nystrom.ops.products import products
 
 Metric = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
@@ -51,11 +52,11 @@ def expanded_squared(x: Tensor, z: Tensor, z_squares: Tensor) -> Tensor:
     """Return ``‖x‖² - 2 x·z + ‖z‖²`` by one matrix product, given ``‖z‖²`` as a column."""
     x_squares = (x * x).sum(-1, keepdim=True)
     if not is_traced() and x.shape[-1] > z.shape[-2]:
-        return (x @ (-2 * z).mT).add_(x_squares).add_(z_squares.mT).relu_()
+        return products(x, -2 * z).add_(x_squares).add_(z_squares.mT).relu_()
     # The result is larger than x. With the norms as two more columns, only the clamp passes over it again.
     left = torch.cat([x, x_squares, torch.ones_like(x_squares)], -1)
     right = torch.cat([-2 * z, torch.ones_like(z_squares), z_squares], -1)
-    return (left @ right.mT).relu_()
+    return products(left, right).relu_()
 
 
 def chi2(x: Tensor, z: Tensor) -> Tensor:

@@ -1,14 +1,18 @@
 """The solves of a Gaussian process: kernel ridge regression in which every row has a noise of its own."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.ops.products import one_blas_thread, products
 
 #: The share by which the diagonal is raised, so that a float32 factorisation succeeds. A failure multiplies it by 10.
 JITTER = 1e-4
+#: From this many rows a factorisation gains more from threads than they cost afterwards.
+THREADED_ROWS = 2500
 
 
 def _inverse_root(gram: Tensor, noise: Tensor) -> Tensor:
@@ -27,8 +31,9 @@ def _invert_in_place(system: Tensor) -> Tensor | None:
         from scipy.linalg import get_lapack_funcs
 
         factorize, invert = get_lapack_funcs(("potrf", "trtri"), (system.numpy(),))
-        factor, failed = factorize(system.numpy().T, lower=1, overwrite_a=1)
-        return None if failed else torch.from_numpy(invert(factor, lower=1, overwrite_c=1)[0])
+        with one_blas_thread() if len(system) < THREADED_ROWS else nullcontext():
+            factor, failed = factorize(system.numpy().T, lower=1, overwrite_a=1)
+            return None if failed else torch.from_numpy(invert(factor, lower=1, overwrite_c=1)[0])
     factor, failed = torch.linalg.cholesky_ex(system.mT)
     return None if failed else torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
 
@@ -45,7 +50,7 @@ class _Evidence(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         root = _inverse_root(gram, noise)
-        inverse = root.T @ root
+        inverse = products(root.T, root.T)
         duals = inverse @ targets
         context.save_for_backward(inverse, duals)
         return duals, inverse.diagonal().clone(), -2 * root.diagonal().log().sum()
@@ -59,7 +64,7 @@ class _Evidence(torch.autograd.Function):
         gradient = inverse * by_log_det
         gradient.addmm_(torch.cat([pulled, duals], 1), torch.cat([duals, pulled], 1).T, alpha=-0.5)
         if by_diagonal.any():
-            gradient.addmm_(inverse * by_diagonal, inverse, alpha=-1)
+            gradient -= products(inverse * by_diagonal, inverse)
         return gradient, gradient.diagonal().clone(), None
 
 

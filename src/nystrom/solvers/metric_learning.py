@@ -1,7 +1,9 @@
 """Learning a kernel's metric, by the loss that exact kernel regression has on small batches."""
 
+from collections import defaultdict
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,11 +60,10 @@ class MetricLearning(Configurable):
         """Train ``kernel`` in place, and return the noise variance that goes with it."""
         log_noise = data.first.new_zeros((), requires_grad=True)
         calibration = data.first.new_zeros(data.n_outputs + 1, requires_grad=True)
-        rates = {"lr": self.learning_rate, "peak": self.learning_rate}
-        groups = [
-            *parameter_groups(kernel.requires_grad_(), self.learning_rate),
-            {"params": [log_noise, calibration], **rates},
-        ]
+        by_rate = defaultdict(list, {self.learning_rate: [log_noise, calibration]})
+        for group in parameter_groups(kernel.requires_grad_(), self.learning_rate):
+            by_rate[group["peak"]] += group["params"]
+        groups = [{"params": parameters, "lr": rate, "peak": rate} for rate, parameters in by_rate.items()]
         optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         schedule = one_cycle(optimizer, self.steps)
         pool = _Pool(data, self.batch_size)
@@ -122,6 +123,5 @@ class _Pool:
         return self._first_of_each_group(nearest.indices.flatten().cpu())
 
     def _first_of_each_group(self, places: Tensor) -> Tensor:
-        groups, order = self.groups[places].sort(stable=True)
-        first = torch.cat([torch.ones(1, dtype=torch.bool), groups.diff() != 0])
-        return places[order[first].sort().values[: self.batch_size]]
+        firsts = np.unique(self.groups[places].numpy(), return_index=True)[1]
+        return places[np.sort(firsts)[: self.batch_size]]
