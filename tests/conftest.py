@@ -1,9 +1,11 @@
 import gc
+import importlib
 import json
 import logging
 import os
 import shutil
 from contextlib import ExitStack, chdir
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -164,3 +166,13 @@ def mps():
 
     with pretend_device("mps") as device:
         yield device
+
+
+@pytest.fixture(scope="session")
+def operator_table():
+    """Torch builds the same table of ONNX operators for every export, which is half the time of a small one."""
+    pytest.importorskip("onnxscript")
+    registry = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "from_torchlib", staticmethod(cache(registry.from_torchlib)))
+        yield

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
@@ -21,7 +22,7 @@ REPRESENTATIVES = [
     for name in ("adaptive_nystrom", "multi_kernel", "deep_fried", "nystrom_dense", "dc_fast_nys", "ldkl", "table")
 ]
 #: The flags of the cheapest fit, for tests that are not about the head.
-CHEAP = ["--config", "head/prototypes"]
+CHEAP = ["--config", "head/prototypes", "--model.assess", "false"]
 
 
 def blobs(n=120, d=6, classes=3, seed=0):
@@ -143,3 +144,13 @@ def small_head(name):
 def quickly(name):
     """Return the flags for a shipped head, shrunk."""
     return ["--config", name, "--model.head", json.dumps(shrunk(read_config(name)["model"]["head"]))]
+
+
+def customers(n=600, seed=0):
+    """A table in which calls and the plan decide who churns, and the size a price whose noise grows with it."""
+    random = np.random.default_rng(seed)
+    calls, plan, size = random.poisson(2, n), random.choice(["Basic", "Gold", "<b>"], n), random.uniform(1, 10, n)
+    churned = random.random(n) < 1 / (1 + np.exp(5 - 1.5 * calls - 2 * (plan == "Basic")))
+    columns = {"calls": calls, "plan": plan, "size": size.round(3), "noise": random.normal(size=n).round(3)}
+    targets = {"churned": np.where(churned, "yes", "no"), "price": (100 * size * random.normal(1, 0.1, n)).round(2)}
+    return pd.DataFrame({"customer": [f"{seed:02d}{row:04d}" for row in range(n)], **columns, **targets})

@@ -1,6 +1,5 @@
 import importlib.util
 import json
-from functools import cache
 
 import pytest
 import torch
@@ -24,16 +23,6 @@ def onnx_session(path):
 def assert_close(found, wanted):
     wanted = wanted.detach()
     torch.testing.assert_close(torch.as_tensor(found), wanted, atol=5e-3 * float(wanted.abs().max()), rtol=0)
-
-
-@pytest.fixture(scope="session")
-def operator_table():
-    """Torch builds the same table of ONNX operators for every export, which is half the time of a small one."""
-    pytest.importorskip("onnxscript")
-    registry = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(registry, "from_torchlib", staticmethod(cache(registry.from_torchlib)))
-        yield
 
 
 @pytest.fixture

@@ -2,45 +2,51 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
+from nystrom.reports.comparison.files import table
 from nystrom.reports.comparison.results import Results
 from nystrom.tasks import Classification
 from nystrom.tracking.store import Store
+from nystrom.uncertainty.estimates import resampled
 from nystrom.workflows.compare.grid import Grid
 from nystrom.workflows.configs import read_config, shipped_names, stack
 from tests.samples import CHEAP, blobs, overlapping, read_csv, rings, shrunk, write_images, write_table, write_tables
 
 EXPERIMENTS = [name for name in shipped_names() if "compare" in read_config(name)]
 GRID = ["compare", "--data.path", "data", "--output", "out", "--compare.heads", "[head/nystrom]"]
-GRID += ["--trainer.max_epochs", 1]
+GRID += ["--trainer.max_epochs", 0]
 
 
 def test_a_grid_resumes_and_reports(cli, page, pictures):
     write_tables("data", ("<b>&", "=1+1", "$x_$"), draw=rings)
-    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 1)
+    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 1, "--data.val_fraction", 0.2)
     first = read_csv("out/results.csv")
-    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 2)
+    cli(*GRID, "--compare.sizes", "[1, 8]", "--compare.seeds", 2, "--data.val_fraction", 0.2)
     rows = read_csv("out/results.csv")
-    assert rows[:4] == first
+    assert rows[:6] == first
     assert [(row["head"], row["size"]) for row in first] == [
         ("linear probe", ""),
         ("prototypes", ""),
         ("nystrom", "1"),
         ("nystrom", "8"),
+        ("the majority class", ""),
+        ("boosted trees", ""),
     ]
-    assert [run.info.status for run in Store().search("")] == ["FINISHED"] * (1 + 8)
+    assert [run.info.status for run in Store().search("")] == ["FINISHED"] * (1 + 12)
     scores = [100 * float(row["test_accuracy"]) for row in rows if row["size"] == "1"]
     assert f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}" in Path("out/results.md").read_text()
 
     kernel, linear = (float(first[index]["test_accuracy"]) for index in (3, 0))
     assert kernel > 0.85 and linear < 0.6
+    assert float(first[4]["test_accuracy"]) == pytest.approx(21 / 61) and float(first[5]["test_accuracy"]) > 0.75
 
     Path("out/report.html").rename("alone.html")
     page.goto(Path("alone.html").absolute().as_uri())
     assert "<b>&" in page.locator("#classes .name").all_inner_texts()
     assert page.locator("b").count() == 0
-    assert page.locator("tbody tr").count() == 4
+    assert page.locator("tbody tr").count() == 6
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
 
 
@@ -65,7 +71,27 @@ def test_the_advice_ignores_test_scores():
 
     records = [record("large", 0.9, 0.1, 100), record("small", 0.895, 0.1, 10), record("lucky", 0.5, 1.0, 1)]
     advice = Results(records, "accuracy", "data", [], []).advice()
-    assert (advice["Best on validation"], advice["Smallest within a point"]) == ("large", "small")
+    assert (advice["Best on validation"], advice["Smallest, and about as good"]) == ("large", "small")
+
+
+def test_a_lead_of_two_rows_is_a_tie_and_a_steady_small_one_is_not():
+    task, truth = Classification((0, 1)), torch.arange(400) % 2
+
+    def record(head, wrong_rows):
+        outputs = torch.eye(2)[truth]
+        outputs[wrong_rows] = 1 - outputs[wrong_rows]
+        scores = {
+            "val": task.measure("accuracy", outputs, truth),
+            "resampled": resampled(task, "accuracy", outputs, truth),
+        }
+        costs = {"stored_numbers": 1, "fit_seconds": 1, "predict_microseconds": 1}
+        return {"head": head, "size": None, "shots": None, "unlabeled": False, **scores, **costs}
+
+    # Unpaired, the intervals of the first and the last would overlap.
+    records = [record("best", slice(0, 80)), record("other rows", slice(60, 142)), record("more rows", slice(0, 92))]
+    results = Results(records, "accuracy", "data", [], [])
+    assert results.advice()["Tied on validation"] == "best, other rows"
+    assert table(results)[2][-1].startswith("-0.50 (") and table(results)[2][-1].endswith("a tie")
 
 
 def test_a_backbone_is_trained_once_and_few_labels_are_cross_validated(cli, capsys):
@@ -74,15 +100,17 @@ def test_a_backbone_is_trained_once_and_few_labels_are_cross_validated(cli, caps
     notices = capsys.readouterr().err
     assert notices.count("Training the backbone") == 1
     assert notices.count("Encoding") == 2
-    assert [float(row["val_accuracy"]) for row in read_csv("out/results.csv")] == [1, 1, 1]
+    assert [float(row["val_accuracy"]) for row in read_csv("out/results.csv")][:3] == [1, 1, 1]
 
 
 def test_regression_and_a_head_that_cannot_run(cli):
     x, _ = blobs(400)
     write_table("data/train.csv", x - 1, (x[:, 0] * x[:, 3]).tolist())
-    cli(*GRID, "--compare.heads", "[head/nystrom, head/chi2]", "--compare.seeds", 1)
-    linear, kernel, chi2 = read_csv("out/results.csv")
-    assert float(kernel["val_r2"]) > float(linear["val_r2"])
+    cli(*GRID, "--compare.heads", "[head/nystrom, head/chi2]", "--compare.seeds", 1, "--model.metric", "mae")
+    linear, kernel, chi2, mean, _ = read_csv("out/results.csv")
+    assert float(kernel["val_mae"]) < float(linear["val_mae"]) < float(mean["val_mae"])
+    notes = Path("out/results.md").read_text()
+    assert "on validation: nystrom" in notes and "from 400 held-out rows" in notes
     assert "negative" in chi2["error"]
 
 
@@ -104,7 +132,7 @@ def test_every_experiment_runs(name, cli, drawn):
     Path("short.yaml").write_text(yaml.safe_dump({"compare": {**grid, "seeds": 1, "shots": grid.get("shots", [])[:1]}}))
     data = ["--data.path", "data", "--data.val_fraction", 0.2]
     cli("compare", "--config", name, "--config", "short.yaml", *data, "--output", "out")
-    rows = read_csv("out/results.csv")
+    rows = [row for row in read_csv("out/results.csv") if row["head"] not in ("the majority class", "boosted trees")]
     assert {row["head"] for row in rows} == {"linear probe", "prototypes", *grid["heads"]}
     assert [row["error"] for row in rows if row["error"]] == []
     if grid.get("maps"):

@@ -5,14 +5,16 @@ import pytest
 import torch
 from openpyxl import load_workbook
 
+import nystrom
+from nystrom.core.output_table import OutputTable
 from nystrom.data.output import write_table
 from nystrom.tasks import Classification, Regression
-from nystrom.workflows.predict import tabulate
 from tests.data.checks import refused
 
 
 def table_of(task, outputs):
-    return tabulate([str(row) for row in range(len(outputs))], *task.decode(torch.as_tensor(outputs)), task)
+    outputs = torch.as_tensor(outputs)
+    return OutputTable.as_typed({"id": [str(row) for row in range(len(outputs))]}) | task.answer(outputs)
 
 
 def predicted_cells(path):
@@ -58,11 +60,13 @@ def test_text_that_a_workbook_cannot_hold_is_escaped(tmp_path):
     assert [cell.value for cell in predicted_cells(tmp_path / "out.xlsx")] == ["a\\x01", "b\\udce9"]
 
 
-@pytest.mark.parametrize("task", [Regression(2), Classification(("a", "b"))])
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_prediction_that_is_not_finite_is_refused(task, value):
-    with refused("row with id 1 is not finite"):
-        table_of(task, [[0.0, 1.0], [value, 1.0]])
+@pytest.mark.parametrize("labels", [[0.5, 1.25, 7.1, 9.3], ["a", "a", "b", "b"]])
+def test_a_prediction_that_is_not_finite_is_refused(labels):
+    rows = pd.DataFrame({"x": [1.1, 1.2, 2.3, 2.4], "y": labels})
+    model = nystrom.fit(rows, config="head/linear", assess=False, trainer={"max_epochs": 0})
+    model.head.output_shift[0] = torch.inf
+    with refused("row with id 0 .* is not finite"):
+        model.predict(rows)
 
 
 def test_the_commands_write_the_format_that_is_named(cli, refusal):

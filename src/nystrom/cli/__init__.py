@@ -18,6 +18,7 @@ COMMANDS = {
     "validate": ("evaluate", "Score a checkpoint on the validation rows"),
     "test": ("evaluate", "Score a checkpoint on the test rows"),
     "predict": ("predict", "Write predictions for new rows or images"),
+    "report": ("report", "Write a page on how good a model is, and why"),
     "tune": ("tune", "Search for better settings with Optuna"),
     "compare": ("compare", "Compare heads on the same splits, and write a report"),
     "suggest": ("suggest", "List the unlabelled rows most worth labelling"),

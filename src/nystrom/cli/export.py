@@ -10,6 +10,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser = Parser(command, __doc__)
     parser.add_argument("--ckpt_path", required=True, help='A checkpoint file, a run id or "latest".')
     parser.add_argument("--output", type=Path, default=Path("model.onnx"), help="A .onnx or .pt2 file.")
+    parser.add_switch("--raw", "Take a table's named columns, strings included, in place of one tensor. ONNX only.")
+    parser.add_argument(
+        "--coverage", type=float, metavar="P", help="Also give a set or bounds; 0 for none. Left out, 0.9 in ONNX."
+    )
+    parser.add_switch("--novelty", "Also give each row's novelty. Left out, ONNX does.", default=None)
     parser.add_import_flag()
     options = parser.parse_args(arguments)
 
@@ -19,8 +24,6 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     quiet_lightning()
     network = restore_network(LoadedCheckpoint.find(options.ckpt_path).content, options.allow_import)
-    export(network, options.output)
-    shape = ", ".join(map(str, network.schema.shape))
-    print_summary(
-        f"Wrote {short_path(options.output)}", {"bytes": options.output.stat().st_size}, input=f"(n, {shape})"
-    )
+    export(network, options.output, raw=options.raw, coverage=options.coverage, novelty=options.novelty)
+    takes = "one array a column" if options.raw else f"(n, {', '.join(map(str, network.schema.shape))})"
+    print_summary(f"Wrote {short_path(options.output)}", {"bytes": options.output.stat().st_size}, input=takes)

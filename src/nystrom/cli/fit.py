@@ -31,9 +31,14 @@ def _report_fit(outcome: Outcome, results: str | None) -> None:
     print_summary(
         f"Fitted in {outcome.metrics['fit/seconds']:.1f} s as run {outcome.run_id}",
         {name: outcome.metrics[name] for name in HEADLINES if name in outcome.metrics},
+        **estimate_line(outcome),
         checkpoint=short_path(outcome.checkpoint),
         next=next_step(outcome),
     )
+
+
+def estimate_line(outcome: Outcome) -> dict[str, str]:
+    return {"estimate": outcome.estimate.describe(outcome.module.network.task)} if outcome.estimate else {}
 
 
 def next_step(outcome: Outcome) -> str:

@@ -30,6 +30,12 @@ class Request:
             raise InputError(f"{command} needs a trained model. Add --ckpt_path with a file, a run id or `latest`.")
         return self.saved
 
+    @property
+    def names_data(self) -> bool:
+        """Whether the data was named for this command, and is not just the checkpoint's."""
+        stored = self.saved.config["data"].get("path") if self.saved else None
+        return any(flag.startswith("--data.path") for flag in self.flags) or self.config["data"]["path"] != stored
+
     def check_output(self, output: str | None) -> None:
         """Refuse an output that would replace one of the command's inputs."""
         stored = [self.saved.path, self.saved.config["data"].get("path")] if self.saved else []

@@ -25,7 +25,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     import torch
 
     from nystrom.cli.settings import resolve
-    from nystrom.data.output import OutputTable, are_plain_numbers, check_format, write_table
+    from nystrom.core.output_table import OutputTable
+    from nystrom.data.output import check_format, write_table
     from nystrom.reports.pictures import contact_sheet, save_figure
     from nystrom.workflows.checkpoints import LoadedCheckpoint
     from nystrom.workflows.configs import stack
@@ -37,7 +38,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     check_output(options.output, config["data"]["path"], saved.path if saved else None, *options.config)
     rows = suggested_rows(config, saved, options.count, options.allow_import)
     columns = {"id": rows.ids, "rank": [str(rank) for rank in range(1, len(rows) + 1)]}
-    write_table(options.output, OutputTable(columns, ["id", "rank"] if are_plain_numbers(rows.ids) else ["rank"]))
+    write_table(options.output, OutputTable.as_typed(columns))
     lines = {}
     if (images := rows[torch.arange(min(len(rows), SHEET_IMAGES))]).ndim == 4 and images.shape[1] in (1, 3):
         captions = [f"{rank}: {Path(name).name[-16:]}" for rank, name in enumerate(rows.ids[:SHEET_IMAGES], 1)]

@@ -17,12 +17,12 @@ from rich.console import Console
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.messages import shown
 from nystrom.core.out_of_memory import OutOfMemory, memory_errors_explained
 from nystrom.core.progress import show_progress
 from nystrom.core.secrets import redact
 from nystrom.core.signals import Interrupted, interruptible
 
-PERCENTAGES = ("accuracy", "balanced_accuracy", "macro_f1", "calibration_error")
 #: Libraries whose errors come from the state of a disk, a database or a server.
 STORAGE = ("mlflow", "sqlalchemy", "sqlite3", "psycopg2")
 
@@ -49,11 +49,21 @@ class Parser(argparse.ArgumentParser):
         self.add_import_flag()
         self.epilog = "Settings such as --data.path are flags too; `nystrom fit --help` lists them."
 
+    def add_switch(self, flag: str, about: str, default: bool | None = False) -> None:
+        """Add a flag that takes true or false, as settings do, and means true by itself."""
+        self.add_argument(flag, type=_truth, nargs="?", const=True, default=default, metavar="true|false", help=about)
+
     def add_results_flag(self) -> None:
         self.add_argument("--results", help="Also write the run id, the checkpoint and the metrics to this JSON file.")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() == "true"
 
 
 def _importable(name: str) -> str:
@@ -139,15 +149,9 @@ def short_path(path: Path) -> str:
 
 def print_summary(title: str, metrics: Mapping[str, float], **lines: object) -> None:
     """Print a title, then one aligned line for each metric and each further keyword."""
-    rows = {name: _shown(name, value) for name, value in metrics.items()} | lines
+    rows = {name: shown(name, value) for name, value in metrics.items()} | lines
     width = max(map(len, rows), default=0)
     print("\n".join([title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())]))
-
-
-def _shown(name: str, value: float) -> str:
-    if name.rpartition("/")[2] in PERCENTAGES:
-        return f"{value:.2%}"
-    return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e4 else f"{value:.4g}"
 
 
 def write_results(path: str | None, run_id: str | None, checkpoint: Path | None, **entries: Any) -> None:

@@ -39,7 +39,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     check_count("--trials", options.trials)
     check_count("--workers", options.workers)
 
-    from nystrom.cli.fit import next_step
+    from nystrom.cli.fit import estimate_line, next_step
     from nystrom.cli.settings import resolve
     from nystrom.workflows.configs import leave_head_open, read_config, stack
     from nystrom.workflows.tune.study import tune
@@ -77,5 +77,5 @@ def main(command: str, arguments: Sequence[str]) -> None:
         f"The best of {len(trials)} trials is trial {tuned.best.number}"
         + ("" if tuned.best.params else ", the default"),
         dict(list(outcome.metrics.items())[:1]) | {"head/stored_numbers": outcome.metrics["head/stored_numbers"]},
-        **{**lines, "best config": short_path(tuned.config_file), "next": next_step(outcome)},
+        **{**lines, **estimate_line(outcome), "best config": short_path(tuned.config_file), "next": next_step(outcome)},
     )

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,8 @@ from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
 #: Raise this with any change that older code would misread, and migrate older files in ``read_checkpoint``.
-#: Format 2 added the column stage. Format 1 needs no rewriting: the stage's slots are optional, so they load empty,
-#: and its schema has version 1, which keeps the encoding.
+#: Format 2 added the column stage and the evidence. Format 1 needs no rewriting: those slots are optional, so they
+#: load empty, and its schema has version 1, which keeps the encoding.
 FORMAT = 2
 #: Our entry beside Lightning's: format, version, backbone, head and schema; from the command, config and run_id too.
 KEY = "nystrom"
@@ -22,6 +23,11 @@ NETWORK_PREFIX = "network."
 #: Where a run keeps the model to use, and the state to resume from.
 BEST, LAST = "model/best.ckpt", "checkpoints/last.ckpt"
 _FOLDER_ATTRIBUTE = 0x10
+
+
+def names_a_run(reference: str) -> bool:
+    """Whether ``reference`` is a run id or "latest", and no file."""
+    return bool(re.fullmatch("latest|[0-9a-f]{32}", reference)) and not Path(reference).is_file()
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

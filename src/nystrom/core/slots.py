@@ -13,6 +13,8 @@ Module = TypeVar("Module", bound=nn.Module)
 class SlotModule(Configurable, nn.Module):
     """A module whose tensors start empty, and take their shape from ``fill`` or from a state dict."""
 
+    #: A slot that initialising always fills.
+    first_slot: ClassVar[str | None] = None
     #: The slots that hold rows like the module's training inputs, or their mean.
     input_like_slots: ClassVar[tuple[str, ...]] = ()
     #: The slots that prediction does not need.
@@ -45,6 +47,15 @@ class SlotModule(Configurable, nn.Module):
             getattr(self, name).data = own
         else:
             setattr(self, name, own)
+
+    def require_initialized(self, call: str = "initialize(features)") -> None:
+        """Refuse to go on while the ``first_slot`` is empty, naming the ``call`` that fills it."""
+        if self.first_slot and not getattr(self, self.first_slot).numel():
+            raise RuntimeError(f"{type(self).__name__} is not initialised. Call {call} first, or load a state dict.")
+
+    def chosen_settings(self) -> dict[str, float]:
+        """Return what this module itself took from the data and a user may want to see, such as a bandwidth."""
+        return {}
 
     def typical_inputs(self) -> list[Tensor]:
         """Return stored tensors that are rows like the training inputs, or their mean."""

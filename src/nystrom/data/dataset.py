@@ -75,6 +75,14 @@ class Dataset:
     schema: Schema
     splits: dict[str, Split]
 
+    def with_rarest_class(self) -> Dataset:
+        """Note in the schema which class has the fewest training rows; the last one of those that tie."""
+        classes, train = self.schema.classes, self.splits.get("train")
+        if not classes or train is None or train.targets is None:
+            return self
+        counts = train.targets.bincount(minlength=len(classes))
+        return replace(self, schema=replace(self.schema, rarest=len(classes) - 1 - int(counts.flip(0).argmin())))
+
     def with_image_format(self, image: ImageFormat) -> Dataset:
         """Return the same images in the format that a backbone wants."""
         if self.schema.kind != "images":
@@ -99,4 +107,5 @@ def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> D
         name: split if split.targets is None else replace(split, targets=new_index[split.targets])
         for name, split in dataset.splits.items()
     }
-    return Dataset(replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes)), splits)
+    schema = replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes))
+    return Dataset(schema, splits).with_rarest_class()

@@ -90,6 +90,19 @@ def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
     return _resize_bytes(image, wanted)
 
 
+def describe_steps(wanted: ImageFormat) -> dict[str, object]:
+    """Return what ``load_image`` does to an 8-bit image, in its order and in Pillow's words."""
+    return {
+        "exif_transpose": True,
+        "background": "white",
+        "mode": "L" if wanted.channels == 1 else "RGB",
+        "size": [wanted.width, wanted.height],
+        "resample": "BICUBIC",
+        "divide_by": 255,
+        "layout": "NCHW",
+    }
+
+
 def _upright(image: Image.Image) -> Image.Image:
     """Undo the EXIF orientation. Pillow's ``exif_transpose`` rewrites all tags, and fails on a mistyped one."""
     # A TIFF turns itself while it loads, and drops the tag.

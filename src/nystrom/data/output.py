@@ -3,14 +3,14 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.output_table import OutputTable
 
 MAX_SHEET_ROWS = 2**20 - 1
 MAX_SHEET_DECIMALS = 30
@@ -19,31 +19,6 @@ MAX_COLUMN_WIDTH = 60
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?"
 _NUMBERS = re.compile(f"{_NUMBER}( {_NUMBER})*")
-_PLAIN_NUMBER = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
-
-
-@dataclass(frozen=True)
-class OutputTable:
-    """Columns of text, as a CSV file has them. Formats that have types store the ``numeric`` ones as numbers."""
-
-    columns: Mapping[str, Sequence[str]]
-    numeric: Collection[str] = ()
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def values(self, name: str) -> Sequence[str | float | None]:
-        """Return a column as numbers with None for an empty cell, or as text that is valid Unicode."""
-        cells = self.columns[name]
-        if name not in self.numeric:
-            return [cell.encode(errors="backslashreplace").decode() for cell in cells]
-        number = int if all(cell.removeprefix("-").isdigit() for cell in cells) else float
-        return [number(cell) if cell else None for cell in cells]
-
-
-def are_plain_numbers(texts: Iterable[str]) -> bool:
-    """Whether each text would read the same if stored as a number: not 007, 1.50 or one of over 15 digits."""
-    return all(len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) for text in texts)
 
 
 def check_format(path: str | os.PathLike[str]) -> None:

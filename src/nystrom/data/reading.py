@@ -30,7 +30,7 @@ from nystrom.data.targets.tasks import DEFAULT_TASK, TASKS, TaskName
 
 
 def read_dataset(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Table,
     *,
     target: str | None = None,
     task: str | None = None,
@@ -48,14 +48,14 @@ def read_dataset(
         schema: A trained model's, whose encoding, image format and classes are then used.
         labels_optional: Accept data without any labels, which gives only "unlabeled".
         choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
-        roles: A table's columns of weights, groups and times.
+        roles: A table's columns of weights, groups, times and ids.
     """
     if task is not None:
         check_choice("--data.task", task, TASKS)
     if schema and task and task != schema.task:
         raise InputError(f"--data.task is {task}, but the model was trained for {schema.task}. Leave it out.")
     target = None if target is None else str(target)
-    readers = find_splits(path, _expected_names(target, schema))
+    readers = {"train": lambda: path} if isinstance(path, Table) else find_splits(path, _expected_names(target, schema))
     raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
     task = cast(TaskName | None, task)
     return assemble(
@@ -110,13 +110,18 @@ def read_frame(
 
 def read_inputs(path: str | os.PathLike[str], schema: Schema) -> Rows:
     """Return the rows to predict, in order and whatever their labels: the test split, else unlabeled, val or train."""
+    return read_unseen(path, schema)[0]
+
+
+def read_unseen(path: str | os.PathLike[str], schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
+    """Return the rows of ``read_inputs``, and their table if they are one."""
     readers = find_splits(path, _expected_names(None, schema))
     raw = next(readers[name] for name in ("test", "unlabeled", "val", "train") if name in readers)()
     if not len(raw):
         raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
     if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
         notice(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
-    return schema.encode(raw)
+    return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
 
 
 def assemble(
@@ -146,16 +151,17 @@ def assemble(
     training = labels.get("train")
     if not labels_optional and not (any(labels.values()) if schema else training):
         raise no_labels_error(first, target or (schema.target if schema else None))
+    fresh = schema is None
     if schema is None:
         schema = _describe_inputs(first, raw_splits, target, roles.choose_inputs(first, choices))
         task, classes, n_targets = describe_targets(training, task) if training else (task or DEFAULT_TASK, [], 1)
         schema = replace(schema, task=task, classes=classes, n_targets=n_targets, version=choices.version)
-        labels = labels if training else {}
+        schema, labels = replace(schema, id_column=roles.id), labels if training else {}
 
     splits = _encode(raw_splits, labels, schema, roles)
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
         raise no_labels_error(first, schema.target)
-    return Dataset(schema, splits)
+    return Dataset(schema, splits).with_rarest_class() if fresh else Dataset(schema, splits)
 
 
 def _expected_names(target: str | None, schema: Schema | None) -> list[str]:
@@ -199,7 +205,7 @@ def _encode(
 ) -> dict[str, Split]:
     splits, unlabeled = {}, None
     for name, raw in raw_splits.items():
-        rows = schema.encode(raw)
+        rows = roles.name_rows(schema.encode(raw), raw, schema.id_column)
         if name == "unlabeled":
             unlabeled = rows if unlabeled is None else join_unlabeled(rows, unlabeled)
             continue

@@ -1,4 +1,4 @@
-"""The columns that tell how a row is used: its weight, its group and its time."""
+"""The columns that tell how a row is used: its weight, its group, its time and its id."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.data.messages import counted, listed, notice, quoted
 from nystrom.data.raw import RawSplit
+from nystrom.data.rows import ArrayRows, Rows
 from nystrom.data.tables.cells import distinct_words
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.data.tables.dates import holds_dates, read_dates
@@ -24,7 +25,7 @@ USUAL_MEAN_WEIGHTS = (0.1, 10.0)
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns named by ``--data.weight``, ``--data.split_by`` and ``--data.time``.
+    """The columns named by ``--data.weight``, ``--data.split_by``, ``--data.time`` and ``--data.id``.
 
     Only the table that a model is fitted on must have them.
     """
@@ -32,6 +33,7 @@ class Roles:
     weight: str | None = None
     split_by: str | None = None
     time: str | None = None
+    id: str | None = None
 
     def check(self, training: RawSplit, target: str | None) -> None:
         """Refuse a column that the training data lacks, that is empty, or that is its target."""
@@ -49,13 +51,13 @@ class Roles:
                 raise InputError(f"{given}, but that column of {training.source} is empty. Fill it, or name another.")
 
     def choose_inputs(self, training: RawSplit, choices: ColumnChoices) -> ColumnChoices:
-        """Add to the user's choices that weights and groups are no inputs, and that a numeric time is no row number."""
+        """Add to the user's choices that weights, groups and ids are no inputs, and a numeric time no row number."""
         if not isinstance(training, Table):
             return choices
         kinds, place = dict(choices.kinds), _filled_column(training, self.time)
         if place is not None and place not in choices.by_place(training, None) and _is_numeric(training, place):
             kinds[training.names[place]] = "number"
-        hidden = [name for name in (self.weight, self.split_by) if name is not None]
+        hidden = [name for name in (self.weight, self.split_by, self.id) if name is not None]
         return replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden])
 
     def without_zero_weights(self, raw_splits: Mapping[str, RawSplit]) -> dict[str, RawSplit]:
@@ -65,6 +67,19 @@ class Roles:
             if isinstance(raw, Table) and name != "unlabeled":
                 kept[name] = _without_zero_weights(raw, _filled_column(raw, self.weight))
         return kept
+
+    def name_rows(self, rows: Rows, raw: RawSplit | None, remembered: str | None) -> Rows:
+        """Return the rows of ``raw`` under their ids. Later data may lack the column that a model ``remembered``."""
+        name = self.id or remembered
+        if name is None:
+            return rows
+        if isinstance(raw, Table) and isinstance(rows, ArrayRows) and (place := raw.find(name)) is not None:
+            return replace(rows, names=raw.texts(place))
+        source = raw.source if raw else "The input"
+        if name != remembered:
+            raise InputError(f"--data.id is {quoted(name)}, but {source} has no such column. Add it, or name another.")
+        notice(f"{source} has no column {quoted(name)}, so its ids are row numbers.")
+        return rows
 
     def read(self, raw: RawSplit, labelled: Tensor) -> dict[str, Tensor]:
         """Return the ``weights``, ``groups`` and ``times`` of the labelled rows, as far as the split has them."""

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
@@ -36,6 +38,11 @@ class Rows(ABC):
     @abstractmethod
     def ids(self) -> Sequence[str]:
         """Each row's zero-based place in its file, or its path relative to ``--data.path``."""
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the ids are places in a file, which those of another file would repeat."""
+        return False
 
     @property
     def lazy(self) -> bool:
@@ -88,12 +95,14 @@ class ArrayRows(Rows):
 
     Attributes:
         places: Where each row of the array stands in its file, if rows of the file may have been left out.
+        names: The id of each row of the array, if a column gives them.
     """
 
     array: Array
     chosen: np.ndarray
     image: ImageFormat | None = None
     places: np.ndarray | None = None
+    names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -109,7 +118,13 @@ class ArrayRows(Rows):
 
     @cached_property
     def ids(self) -> Sequence[str]:
+        if self.names is not None:
+            return [self.names[place] for place in self.chosen.tolist()]
         return list(map(str, (self.chosen if self.places is None else self.places[self.chosen]).tolist()))
+
+    @property
+    def numbered(self) -> bool:
+        return self.names is None
 
     def subset(self, index: Tensor) -> Rows:
         return replace(self, chosen=self.chosen[_positions(index)])
@@ -176,6 +191,37 @@ class ImageRows(Rows):
 
 
 @dataclass(frozen=True, eq=False)
+class GivenImages(Rows):
+    """Pillow images or their paths, each after its place in the caller's list."""
+
+    items: Sequence[tuple[int, Any]]
+    image: ImageFormat
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        given = [self.items[place][1] for place in _positions(index)]
+        return load_images([item if isinstance(item, Image.Image) else Path(item) for item in given], self.image)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return [str(place if isinstance(item, Image.Image) else item) for place, item in self.items]
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, items=[self.items[place] for place in _positions(index)])
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, image=image)
+
+    def hashes(self) -> np.ndarray:
+        return np.fromiter(map(hash, self._contents()), np.int64, len(self))
+
+    def _contents(self) -> Iterator[bytes]:
+        return (self[place].numpy().tobytes() for place in torch.arange(len(self))[:, None])
+
+
+@dataclass(frozen=True, eq=False)
 class JoinedRows(Rows):
     """The ``chosen`` rows of several sources put end to end."""
 
@@ -213,6 +259,6 @@ class JoinedRows(Rows):
 
 def join_unlabeled(unlabeled: Rows, from_train: Rows) -> Rows:
     """Return both as one. Row numbers of the two files would clash, so the second's read ``train:7``."""
-    prefix = "" if isinstance(from_train, ImageRows) else "train:"
+    prefix = "train:" if from_train.numbered else ""
     names = [*unlabeled.ids, *(prefix + name for name in from_train.ids)]
     return JoinedRows([unlabeled, from_train], names, torch.arange(len(names)))

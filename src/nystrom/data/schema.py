@@ -8,7 +8,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -21,10 +20,9 @@ from nystrom.core.inputs import Field, ImageFormat, InputSpec, NumberFormat
 from nystrom.data.arrays import check_numbers, chunk_slices
 from nystrom.data.formats.libsvm import densify, index_base
 from nystrom.data.frames import as_array, as_table, is_frame
-from nystrom.data.images import load_images
 from nystrom.data.messages import quoted, reason
 from nystrom.data.raw import RawArray, RawImages, RawSparse, RawSplit
-from nystrom.data.rows import ArrayRows, ImageRows, Rows
+from nystrom.data.rows import ArrayRows, GivenImages, ImageRows, Rows
 from nystrom.data.tables.choices import VERSION
 from nystrom.data.tables.columns import Column, is_unnamed
 from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encode_columns
@@ -52,6 +50,8 @@ class Schema:
         version: The version of the encoding, which a stored schema keeps.
         copies_together: Whether copies of a row are held out together. They were not for format 1 models, whose
             validation rows must stay the same.
+        rarest: The index of the class that had the fewest training rows.
+        id_column: The column that named the training table's rows.
     """
 
     kind: Literal["table", "features", "images"]
@@ -66,6 +66,8 @@ class Schema:
     groups: dict[str, str] = field(default_factory=dict)
     version: int = VERSION
     copies_together: bool = True
+    rarest: int | None = None
+    id_column: str | None = None
 
     @property
     def has_column_stage(self) -> bool:
@@ -79,11 +81,17 @@ class Schema:
         return named or [Field(index) for index in range(self.shape[0])]
 
     @property
+    def column_of_each_input(self) -> list[int]:
+        """For each number in a table's row, the place of the column that it comes from."""
+        widths = [column.width for column in self.columns] or [1] * self.shape[0]
+        return [index for index, width in enumerate(widths) for _ in range(width)]
+
+    @property
     def inputs(self) -> InputSpec:
         return self.image or NumberFormat(self.shape)
 
     def to_task(self) -> Task:
-        return make_task(self.classes, self.n_targets)
+        return make_task(self.classes, self.n_targets, self.rarest)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
@@ -109,16 +117,20 @@ class Schema:
         Args:
             inputs: A pandas, Arrow or polars frame, an array or tensor, or a list of Pillow images or their paths.
         """
+        rows = self.read(inputs)[0]
+        return rows[torch.arange(len(rows))]
+
+    def read(self, inputs: Any) -> tuple[Rows, Table | None]:
+        """Return the rows of what ``preprocess`` takes, and their table if they are one."""
         pictures = (Image.Image, str, os.PathLike)
         if isinstance(inputs, pictures):
             inputs = [inputs]
         if isinstance(inputs, list | tuple) and all(isinstance(item, pictures) for item in inputs):
             if not inputs:
-                return torch.empty(0, *self.shape, dtype=torch.float32)
-            images = [item if isinstance(item, Image.Image) else Path(item) for item in inputs]
-            return load_images(images, self._image_format("The input"))
-        rows = self.encode(self._as_raw_split(inputs))
-        return rows[torch.arange(len(rows))]
+                return ArrayRows(np.empty((0, *self.shape)), np.arange(0)), None
+            return GivenImages(list(enumerate(inputs)), self._image_format("The input")), None
+        raw = self._as_raw_split(inputs)
+        return self.encode(raw), raw if isinstance(raw, Table) else None
 
     def encode(self, part: RawSplit) -> Rows:
         """Return a raw split as rows of this schema's shape."""

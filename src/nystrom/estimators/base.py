@@ -1,6 +1,8 @@
 """What the estimators share: validation, seeds, and prediction from a fitted head."""
 
+import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,11 @@ from nystrom.data import Schema
 from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
 from nystrom.heads import Head
-from nystrom.inference import Predictor
+from nystrom.inference import Predictor, export
 from nystrom.landmarks import Given
 from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network
+from nystrom.tasks import make_task
 
 FLOATS = [np.float64, np.float32]
 #: Without weights, copies are merged only among this many rows, where leave-one-out would meet both of a pair.
@@ -98,6 +101,17 @@ class HeadEstimator(BaseEstimator):
             return predict(X)
         size = max(1, CHUNK_NUMBERS // X.shape[1])
         return np.concatenate([predict(X[start : start + size].toarray()) for start in range(0, X.shape[0], size)])
+
+    def export(self, path: str | os.PathLike[str], *, raw: bool = False) -> Path:
+        """Write an ``.onnx`` or ``.pt2`` file that takes float32 rows, as ``nystrom.inference.export`` does."""
+        return export(self._network(), path, raw=raw)
+
+    def _network(self) -> Network:
+        check_is_fitted(self, "head_")
+        classes = self.classes_.tolist() if hasattr(self, "classes_") else []
+        task = make_task(classes, len(self.head_.output_scale))
+        schema = Schema("features", task.name, classes, (self.n_features_in_,), n_targets=task.n_outputs)
+        return Network(Identity(), self.head_, schema).eval()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "_predictor"}

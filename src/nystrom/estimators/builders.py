@@ -1,9 +1,10 @@
 """From scikit-learn's flat parameters to kernels, landmarks and solvers."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from nystrom.core.errors import check_choice, warn
+from nystrom.core.errors import InputError, check_choice, warn
 from nystrom.kernels import ArcCosine, Chi2, Gaussian, Kernel, Laplacian, Linear, Polynomial
 from nystrom.landmarks import KMeans, Landmarks, RPCholesky, Uniform
 from nystrom.solvers import SVM, Logistic, Ridge, Solver
@@ -18,11 +19,15 @@ def warn_of_ignored(kernel: str, given: Mapping[str, Any], used: Collection[str]
             warn(f"{name} is {value!r}, but the {kernel} kernel has no {name} and ignores it. Leave it out.")
 
 
-def make_kernel(name: str, gamma: float | None, degree: int = 3, coef0: float = 1.0) -> Kernel:
-    """Return the kernel of that name, and warn of any setting that it ignores."""
-    kernel = kernel_named(name, gamma, degree, coef0)
+def make_kernel(name: str | Kernel, gamma: float | None = None, degree: int = 3, coef0: float = 1.0) -> Kernel:
+    """Return the kernel of that name or a copy of the one given, and warn of any setting that it ignores."""
     settings = {"gamma": gamma, "degree": degree, "coef0": coef0}
     given = {key: value for key, value in settings.items() if value != _DEFAULTS[key]}
+    if isinstance(name, Kernel):
+        for key in given:
+            raise InputError(f"{key} is {given[key]!r}, but the kernel is an object. Give it to {type(name).__name__}.")
+        return copy.deepcopy(name)
+    kernel = kernel_named(name, gamma, degree, coef0)
     used = ["gamma"] if getattr(kernel, "given_gamma", None) else []
     warn_of_ignored(name, given, settings if isinstance(kernel, Polynomial) else used)
     return kernel

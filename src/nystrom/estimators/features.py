@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nystrom.estimators.base import FLOATS, Matrix
-from nystrom.estimators.builders import kernel_named, warn_of_ignored
+from nystrom.estimators.builders import kernel_named, make_kernel, warn_of_ignored
 from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
@@ -23,8 +23,8 @@ from nystrom.landmarks import Given
 class NystromFeatures(Nystroem):
     """Nystroem with the same arguments, attributes and landmarks for a given ``random_state``.
 
-    On dense rows the rbf, laplacian, chi2, polynomial and linear kernels run on this package's Nyström layer, a
-    chunk at a time. Other kernels, callables and sparse rows are left to scikit-learn.
+    On dense rows the rbf, laplacian, chi2, polynomial and linear kernels, and any Kernel object, run on this
+    package's Nyström layer, a chunk at a time. Other kernels, callables and sparse rows are left to scikit-learn.
 
     >>> NystromFeatures(n_components=5, random_state=0).fit_transform(np.eye(8)).shape
     (8, 5)
@@ -37,6 +37,8 @@ class NystromFeatures(Nystroem):
         return {name: value for name, value in pairs if value is not None}
 
     def _own_kernel(self, width: int) -> Kernel | None:
+        if isinstance(self.kernel, Kernel):
+            return make_kernel(self.kernel, **self._settings())
         if self.kernel not in ("rbf", "laplacian", "chi2", "poly", "polynomial", "linear"):
             return None
         defaults = {"gamma": 1.0 if self.kernel == "chi2" else 1 / width, "degree": 3, "coef0": 1.0}
@@ -52,6 +54,7 @@ class NystromFeatures(Nystroem):
             warn_of_ignored(self.kernel, self._settings(), KERNEL_PARAMS[self.kernel])
         self._layer = None
         rows = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
+        rows = rows.toarray() if sparse.issparse(rows) and isinstance(self.kernel, Kernel) else rows
         kernel = None if sparse.issparse(rows) else self._own_kernel(rows.shape[1])
         if kernel is None:
             return super().fit(X, y)

@@ -9,9 +9,10 @@ from sklearn.utils.validation import validate_data
 
 from nystrom.core.errors import InputError, check_count
 from nystrom.estimators.base import FLOATS, HeadClassifier
+from nystrom.estimators.builders import make_kernel
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
-from nystrom.kernels import Gaussian
+from nystrom.kernels import Gaussian, Kernel
 from nystrom.solvers import Ridge
 
 
@@ -34,6 +35,7 @@ class FewShotClassifier(HeadClassifier):
             64 or more columns be centred and scaled to unit length.
         alpha: The penalty, as in Ridge. None is chosen by leave-one-out.
         random_state: Seeds every draw.
+        kernel: A Kernel object for the head, in place of the Gaussian one.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class FewShotClassifier(HeadClassifier):
         gamma: float | None = None,
         alpha: float | None = None,
         random_state: Any = None,
+        kernel: Kernel | None = None,
     ) -> None:
+        self.kernel = kernel
         self.n_components, self.class_prior = n_components, class_prior
         self.gamma, self.alpha, self.random_state = gamma, alpha, random_state
 
@@ -62,7 +66,8 @@ class FewShotClassifier(HeadClassifier):
         data = replace(data, rows=data.rows[~unlabeled], unlabeled=data.rows[unlabeled])
         data = self._weighted(data, sample_weight)
 
-        kernel = Gaussian(self.gamma, normalize=None if self.gamma is None else False)
+        usual = Gaussian(self.gamma, normalize=None if self.gamma is None else False)
+        kernel = usual if self.kernel is None else make_kernel(self.kernel, self.gamma)
         head = LinearHead(Nystrom(kernel, max_landmarks=self.n_components, whitening="cholesky"), Ridge(self.alpha))
         self._fit_head(head, data, class_prior=self.class_prior)
         return self

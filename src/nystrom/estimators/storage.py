@@ -14,13 +14,15 @@ from nystrom.model.network import Network
 
 
 def pack(module: nn.Module) -> dict[str, Any]:
-    """Return a module's description and state."""
+    """Return a module's description and state. One with a user's own class in it is left to pickle."""
+    if any(not type(part).__module__.startswith(("nystrom.", "torch.")) for part in module.modules()):
+        return {"module": module}
     return {"description": _with_arrays(describe(module)), "state": _state(module)}
 
 
 def unpack(packed: dict[str, Any]) -> Any:
     """Return the module that was packed, in evaluation mode."""
-    return _loaded(build(packed["description"]), packed["state"])
+    return packed["module"] if "module" in packed else _loaded(build(packed["description"]), packed["state"])
 
 
 def pack_network(network: Network) -> dict[str, Any]:

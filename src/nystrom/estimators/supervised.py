@@ -31,7 +31,7 @@ class _NystromModel(HeadEstimator):
     """The parameters and the fit that the classifier and the regressor have in common."""
 
     n_components: int | None
-    kernel: str
+    kernel: str | Kernel
     gamma: float | None
     landmarks: Any
     learn_landmarks: bool
@@ -75,7 +75,7 @@ class _NystromModel(HeadEstimator):
         kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
         if self.projection is None:
             return kernel
-        if not isinstance(kernel, Gaussian):
+        if isinstance(self.kernel, Kernel) or not isinstance(kernel, Gaussian):
             raise InputError(
                 f"kernel is {self.kernel!r}, but a projection is learned under 'rbf'. Drop one of the two."
             )
@@ -111,7 +111,7 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
 
     Args:
         n_components: Landmarks, in each partition. None is up to 1,024, or up to 128 if they are learned.
-        kernel: "rbf", "laplacian", "poly", "linear", "chi2", "additive_chi2" or "arc_cosine".
+        kernel: "rbf", "laplacian", "poly", "linear", "chi2", "additive_chi2", "arc_cosine", or a Kernel object.
         gamma: The bandwidth, as in scikit-learn. None is chosen from the data.
         alpha: The penalty, as in Ridge. None is chosen by leave-one-out.
         landmarks: "uniform" (as Nystroem draws them), "stratified", "kmeans", "rpcholesky" or an array. None is
@@ -131,7 +131,7 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
         self,
         n_components: int | None = None,
         *,
-        kernel: str = "rbf",
+        kernel: str | Kernel = "rbf",
         gamma: float | None = None,
         alpha: float | None = None,
         landmarks: Any = None,
@@ -174,7 +174,7 @@ class NystromRegressor(RegressorMixin, _NystromModel):
         self,
         n_components: int | None = None,
         *,
-        kernel: str = "rbf",
+        kernel: str | Kernel = "rbf",
         gamma: float | None = None,
         alpha: float | None = None,
         landmarks: Any = None,
@@ -220,7 +220,7 @@ class FastNystromClassifier(_WeightedClassifier):
 
     Args:
         n_seeds: Seeds, in each partition. Each stands for as many landmarks as the padded rows have columns.
-        kernel: "rbf" or "poly".
+        kernel: "rbf", "poly", or a Kernel object of dot products.
         structure: The transform, "haar" or "hadamard".
         max_rows: The most landmarks kept of each seed.
         seeding: "random", "kmeans" or "learned".
@@ -232,7 +232,7 @@ class FastNystromClassifier(_WeightedClassifier):
         self,
         n_seeds: int = 4,
         *,
-        kernel: str = "rbf",
+        kernel: str | Kernel = "rbf",
         gamma: float | None = None,
         alpha: float | None = None,
         structure: Any = "haar",

@@ -1,5 +1,6 @@
 """The command's model of a table, from a raw DataFrame."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +49,10 @@ class _TableModel(HeadEstimator):
         fit(network, data, options)
         self.network_ = network.double() if getattr(X, "dtype", None) == np.float64 else network
         self._predictor = Predictor.of_network(network)
+
+    def _network(self) -> Network:
+        check_is_fitted(self, "network_")
+        return copy.deepcopy(self.network_).float()
 
     def _predicted(self, X: Any, method: str) -> np.ndarray:
         check_is_fitted(self, "network_")

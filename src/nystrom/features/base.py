@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.precision import float32_products, full_precision, widened
-from nystrom.core.slots import SlotModule
+from nystrom.core.slots import SlotModule, parts_of
 from nystrom.examples import Examples
 from nystrom.kernels import Kernel
 
@@ -45,6 +45,8 @@ class FeatureMap(SlotModule, ABC):
         """Return the (n, q) values that ``W`` mixes."""
 
     def forward(self, x: Tensor) -> Tensor:
+        for part in parts_of(self, SlotModule):
+            part.require_initialized()
         with full_precision(x):
             return self.project(self.columns(widened(x)))
 

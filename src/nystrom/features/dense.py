@@ -59,6 +59,7 @@ class Layer(SlotModule):
     origin: Tensor
     weight: Tensor
     bias: Tensor
+    first_slot = "weight"
     input_like_slots = ("origin",)
 
     def __init__(self, width: int) -> None:

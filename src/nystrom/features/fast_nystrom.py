@@ -37,6 +37,7 @@ class FastNystrom(WhitenedMap):
     vectors: Tensor
     squares: Tensor
     origin: Tensor
+    first_slot = "vectors"
     input_like_slots = ("origin",)
     size_setting = "seeds"
 

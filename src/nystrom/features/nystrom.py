@@ -39,6 +39,7 @@ class Nystrom(WhitenedMap):
     points: Tensor
     rows: Tensor
     log_bandwidths: Tensor
+    first_slot = "points"
     input_like_slots = ("points",)
     training_slots = ("rows",)
     size_setting = "n_landmarks"

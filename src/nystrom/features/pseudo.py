@@ -32,6 +32,7 @@ class PseudoLandmarks(FeatureMap):
     points: Tensor
     recipes: Tensor
     mixing: Tensor
+    first_slot = "points"
     input_like_slots = ("points",)
     size_setting = "max_landmarks"
 

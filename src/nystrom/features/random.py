@@ -19,6 +19,7 @@ class RandomMap(FeatureMap):
     """Cosines and sines of random projections for a Gaussian kernel, or their ReLUs for the arc-cosine kernel."""
 
     origin: Tensor
+    first_slot = "origin"
     input_like_slots = ("origin",)
 
     def __init__(self, kernel: Kernel | None) -> None:

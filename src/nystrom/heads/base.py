@@ -25,6 +25,7 @@ class Head(SlotModule, ABC):
 
     output_scale: Tensor
     output_shift: Tensor
+    first_slot = "output_scale"
 
     #: The tasks that the head can learn.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
@@ -66,8 +67,13 @@ class Head(SlotModule, ABC):
         """Return (n, c) scores before the output's scale and shift."""
 
     def forward(self, x: Tensor) -> Tensor:
+        self.require_initialized("initialize(features, targets)")
         with full_precision(x):
             return self.scores(x.to(self.output_scale.dtype)) * self.output_scale + self.output_shift
+
+    def space(self, x: Tensor) -> Tensor:
+        """Return features as flat rows that are near each other where the head treats them alike."""
+        return x.flatten(1)
 
     @property
     def has_intercept(self) -> bool:
@@ -126,8 +132,7 @@ class Head(SlotModule, ABC):
 
     def fold(self, factor: Tensor | float = 1.0, offset: Tensor | float = 0.0) -> nn.Module:
         """Return the smallest frozen module that computes ``head(x) * factor + offset`` as in evaluation mode."""
-        if not self.output_scale.numel():
-            raise RuntimeError(f"{type(self).__name__} has nothing to fold yet. Call initialize(features, targets).")
+        self.require_initialized("initialize(features, targets)")
         with torch.no_grad(), float32_products():
             factor, offset = self.output_scale * factor, self.output_shift * factor + offset
             return own_method(self, Head.fold_scores)(self, factor, offset)

@@ -68,7 +68,7 @@ class CompactHead(Head):
         return [kernel for kernel in kernels if not isinstance(kernel, Linear)] or list(kernels)
 
     def create(self, data: Examples) -> None:
-        teacher, space = self._teacher[0].to(data.first.device).initialize(data).eval(), self.student.space
+        teacher, space = self._teacher[0].to(data.first.device).initialize(data).eval(), self.student.kernel
         for mine, learned in zip(space.kernels, self._local_kernels(), strict=True):
             mine.load_state_dict(learned.state_dict())
         affordable = LABELLED_NUMBERS // data.width // 2
@@ -82,7 +82,7 @@ class CompactHead(Head):
             self.set_temperature(replace(scored, inverse_temperature=1.0))
 
     def _synthetic(self, real: Tensor, data: Examples, count: int) -> Tensor:
-        generator, space = data.generator(), self.student.space
+        generator, space = data.generator(), self.student.kernel
         pool = torch.randperm(len(real), generator=generator)[:POOL_ROWS].to(real.device)
         places, most = space.transform(real[pool]), min(NEIGHBORS, len(pool))
         nearest = Examples.of(real).apply(
@@ -96,6 +96,9 @@ class CompactHead(Head):
     def scores(self, x: Tensor) -> Tensor:
         return self.student(x)
 
+    def space(self, x: Tensor) -> Tensor:
+        return self.student.kernel.transform(x.flatten(1))
+
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         return self.student.fold(factor, offset)
 
@@ -105,16 +108,16 @@ class CompactHead(Head):
 
 
 class _Student(Head):
-    """``k(P u, L) @ weight + u @ linear + level``, for rows ``u`` in a fixed ``space``."""
+    """``k(P u, L) @ weight + u @ linear + level``, for rows ``u`` in the space of a fixed ``kernel``."""
 
     unit: Tensor
     weight: Tensor
     linear: Tensor
     level: Tensor
 
-    def __init__(self, space: Sum, refinement: Refinement) -> None:
+    def __init__(self, kernel: Sum, refinement: Refinement) -> None:
         super().__init__()
-        self.space, self.refinement, self._rate = space.requires_grad_(False), refinement, 1.0
+        self.kernel, self.refinement, self._rate = kernel.requires_grad_(False), refinement, 1.0
         self.features = Nystrom(
             Gaussian(scale=FIRST_SCALE, metric=Projection(rate=0.5)), learn_landmarks=True, whitening="none"
         )
@@ -124,15 +127,15 @@ class _Student(Head):
 
     def resize(self, dimensions: int, landmarks: int, numbers: int, example: Tensor, outputs: int) -> None:
         """Share the ``numbers`` that the space and the linear term leave between the projection and the landmarks."""
-        width = self.space.transform(example).shape[1]
-        left = numbers - sum(tensor.numel() for tensor in self.space.state_dict().values()) - width * (outputs + 1)
+        width = self.kernel.transform(example).shape[1]
+        left = numbers - sum(tensor.numel() for tensor in self.kernel.state_dict().values()) - width * (outputs + 1)
         [projection] = parts_of(self.features, Projection)
         projection.dimensions = max(2, min(dimensions, int(0.7 * left) // width))
         left -= projection.dimensions * width
         self.features.max_landmarks = min(landmarks, max(16, left // (projection.dimensions + outputs + 1)))
 
     def create(self, data: Examples) -> None:
-        spread = self.space.transform(data.sample(2048)).var(0, correction=0).sum().sqrt()
+        spread = self.kernel.transform(data.sample(2048)).var(0, correction=0).sum().sqrt()
         self.fill("unit", torch.where(spread > 0, 2 / spread, 1.0))
         data = data.mapped(self._embedded).in_memory()
         self.features.create(data)
@@ -144,7 +147,7 @@ class _Student(Head):
         self.refinement.run(_InSpace(self), data, partial(self.task_loss, task=data.task))
 
     def _embedded(self, x: Tensor) -> Tensor:
-        return self.space.transform(x.flatten(1)) * self.unit
+        return self.kernel.transform(x.flatten(1)) * self.unit
 
     def read_out(self, u: Tensor) -> Tensor:
         return thin_matmul(self.features.columns(u), self.weight) + thin_matmul(u, self.linear) + self.level

@@ -75,6 +75,9 @@ class EnsembleHead(Head):
     def scores(self, x: Tensor) -> Tensor:
         return mix([member(x) for member in self.members], self.shares, self.log_outputs)
 
+    def space(self, x: Tensor) -> Tensor:
+        return self.members[0].space(x)
+
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         return Mixture([member.fold() for member in self.members], self.shares, self.log_outputs, factor, offset)
 

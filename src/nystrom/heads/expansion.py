@@ -59,7 +59,7 @@ class Expansion(SlotModule):
     def _transformed(self, x: Tensor) -> Tensor:
         return self.kernel.transform(x.flatten(1))
 
-    def _positions(self, x: Tensor) -> Tensor:
+    def positions(self, x: Tensor) -> Tensor:
         return self.kernel.positions(self._transformed(x))
 
     def _route(self, transformed: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ class Expansion(SlotModule):
 
     def _grow_leaves(self, data: Examples, leaf_rows: int) -> None:
         count = round(len(data) / (OWN_SHARE * leaf_rows))
-        sample = data.at_most(CLUSTERED_ROWS_A_LEAF * count).apply(self._positions)
+        sample = data.at_most(CLUSTERED_ROWS_A_LEAF * count).apply(self.positions)
         # More rounds would make the leaves' sizes uneven, and a crowded leaf cannot hold all its own rows.
         self.fill("centres", centroids(sample, count, data.seed, rounds=2, spread_out=False))
         # A leaf takes the rows for which it is least far behind their nearest centre. Its own rows tie at zero, and
@@ -78,7 +78,7 @@ class Expansion(SlotModule):
         order = torch.randperm(len(data), generator=data.generator())
         lags, members = sample.new_empty(count, 0), order.new_empty(count, 0).to(sample.device)
         for block in order.split(max(leaf_rows, 4 * len(data.chunk_positions()[0]))):
-            distances = squared_distances(self.centres, data.select(block).apply(self._positions))
+            distances = squared_distances(self.centres, data.select(block).apply(self.positions))
             lags, kept = torch.cat([lags, distances - distances.amin(0)], 1).topk(
                 leaf_rows, largest=False, sorted=False
             )

@@ -88,6 +88,12 @@ class GaussianProcessHead(Head):
     def scores(self, x: Tensor) -> Tensor:
         return OutputMap(self.gain, self.level, self.squared, self.offset)(self.expansion(x))
 
+    def space(self, x: Tensor) -> Tensor:
+        return self.expansion.positions(x)
+
+    def chosen_settings(self) -> dict[str, float]:
+        return {"penalty": self.noise.item()}
+
     @property
     def gains_from_refit(self) -> bool:
         return True

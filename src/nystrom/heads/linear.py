@@ -39,6 +39,8 @@ class LinearHead(Head):
     #: by the large part that all kernel values share, and Adam can take useful steps.
     level: Tensor
     center: Tensor
+    #: The penalty of the last solve in this process.
+    alpha: float | None = None
 
     def __init__(
         self, features: FeatureMap | None = None, solver: Solver | None = None, refinement: Refinement | None = None
@@ -77,6 +79,7 @@ class LinearHead(Head):
         solution = solver.solve(data.mapped(self.features.columns), penalty)
         self._adopt(data, solution.weight, solution.bias, penalty)
         self.set_temperature(solution.scored)
+        self.alpha = solution.alpha
 
     def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
@@ -126,6 +129,9 @@ class LinearHead(Head):
     @property
     def refinable(self) -> bool:
         return not self.solved or (self.refinement is None and self.solver is not None and self.solver.refinable)
+
+    def chosen_settings(self) -> dict[str, float]:
+        return {} if self.alpha is None else {"penalty": self.alpha}
 
     def step_sizes(self) -> dict[str, float]:
         if not self.solved:

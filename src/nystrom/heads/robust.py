@@ -107,6 +107,9 @@ class RobustHead(Head):
     def scores(self, x: Tensor) -> Tensor:
         return extrapolate(self.head, x, self.low, self.high, self.slopes)
 
+    def space(self, x: Tensor) -> Tensor:
+        return self.head.space(x)
+
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         slopes = self.slopes * factor if len(self.slopes) else self.slopes
         return Extrapolated(self.head.fold(factor, offset), self.low, self.high, slopes)

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -20,41 +20,96 @@ from nystrom import __version__
 from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.data.images import describe_steps
+from nystrom.inference.assessed import Assessed
 from nystrom.inference.folding import fold_network
 from nystrom.inference.probes import probes
+from nystrom.inference.raw_onnx import RawColumns
 from nystrom.model.network import Network
 
-Runner = Callable[[Tensor], Tensor]
+#: Gives a file's outputs for a tensor of rows.
+Runner = Callable[[Tensor], Sequence[Tensor]]
 
+USUAL_COVERAGE = 0.9
 _BATCH_SIZES = (1, 2, 7)
 _TOLERANCE = 1e-3
+#: Sets and novelty move in steps, so rounding may change this much of them on average.
+_STEP_TOLERANCE = 0.05
 _ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
-def export(network: Network, path: str | os.PathLike[str]) -> Path:
+def export(
+    network: Network,
+    path: str | os.PathLike[str],
+    *,
+    raw: bool = False,
+    coverage: float | None = None,
+    novelty: bool | None = None,
+) -> Path:
     """Write the folded network as ONNX (``.onnx``) or as a ``torch.export`` program (``.pt2``), and return the path.
 
     The file takes any number of rows, and carries the class names and the preprocessing as JSON. It replaces
     ``path`` only after it has been run at several batch sizes and has agreed with the network.
+
+    Args:
+        raw: Take a table's named columns in place of one tensor. ONNX only.
+        coverage: After ``scores``, give a ``set``, or ``lower`` and ``upper``, that hold the truth this often; 0 gives
+            none. Left out, ONNX gets them at 0.9 if the model has the rows for that.
+        novelty: Give ``novelty`` last. Left out, ONNX gets it if the model has the rows for that.
     """
-    path = Path(path)
-    writers = {".onnx": _write_onnx, ".pt2": _write_program}
-    if (write := writers.get(path.suffix.lower())) is None:
+    path, suffix = Path(path), Path(path).suffix.lower()
+    if suffix not in (".onnx", ".pt2"):
         raise InputError(f"Cannot tell a format from the name {path}. End it in .onnx or .pt2.")
-    if write is _write_onnx and (missing := [name for name in _ONNX_PACKAGES if not importlib.util.find_spec(name)]):
+    is_onnx = suffix == ".onnx"
+    if raw and not is_onnx:
+        raise InputError("raw makes an ONNX model, since a .pt2 program takes no strings. End the name in .onnx.")
+    if is_onnx and (missing := [name for name in _ONNX_PACKAGES if not importlib.util.find_spec(name)]):
         raise InputError(f"ONNX export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     if network.training or not network.head.output_scale.is_cpu:
         network = copy.deepcopy(network).eval().cpu()
-    folded, rows = fold_network(network), probes(network, sum(_BATCH_SIZES))
-    for part in folded.modules():
-        if isinstance(part, ImageBackbone):
-            part._run_until = partial(_run_past, part)  # type: ignore[method-assign]
-    about = {"classes": network.classes, "preprocessing": network.schema.to_dict(), "nystrom_version": __version__}
+    # ONNX's outputs have names. A program gives one tensor unless asked, which is what its callers expect.
+    if coverage is None and is_onnx and network.evidence.conformal.supports(USUAL_COVERAGE):
+        coverage = USUAL_COVERAGE
+    novelty = is_onnx and network.evidence.held_out.count > 0 if novelty is None else novelty
+
+    rows = probes(network, sum(_BATCH_SIZES)).float()
+    module, expected = _module_and_outputs(network, rows, coverage or None, novelty)
+    columns = RawColumns(network.schema, list(expected)) if raw else None
+    about: dict[str, Any] = {
+        "classes": network.classes,
+        "preprocessing": network.schema.to_dict(),
+        "nystrom_version": __version__,
+    }
+    about |= {"outputs": list(expected), "coverage": coverage or None}
+    if network.schema.image:
+        about["image_steps"] = describe_steps(network.schema.image)
+    metadata = {key: json.dumps(value) for key, value in about.items()}
     with replacing(path) as draft, _quiet():
         # Tracing takes sizes of 0 and 1 for constants, so the example has more rows.
-        program = torch.export.export(folded, (rows[:3].clone(),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-        _check(write(program, draft, {key: json.dumps(value) for key, value in about.items()}), network, rows)
+        program = torch.export.export(module, (rows[:3].clone(),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        if is_onnx:
+            run = _write_onnx(program, draft, metadata, list(expected), columns)
+        else:
+            run = _write_program(program, draft, metadata)
+        _check(run, network, rows, expected)
     return path
+
+
+@torch.no_grad()
+def _module_and_outputs(
+    network: Network, rows: Tensor, coverage: float | None, novelty: bool
+) -> tuple[nn.Module, dict[str, Tensor]]:
+    """Return what to trace, and what it should give for the rows."""
+    module: nn.Module
+    if coverage or novelty:
+        module = assessed = Assessed(network, coverage, novelty)
+        outputs = assessed.assess(rows, assessed.folded.features(rows), network(rows))
+    else:
+        module, outputs = fold_network(network), {"scores": network(rows)}
+    for part in module.modules():
+        if isinstance(part, ImageBackbone):
+            part._run_until = partial(_run_past, part)  # type: ignore[method-assign]
+    return module, outputs
 
 
 def _run_past(backbone: ImageBackbone, layer: str, x: Tensor) -> Tensor:
@@ -77,40 +132,52 @@ def _write_program(program: torch.export.ExportedProgram, path: Path, metadata: 
     with path.open("wb") as file:
         torch.export.save(program, file, extra_files=metadata)
     with path.open("rb") as file:
-        return torch.export.load(file).module()
+        module = torch.export.load(file).module()
+    return lambda x: [found] if isinstance(found := module(x), Tensor) else found
 
 
-def _write_onnx(program: torch.export.ExportedProgram, path: Path, metadata: dict[str, str]) -> Runner:
+def _write_onnx(
+    program: torch.export.ExportedProgram,
+    path: Path,
+    metadata: dict[str, str],
+    outputs: list[str],
+    columns: RawColumns | None,
+) -> Runner:
     import onnxruntime
 
-    names = {"input_names": ["input"], "output_names": ["scores"], "dynamic_shapes": ({0: "batch"},)}
+    names = {"input_names": ["input"], "output_names": outputs, "dynamic_shapes": ({0: "batch"},)}
     converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
     # These hold stack traces too.
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()
     converted.model.metadata_props.update(metadata)
-    path.write_bytes(converted.model_proto.SerializeToString())
+    path.write_bytes((columns.prepend(converted.model_proto) if columns else converted.model_proto).SerializeToString())
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda x: torch.from_numpy(session.run(None, {"input": x.numpy()})[0])
+    feed = columns.feed if columns else lambda rows: {"input": rows}
+    return lambda x: list(map(torch.from_numpy, session.run(None, feed(x.numpy()))))
 
 
 @torch.no_grad()
-def _check(run: Runner, network: Network, rows: Tensor) -> None:
-    expected = network(rows)
+def _check(run: Runner, network: Network, rows: Tensor, expected: dict[str, Tensor]) -> None:
+    scores = expected["scores"]
     # An ill-conditioned read-out magnifies rounding. What it makes of a nudge to the input shows by how much.
-    rounding = (network(rows * (1 + 2**-22)) - expected).abs().amax(1).median()
-    allowed = float(_TOLERANCE * (expected - network.head.output_shift).abs().max() + 20 * rounding)
-    allowed += 1e-6 * float(expected.abs().max())
-    for batch, wanted in zip(rows.split(list(_BATCH_SIZES)), expected.split(list(_BATCH_SIZES)), strict=True):
-        found = run(batch)
-        gap = float((found - wanted).abs().max()) if found.shape == wanted.shape else float("inf")
-        if not gap <= allowed:
+    nudged = torch.where(rows == rows.round(), rows, rows * (1 + 2**-22))
+    rounding = (network(nudged) - scores).abs().amax(1).median()
+    allowed = float(_TOLERANCE * (scores - network.head.output_shift).abs().max() + 20 * rounding)
+    allowed += 1e-6 * float(scores.abs().max())
+    batches = zip(*map(run, rows.split(list(_BATCH_SIZES))), strict=True)
+    for (name, wanted), parts in zip(expected.items(), batches, strict=True):
+        found = torch.cat(parts)
+        gaps = (found.double() - wanted.double()).abs() if found.shape == wanted.shape else torch.tensor(torch.inf)
+        stepped = name in ("set", "novelty")
+        gap = float(gaps.mean() if stepped else gaps.max())
+        if not gap <= (_STEP_TOLERANCE if stepped else allowed if name == "scores" else 10 * allowed):
             raise InputError(
-                f"The exported model differs from the trained one by {gap:.3g} on a batch of {len(batch)}, so it was "
-                "not kept. Try the other format (.onnx or .pt2), or predict from the checkpoint."
+                f"The exported model's {name} differ from the trained one's by {gap:.3g}, so it was not kept. "
+                "Try the other format (.onnx or .pt2), or predict from the checkpoint."
             )
 
 

@@ -43,7 +43,8 @@ class Folded(nn.Module):
         # A predictor that the first release pickled has no column stage.
         super().__setstate__(state if "columns" in state["_modules"] else {"columns": None, **state})
 
-    def forward(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor) -> Tensor:
+        """Return what the scorer sees."""
         if self.columns is not None:
             x = self.columns(x)
         if self.shift is not None:
@@ -52,8 +53,12 @@ class Folded(nn.Module):
             x = x * self.scale
         if self.backbone is not None:
             x = self.backbone(x)
+        return x.to(self.like.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.features(x)
         with full_precision(x):
-            return self.scorer(x.to(self.like.dtype))
+            return self.scorer(x)
 
 
 def fold(head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> Folded:
@@ -61,16 +66,21 @@ def fold(head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -
 
     The result is a frozen copy in plain torch, and the head is left as it is.
     """
-    return _assemble(head, scale, shift, None)
+    return _assemble(head, scale, shift, None, absorb_scale=True)
 
 
 def fold_network(network: Network) -> Folded:
     """Return the smallest module that computes ``network(x)`` as in evaluation mode, as a frozen copy."""
+    return fold_around_features(network, absorb_scale=True)
+
+
+def fold_around_features(network: Network, *, absorb_scale: bool = False) -> Folded:
+    """Do the same so that ``features`` are those of the network's head, unless a linear one may absorb their scale."""
     if network.training:
         # Leaving training brings the landmarks up to date with the backbone.
         network = copy.deepcopy(network).eval()
     backbone = None if type(network.backbone) is Identity else frozen_copy(network.backbone)
-    folded = _assemble(network.head, network.input_scale, network.input_shift, backbone)
+    folded = _assemble(network.head, network.input_scale, network.input_shift, backbone, absorb_scale)
     folded.columns = frozen_copy(network.columns) if network.columns.fitted else None
     return folded
 
@@ -82,13 +92,15 @@ def stored_numbers(head: Head) -> int:
 
 
 @torch.no_grad()
-def _assemble(head: Head, scale: Tensor | None, shift: Tensor | None, backbone: nn.Module | None) -> Folded:
+def _assemble(
+    head: Head, scale: Tensor | None, shift: Tensor | None, backbone: nn.Module | None, absorb_scale: bool
+) -> Folded:
     like = head.output_scale
     # Folding multiplies in float64, which Apple's GPUs lack.
     scorer = copy.deepcopy(head).cpu().fold().to(like.device) if like.is_mps else head.fold()
     scale = None if scale is None or bool((scale == 1).all()) else scale.to(like, copy=True)
     shift = None if shift is None or not shift.any() else shift.to(like, copy=True)
     is_linear = isinstance(scorer, Readout) and scorer.features.is_identity and scorer.center is None
-    if is_linear and scale is not None and backbone is None:
+    if absorb_scale and is_linear and scale is not None and backbone is None:
         scorer.weight, scale = scorer.get_buffer("weight") * scale.reshape(-1, 1), None
     return Folded(scorer, scale, shift, backbone).eval()

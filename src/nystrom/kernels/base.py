@@ -123,6 +123,9 @@ class ScaledKernel(Kernel):
             raise RuntimeError(f"{type(self).__name__} has no bandwidth yet. Give gamma, or call initialize(features).")
         return self.log_gamma.exp()
 
+    def chosen_settings(self) -> dict[str, float]:
+        return {"gamma": self.gamma.item()} if self.log_gamma.numel() else {}
+
     @property
     def searchable(self) -> bool:
         return self.given_gamma is None and self.scale is None

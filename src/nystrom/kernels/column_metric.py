@@ -155,6 +155,10 @@ class ColumnMetric(Metric):
             parts.append((self._rises(x) - self.means) * (self.heights * scales))
         return torch.cat([*parts, torch.full_like(x[:, :1], 0.5)], 1)
 
+    def chosen_settings(self) -> dict[str, float]:
+        numbers, ramps = (self.first_scales * self.overall_logs.exp()).tolist()
+        return {"number_scale": numbers, "ramp_scale": ramps}
+
     def step_sizes(self) -> dict[str, float]:
         return {"ramp_logs": RAMP_RATE}
 

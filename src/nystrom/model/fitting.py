@@ -31,6 +31,7 @@ class FitOptions:
     class_weight: PerClass | None = None
     class_prior: PerClass | None = None
     use_unlabeled: bool = True
+    metric: str | None = None
 
 
 def start(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> Examples | None:
@@ -66,10 +67,13 @@ def start_head(head: Head, features: Examples, options: FitOptions) -> Examples 
     return soft.examples if soft else None
 
 
-def finish(network: Network, *, trained: bool = False, validation: Examples | None = None) -> ScoredRows | None:
+def finish(
+    network: Network, metric: str | None = None, *, trained: bool = False, validation: Examples | None = None
+) -> ScoredRows | None:
     """Make the network ready to predict, and return its held-out predictions, if it has any.
 
     Args:
+        metric: What the predictions should be best by, where that takes a shift of the outputs.
         trained: Whether epochs have changed the weights, so that the start's temperature no longer holds.
         validation: Encoded rows on which to set it again.
     """
@@ -81,7 +85,10 @@ def finish(network: Network, *, trained: bool = False, validation: Examples | No
         head.held_out = None
     if trained and validation:
         head.calibrate(validation)
-    return head.held_out
+    held = head.held_out
+    if held and metric and (shift := network.task.shift_for(metric, held.scores, held.targets)) is not None:
+        head.output_shift.add_(shift.to(head.output_shift))
+    return held
 
 
 def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> None:
@@ -96,13 +103,13 @@ def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encod
     everything = replace(inputs.joined(held), validation=None, unlabeled=pool, keep_metric=True)
     start_head(network.head, _with_column_ids(encode(everything), network.column_ids), options)
     network.head.held_out = network.head.held_out if held.groups is None else held_out
-    finish(network)
+    finish(network, options.metric)
 
 
 def fit(network: Network, inputs: Examples, options: FitOptions) -> ScoredRows | None:
     """Fit without epochs, and return the held-out predictions."""
     start(network, inputs, options, lambda data: data.mapped(network.embed))
-    return finish(network)
+    return finish(network, options.metric)
 
 
 def _with_column_ids(data: Examples, column_ids: Tensor | None) -> Examples:

@@ -23,6 +23,7 @@ from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import Head
 from nystrom.kernels.base import needs_nonnegative_inputs
+from nystrom.model.evidence import Evidence
 
 
 class Network(SlotModule):
@@ -43,7 +44,7 @@ class Network(SlotModule):
     def __init__(self, backbone: Backbone, head: Head, schema: Schema) -> None:
         super().__init__()
         self.backbone, self.head, self.schema = backbone, head, schema
-        self.columns = ColumnStage()
+        self.columns, self.evidence = ColumnStage(), Evidence()
         self.task = schema.to_task()
         self._landmarks_stale = False
         for name in ("input_shift", "input_scale", "landmark_inputs", "landmark_rows"):
@@ -89,10 +90,8 @@ class Network(SlotModule):
         """For each feature that the head sees, the table's column that it comes from; None unless there is one."""
         if self.schema.kind != "table" or type(self.backbone) is not Identity:
             return None
-        if self.columns.fitted:
-            return torch.tensor([field.column for field in self.schema.fields])[self.columns.sources.cpu()]
-        widths = [column.width for column in self.schema.columns] or [1] * self.schema.shape[0]
-        return torch.repeat_interleave(torch.tensor(widths))
+        owners = torch.tensor(self.schema.column_of_each_input)
+        return owners[self.columns.sources.cpu()] if self.columns.fitted else owners
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features that the head sees."""
@@ -100,6 +99,15 @@ class Network(SlotModule):
             self._check_shape(x)
             x = (self.columns(x) - self.input_shift) * self.input_scale
         return with_users_precision(self.backbone, x)
+
+    def sample_inputs(self) -> Tensor:
+        """Return the rows of a training table that the evidence keeps."""
+        values = self.evidence.sample.values
+        return values.masked_fill(values == torch.finfo(torch.float32).max, torch.nan)
+
+    def sample_features(self) -> Tensor:
+        """Return the features of the training rows that the evidence keeps."""
+        return self.embed(self.sample_inputs()) if self.schema.kind == "table" else self.evidence.sample.values.float()
 
     def anchored_maps(self) -> list[Nystrom]:
         """Return the maps whose landmarks are rows of the training data."""
@@ -160,12 +168,14 @@ class Network(SlotModule):
         return {"format": FORMAT, "version": __version__, **parts}
 
 
-def restore_network(checkpoint: dict[str, Any], allow_import: Sequence[str] = ()) -> Network:
+def restore_network(
+    checkpoint: dict[str, Any], allow_import: Sequence[str] = (), kind: type[Network] = Network
+) -> Network:
     """Return the network in a checkpoint's content, in evaluation mode."""
     about = checkpoint[KEY]
     try:
         backbone, head = build(about["backbone"], allow_import), build(about["head"], allow_import)
-        network = Network(backbone, head, Schema.from_dict(about["schema"])).eval()
+        network = kind(backbone, head, Schema.from_dict(about["schema"])).eval()
         network.load_state_dict(stored_state(checkpoint))
     except (KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]

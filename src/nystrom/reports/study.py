@@ -17,7 +17,7 @@ def draw_study(study: optuna.Study, score: str, cost: str | None, folder: Path) 
     """Write history.png, importance.png and, with a second objective, front.png."""
     wanted: dict[str, Callable[[optuna.Study], Any]] = {
         "history.png": partial(plots.plot_optimization_history, target=_score if cost else None, target_name=score),
-        "importance.png": partial(plots.plot_param_importances, target=_loss, target_name=score),
+        "importance.png": partial(plots.plot_param_importances, target=partial(_loss, study), target_name=score),
     }
     if cost:
         wanted["front.png"] = partial(plots.plot_pareto_front, target_names=[score, cost])
@@ -33,6 +33,6 @@ def _score(trial: FrozenTrial) -> float:
     return trial.values[0]
 
 
-def _loss(trial: FrozenTrial) -> float:
+def _loss(study: optuna.Study, trial: FrozenTrial) -> float:
     """Importances are measured around the lowest values of a target."""
-    return -_score(trial)
+    return -_score(trial) if study.directions[0] == optuna.study.StudyDirection.MAXIMIZE else _score(trial)

@@ -1,6 +1,5 @@
 """Held-out predictions: what chooses a penalty, sets the temperature, and tells how good a fit is."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,13 +7,12 @@ from torch import Tensor
 
 from nystrom.core.precision import float64_capable
 from nystrom.examples import Examples
+from nystrom.tasks.base import Scorer
 
 #: A search scores this many rows at most. One last calibration can afford four times as many.
 SCORED_ROWS = 4096
 #: Training rows make a fit look surer than it is, so their targets are smoothed by this much.
 SEEN_SMOOTHING = 0.01
-
-Scorer = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)

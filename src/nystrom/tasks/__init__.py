@@ -12,9 +12,9 @@ from nystrom.tasks.regression import Regression
 __all__ = ["Classification", "PerClass", "Regression", "Scores", "Task", "make_task", "task_of"]
 
 
-def make_task(classes: Sequence[Any], n_targets: int) -> Task:
+def make_task(classes: Sequence[Any], n_targets: int, rarest: int | None = None) -> Task:
     """Return the task of telling ``classes`` apart or, where there are none, of predicting ``n_targets`` numbers."""
-    return Classification(tuple(classes)) if classes else Regression(n_targets)
+    return Classification(tuple(classes), rarest) if classes else Regression(n_targets)
 
 
 def task_of(targets: Tensor) -> tuple[Task, Tensor]:

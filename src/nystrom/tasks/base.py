@@ -1,16 +1,21 @@
 """The contract of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
+from nystrom.core.errors import check_choice
+from nystrom.core.exhibits import Exhibit
+from nystrom.core.output_table import OutputTable, decimals
 from nystrom.tasks.likelihoods import Likelihood
 
 #: A word such as "balanced", or one number for each class in sorted order.
 PerClass = str | Sequence[float]
+#: Gives the outputs for rows.
+Scorer = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,18 @@ class Scores:
 
     metrics: dict[str, float]
     confusion: Tensor | None = None
+    #: Where they are kept, the positions of the rows in their split, in order, and their outputs.
+    positions: Tensor | None = None
+    outputs: Tensor | None = None
 
     def named(self, split: str) -> dict[str, float]:
         """Return the metrics under the names that they are logged by, such as "val/accuracy"."""
         return {f"{split}/{name}": value for name, value in self.metrics.items()}
+
+    def recalls(self, classes: Sequence[Any]) -> dict[Any, float]:
+        """Return the share of each class's rows that were found, for the classes that have rows."""
+        counts = [] if self.confusion is None else self.confusion.tolist()
+        return {classes[index]: row[index] / sum(row) for index, row in enumerate(counts) if sum(row)}
 
 
 class Task(ABC):
@@ -32,7 +45,9 @@ class Task(ABC):
     """
 
     name: ClassVar[Literal["classification", "regression"]]
-    #: The metric, lower being better, by which an epoch is chosen.
+    #: The metrics that can be optimised: 1 where higher is better, and -1 where lower is.
+    directions: ClassVar[dict[str, int]]
+    #: The metric by which an epoch is chosen, unless the user names one.
     monitor: ClassVar[str]
     #: Whether a loss such as the hinge can separate the targets by a margin.
     has_margins: ClassVar[bool]
@@ -42,6 +57,10 @@ class Task(ABC):
     follows_trends: ClassVar[bool]
     #: Whether outputs are the logarithms of what the link gives, up to a constant.
     log_outputs: ClassVar[bool]
+    #: Whether errors have a size, which intervals then follow from row to row.
+    has_spread: ClassVar[bool]
+    #: What the model that ignores its inputs answers.
+    baseline_name: ClassVar[str]
     #: The method of a ``Predictor`` that gives a user's answer at the least cost.
     predictor_method: ClassVar[Literal["labels", "scores"]]
     #: The class names in the order of the outputs; empty for quantities.
@@ -135,7 +154,55 @@ class Task(ABC):
         """Return each row's target as text."""
         return list(map(str, self.values(targets)))
 
+    def named_outputs(self) -> dict[int, str]:
+        """Return the outputs that are worth drawing, with their names."""
+        return dict.fromkeys(range(self.n_outputs), "")
+
+    # Answers
+
+    @abstractmethod
+    def check_request(self, *, probabilities: bool, threshold: float | None) -> None:
+        """Refuse what the task cannot answer."""
+
+    @abstractmethod
+    def answer(self, outputs: Tensor, threshold: float | None = None) -> OutputTable:
+        """Return the columns ``prediction`` and ``confidence``."""
+
+    def describe_threshold(self, threshold: float) -> str:
+        """Return what ``answer`` does with a threshold, for a task that takes one."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def parse(self, predictions: Sequence[str]) -> list[Any]:
+        """Return the ``values`` of which ``answer`` wrote the text."""
+
+    def probabilities(self, outputs: Tensor) -> OutputTable:
+        """Return a column for each class."""
+        shares = self.link(outputs).T
+        columns = {f"probability:{name}": decimals(shares[index]) for index, name in enumerate(self.classes)}
+        return OutputTable(columns, list(columns))
+
+    @abstractmethod
+    def strength(self, outputs: Tensor, predicted: Tensor) -> Tensor:
+        """Return (n, k) numbers whose change tells how far ``outputs`` move towards or from ``predicted``."""
+
+    @abstractmethod
+    def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return (n, k) distances from the outputs to the truth, where k is 1 or the number of targets."""
+
+    @abstractmethod
+    def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
+        """Return all targets whose ``nonconformity`` is within ``radius``: a ``set``, or ``lower`` and ``upper``."""
+
+    @abstractmethod
+    def describe_region(self, region: Mapping[str, Tensor]) -> OutputTable:
+        """Return the entries of ``region`` as columns."""
+
     # Metrics
+
+    @abstractmethod
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
+        """Return one of the metrics in ``directions``; NaN if these rows leave it undefined."""
 
     @abstractmethod
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
@@ -143,4 +210,26 @@ class Task(ABC):
 
     @abstractmethod
     def headline(self, *, balanced: bool = False) -> str:
-        """Return the metric, higher being better, that tuning and comparing go by."""
+        """Return the metric that estimates, tuning and comparing go by, unless the user names one."""
+
+    def choose_metric(self, given: str | None, *, balanced: bool = False) -> str:
+        """Return the user's metric, if the task has it, or else the headline."""
+        if given is not None:
+            check_choice(f"model.metric for {self.name}", given, self.directions)
+        return given or self.headline(balanced=balanced)
+
+    def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
+        """Return the (c,) shift of calibrated held-out outputs under which ``decode`` suits a metric, if any."""
+        return None
+
+    @abstractmethod
+    def baseline(self, targets: Tensor) -> Tensor:
+        """Return the (c,) outputs of the best model that ignores its inputs."""
+
+    @abstractmethod
+    def boosted_trees(self, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
+        """Fit scikit-learn's boosted trees, as a peer, and return what gives their outputs."""
+
+    @abstractmethod
+    def diagnose(self, outputs: Tensor, targets: Tensor) -> list[Exhibit]:
+        """Return the charts and tables that show where the outputs go wrong."""

@@ -1,14 +1,17 @@
 """One or more quantities a row."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.tasks.base import PerClass, Scores, Task
+from nystrom.core.exhibits import Exhibit
+from nystrom.core.output_table import OutputTable, decimals
+from nystrom.tasks import quantity_diagnostics
+from nystrom.tasks.base import PerClass, Scorer, Scores, Task
 from nystrom.tasks.likelihoods import GaussianLikelihood, Likelihood
 
 #: A target is wild at this many times the distance from the median within which all but this share of rows lie.
@@ -22,6 +25,9 @@ class Regression(Task):
     n_targets: int
 
     name = "regression"
+    directions: ClassVar[dict[str, int]] = {"r2": 1, "rmse": -1, "mae": -1, "loss": -1}
+    baseline_name = "the mean"
+    has_spread = True
     monitor = "loss"
     has_margins = False
     prefers_unit_length = False
@@ -85,20 +91,68 @@ class Regression(Task):
         return targets.squeeze(1).tolist()
 
     def describe(self, targets: Tensor) -> list[str]:
-        # NumPy prints the shortest text that gives the same float32, here without an exponent.
-        return [" ".join(np.format_float_positional(value, trim="0") for value in row) for row in targets.numpy()]
+        return list(map(" ".join, zip(*map(decimals, targets.T), strict=True)))
+
+    def check_request(self, *, probabilities: bool, threshold: float | None) -> None:
+        if probabilities or threshold is not None:
+            raise InputError(
+                f"{'probabilities' if probabilities else 'threshold'} needs classes, but the task is regression. "
+                "For a range around each prediction, ask for coverage 0.9."
+            )
+
+    def answer(self, outputs: Tensor, threshold: float | None = None) -> OutputTable:
+        return self._columns({"prediction": outputs}) | OutputTable({"confidence": [""] * len(outputs)}, ["confidence"])
+
+    def _columns(self, values: Mapping[str, Tensor]) -> OutputTable:
+        columns = {name: self.describe(each) for name, each in values.items()}
+        return OutputTable(columns, list(columns) if self.n_targets == 1 else ())
+
+    def parse(self, predictions: Sequence[str]) -> list[Any]:
+        return [float(text) if self.n_targets == 1 else list(map(float, text.split())) for text in predictions]
+
+    def strength(self, outputs: Tensor, predicted: Tensor) -> Tensor:
+        return outputs
+
+    def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).abs()
+
+    def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
+        return {"lower": outputs - radius, "upper": outputs + radius}
+
+    def describe_region(self, region: Mapping[str, Tensor]) -> OutputTable:
+        return self._columns({name: region[name] for name in ("lower", "upper")})
+
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
+        return self.score(outputs, targets, torch.ones(len(targets))).metrics[metric]
 
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        from torchmetrics.functional import mean_squared_error
+        from torchmetrics.functional import mean_absolute_error, mean_squared_error
 
-        targets = targets.double()
-        errors = mean_squared_error(outputs.double(), targets, num_outputs=self.n_targets)
+        outputs, targets = outputs.double(), targets.double()
+        errors = mean_squared_error(outputs, targets, num_outputs=self.n_targets)
         # torchmetrics' own R² refuses a single row, and takes any variation under 1e-4 for none.
         variation = targets.var(0, correction=0)
-        explained = torch.where(variation > 0, 1 - errors / variation, (errors == 0).double())
-        loss = float((self.losses(outputs.double(), targets) * weights).sum() / weights.double().sum())
-        rmse = float(errors.mean()) ** 0.5
-        return Scores({"rmse": rmse, "r2": float(explained.mean()), "loss": loss, "samples": len(targets)})
+        metrics = {
+            "rmse": errors.mean().sqrt(),
+            "mae": mean_absolute_error(outputs.contiguous(), targets.contiguous()),
+            "r2": torch.where(variation > 0, 1 - errors / variation, (errors == 0).double()).mean(),
+            "loss": (self.losses(outputs, targets) * weights).sum() / weights.double().sum(),
+        }
+        return Scores({**{name: float(value) for name, value in metrics.items()}, "samples": len(targets)})
+
+    def baseline(self, targets: Tensor) -> Tensor:
+        return targets[~self.wild_rows(targets)].double().mean(0).float()
 
     def headline(self, *, balanced: bool = False) -> str:
         return "r2"
+
+    def boosted_trees(self, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
+        from sklearn.ensemble import HistGradientBoostingRegressor
+
+        each = [HistGradientBoostingRegressor(**options).fit(x, column, sample_weight=weights) for column in targets.T]
+        return lambda rows: torch.stack([torch.from_numpy(trees.predict(rows)) for trees in each], 1).float()
+
+    def diagnose(self, outputs: Tensor, targets: Tensor) -> list[Exhibit]:
+        suffixes = [f", target {number + 1}" * (self.n_targets > 1) for number in range(self.n_targets)]
+        columns = zip(outputs.double().T.numpy(), targets.double().T.numpy(), suffixes, strict=True)
+        return [exhibit for column in columns for exhibit in quantity_diagnostics.diagnose(*column)]

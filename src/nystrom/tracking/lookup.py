@@ -1,11 +1,10 @@
 """Which file a run id or "latest" stands for."""
 
 import logging
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nystrom.core.checkpoints import BEST, LAST
+from nystrom.core.checkpoints import BEST, LAST, names_a_run
 from nystrom.core.errors import InputError
 from nystrom.tracking.run import PARENT, SAVES, Run
 from nystrom.tracking.store import FOLDER, Store, store_exists
@@ -14,11 +13,6 @@ log = logging.getLogger("nystrom")
 
 PAGE_SIZE = 20
 _FIT_FIRST = "Run `nystrom fit` here, or give a .ckpt file."
-
-
-def names_a_run(reference: str) -> bool:
-    """Whether ``reference`` is a run id or "latest", and no file."""
-    return bool(re.fullmatch("latest|[0-9a-f]{32}", reference)) and not Path(reference).is_file()
 
 
 def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:

@@ -14,17 +14,21 @@ from nystrom.core.errors import InputError, check_count, check_positive, check_s
 from nystrom.core.inputs import ImageFormat
 from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
-from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_inputs, read_named
+from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_named
+from nystrom.data.reading import read_unseen
 from nystrom.data.roles import NO_ROLES, Roles
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
 from nystrom.data.split_checks import check_validation
 from nystrom.data.tables.choices import ColumnChoices
+from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches, has_colour
 from nystrom.training.encoder import Encoder
 from nystrom.training.feed import Feed
 
 SIGNED_ROWS = 256
+#: With fewer held-out rows than this, a score or a coverage is too uncertain to act on.
+ENOUGH_HELD_OUT = 200
 
 
 class DataModule(Configurable, LightningDataModule):
@@ -53,6 +57,7 @@ class DataModule(Configurable, LightningDataModule):
         weight: A table's column of row weights. A row of weight 2 counts as two rows, and one of 0 as none.
         split_by: A table's column, such as the customer, whose rows are held out together.
         time: A table's column of dates or numbers. The latest rows are held out.
+        id: A table's column that names each row, in predictions and reports. It is no input.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class DataModule(Configurable, LightningDataModule):
         weight: str | None = None,
         split_by: str | None = None,
         time: str | None = None,
+        id: str | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -88,11 +94,9 @@ class DataModule(Configurable, LightningDataModule):
         self.choices = ColumnChoices(kinds or {}, () if drop is None else drop)
         if path is None:
             self.choices.refuse_for(str(name))
-        self.roles = Roles(weight, split_by, time)
+        self.roles = Roles(weight, split_by, time, id)
         if path is None and self.roles != NO_ROLES:
-            raise InputError(
-                f"data.weight, data.split_by and data.time name columns, but {name} has none. Leave them out."
-            )
+            raise InputError(f"data.weight, split_by, time and id name columns, but {name} has none. Leave them out.")
         if seed is not None:
             check_seed("data.seed", seed)
         check_count("data.shots", shots)
@@ -111,7 +115,11 @@ class DataModule(Configurable, LightningDataModule):
         self.selections: dict[str, Selection] = {}
         self._split_seed = self.seed
         self._dataset: Dataset | None = None
-        self._unseen: Rows | None = None
+        self._unseen: tuple[Rows, Table | None] | None = None
+        #: A table in memory, which stands in for the file at ``path``.
+        self.frame: Table | None = None
+        # For a fold of a few shots: all the shots, so that every fold finds the same features in the cache.
+        self._all_shots: Tensor | None = None
         #: The cached features that are open, which data modules that read from each other share.
         self.features: dict[tuple[str, str], Source] = {}
 
@@ -122,8 +130,15 @@ class DataModule(Configurable, LightningDataModule):
         if self._dataset is not None:
             return self
         if self.path is not None:
-            options = {"target": self.target, "task": self.task, "schema": schema, "labels_optional": labels_optional}
-            dataset = read_dataset(self.path, choices=self.choices, roles=self.roles, **options)  # type: ignore[arg-type]
+            dataset = read_dataset(
+                self.path if self.frame is None else self.frame,
+                target=self.target,
+                task=self.task,
+                schema=schema,
+                labels_optional=labels_optional,
+                choices=self.choices,
+                roles=self.roles,
+            )
         else:
             dataset = read_named(self.name or "", self.root, schema=schema)
         self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
@@ -142,11 +157,11 @@ class DataModule(Configurable, LightningDataModule):
         self.features, self.encodes_all, self._split_seed = other.features, other.encodes_all, other._split_seed
         return self._select(other.dataset)
 
-    def read_unseen(self, schema: Schema) -> Rows:
-        """Read the rows to predict: the test split where there are splits. Labels are not needed."""
+    def read_unseen(self, schema: Schema) -> tuple[Rows, Table | None]:
+        """Read the rows to predict, and any table that they are: the test split, if any. Labels are not needed."""
         if self._unseen is None:
-            named = self.path is None
-            self._unseen = self.read(schema).rows("test") if named else read_inputs(self.path or "", schema)
+            path = self.path
+            self._unseen = read_unseen(path, schema, self.roles) if path else (self.read(schema).rows("test"), None)
         return self._unseen
 
     def _select(self, dataset: Dataset) -> Self:
@@ -191,13 +206,30 @@ class DataModule(Configurable, LightningDataModule):
         """Whether ``augment`` mirrors the images."""
         return has_colour(self.dataset.splits["train"].rows) if self.flip is None else self.flip
 
+    @property
+    def needs_folds(self) -> bool:
+        """Whether too few rows are held out to judge a model by, and the user has not chosen those rows."""
+        held = self.read().selections.get("val")
+        return held is None or (self.validates_by_default and len(held.index) < ENOUGH_HELD_OUT)
+
     def folds(self, count: int) -> list[Self]:
-        """Return copies that each test on one part of the training labels, and train on the rest or the earlier."""
-        copies = []
-        for selections in select_folds(self.read().selections, self.dataset, count, self.seed):
+        """Return copies that each test on one part of the labels, and train on the rest or the earlier."""
+        selections, copies = self.read().selections, []
+        if self.validates_by_default:
+            selections = {**selections, "train": Selection.whole("train", self.dataset.splits["train"])}
+        for fold in select_folds(selections, self.dataset, count, self.seed):
             copies.append(copy.copy(self))
-            copies[-1].selections, copies[-1].encodes_all = selections, True
+            copies[-1].selections, copies[-1]._all_shots = fold, selections["train"].index
         return copies
+
+    def shares_training_source(self, name: str) -> bool:
+        """Whether the ``examples`` of a split number their rows as those of "train" do."""
+        return self.selections[name].split == "train" and (self._all_shots is not None or not self._reads_shots_alone)
+
+    @property
+    def _reads_shots_alone(self) -> bool:
+        """A source is encoded whole, so a few shots become a source of their own."""
+        return bool(self.shots) and not (self.rest_unlabeled or self.encodes_all)
 
     def score_all(self, name: str) -> None:
         """Let data without splits serve whole as val or test."""
@@ -222,9 +254,9 @@ class DataModule(Configurable, LightningDataModule):
         starts: dict[str, int] = {}
         for part in (selection, *pools):
             rows, index = self.dataset.splits[part.split].rows, part.index
-            # A source is encoded whole, so a few shots become a source of their own.
-            if part.split == "train" and self.shots and not (self.rest_unlabeled or self.encodes_all):
-                rows, index = rows.subset(index), torch.arange(len(index))
+            if part.split == "train" and self._reads_shots_alone:
+                shots = index if self._all_shots is None else self._all_shots
+                rows, index = rows.subset(shots), torch.searchsorted(shots, index)
             if part.split not in starts:
                 starts[part.split] = sum(map(len, sources))
                 sources.append(rows)
@@ -246,7 +278,7 @@ class DataModule(Configurable, LightningDataModule):
         """From now on give batches for the network in ``encoder``, whose backbone decides what they hold."""
         schema = encoder.network.schema
         if predict:
-            unseen = self.read_unseen(schema)
+            unseen = self.read_unseen(schema)[0]
             inputs, lazy = {"predict": Examples.of(unseen)}, unseen.lazy
         else:
             self.read(schema).use_format(schema.image)

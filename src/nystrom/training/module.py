@@ -19,11 +19,13 @@ from nystrom.examples import Examples
 from nystrom.heads import Head, default_head
 from nystrom.heads.defaults import table_head
 from nystrom.inference import Predictor
+from nystrom.model.evidence import Evidence
 from nystrom.model.fitting import Encode, FitOptions, finish, refit, start
 from nystrom.model.network import Network, restore_network
 from nystrom.model.unusual import report_far_rows
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
 from nystrom.tasks import Scores
+from nystrom.training.assessing import assess
 from nystrom.training.batches import Batch, augment
 from nystrom.training.callbacks.scores import listeners
 from nystrom.training.datamodule import DataModule
@@ -53,6 +55,9 @@ class KernelModule(Configurable, LightningModule):
         class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
         refit: After scoring, solve head/table again with the rows that were held out by default.
+        metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
+            average_precision, loss or brier; for regression r2, rmse, mae or loss.
+        assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
     """
 
     network: Network
@@ -71,6 +76,8 @@ class KernelModule(Configurable, LightningModule):
         class_prior: Literal["uniform"] | list[float] | None = None,
         use_unlabeled: bool = True,
         refit: bool = True,
+        metric: str | None = None,
+        assess: bool = True,
     ) -> None:
         super().__init__()
         check_positive("model.learning_rate", learning_rate)
@@ -79,7 +86,7 @@ class KernelModule(Configurable, LightningModule):
         check_choice("model.schedule", schedule, ["cycle", "constant"])
         check_count("model.patience", patience)
         # Until setup makes the network they stay in a tuple, out of the state dict.
-        self.parts, self.refit = (backbone, head), refit
+        self.parts, self.refit, self.metric, self.assess = (backbone, head), refit, metric, assess
         self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
         self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
@@ -106,6 +113,7 @@ class KernelModule(Configurable, LightningModule):
         soft_labels = self.feed.soft_labels if hasattr(self, "feed") else None
         self.feed = self.data.serve(self._encoder(), predict=stage == "predict")
         self.feed.class_weight, self.feed.soft_labels = self.class_weight, soft_labels
+        self.network.task.choose_metric(self.metric)
         if fresh:
             self._start()
         if stage == "fit":
@@ -139,9 +147,12 @@ class KernelModule(Configurable, LightningModule):
 
     def _fit_arguments(self) -> tuple[Examples, FitOptions, Encode]:
         inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
-        return inputs, FitOptions(self.class_weight, self.class_prior, self.use_unlabeled), self.feed.encoder.encode
+        options = FitOptions(self.class_weight, self.class_prior, self.use_unlabeled, self.metric)
+        return inputs, options, self.feed.encoder.encode
 
     def on_fit_start(self) -> None:
+        # A resumed fit changes the model that any stored evidence is about.
+        self.network.evidence = Evidence().to(self.device)
         if listeners(self) and "val" in self.feed.inputs and self.trainer.max_epochs != 0:
             self._publish("val", self.score("val"))
         self.network.train()
@@ -156,11 +167,19 @@ class KernelModule(Configurable, LightningModule):
         device = self.device
         self.prepare_to_score()
         validates = "val" in self.feed.inputs and self._kept_outputs("val") is None
-        finish(self.network, trained=self._trained, validation=self.feed.examples("val") if validates else None)
+        validation = self.feed.examples("val") if validates else None
+        finish(self.network, self.metric, trained=self._trained, validation=validation)
         if validates and self.refit and self.data.validates_by_default and self.network.head.gains_from_refit:
             refit(self.network, *self._fit_arguments())
         self._trained = False
+        if self.assess:
+            assess(self.network, self.data, self.feed)
         self.to(device)
+
+    @property
+    def headline(self) -> str:
+        """The metric by which the model is judged."""
+        return self.network.task.choose_metric(self.metric, balanced=bool(self.class_weight))
 
     # Training
 

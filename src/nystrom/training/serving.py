@@ -12,13 +12,14 @@ import pandas as pd
 import torch
 from PIL import Image
 
-import nystrom
+from nystrom.core.checkpoints import read_checkpoint
 from nystrom.inference import Predictor
+from nystrom.model.network import restore_network
 
 
 class _Served:
     def __init__(self, checkpoint: Path) -> None:
-        self.network = nystrom.load(checkpoint)
+        self.network = restore_network(read_checkpoint(checkpoint))
         self.predictor = Predictor.of_network(self.network)
 
     def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:

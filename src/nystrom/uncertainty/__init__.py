@@ -1,1 +1,1 @@
-"""How far a fitted head's answers can be trusted."""
+"""How far to trust a prediction: its temperature, its set or interval, its novelty, and the model's own score."""

@@ -1,71 +1,58 @@
-"""Scoring a checkpoint."""
+"""``test`` and ``validate``: scoring a checkpoint, and recording that."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from nystrom.core.checkpoints import KEY
-from nystrom.core.signals import interruptible
 from nystrom.reports.run import draw_confusion
 from nystrom.tracking.scores import log_scores, takes_scores
 from nystrom.tracking.store import Store, store_is_writable
-from nystrom.training.callbacks.scores import LatestScores
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
-from nystrom.workflows.configs.checks import refuse_changes
-from nystrom.workflows.setup import Outcome, data_path, prepare, run_name
-from nystrom.workflows.trainers import make_trainer
+from nystrom.workflows.report import write_report_of
+from nystrom.workflows.scoring import Evaluation, score_checkpoint
+from nystrom.workflows.setup import Outcome, run_name
 
 log = logging.getLogger("nystrom")
+
+REPORT = "report.html"
 
 
 def evaluate(
     config: Config, saved: LoadedCheckpoint, split: str, *, whole: bool, allow_import: Sequence[str] = ()
 ) -> Outcome:
-    """Score a checkpoint on "val" or "test", and add the result to its run or to one nested under it.
-
-    Args:
-        whole: The data was named for this purpose, so if it has no splits, score all of it.
-    """
-    if whole:
-        config = {**config, "data": {**config["data"], "shots": None, "rest_unlabeled": False}}
-    module, data, resolved = prepare(config, saved, allow_import)
-    data.read(module.network.schema)
-    about = saved.content[KEY]
-    same_path = data_path(data) in (about.get("data_path"), saved.config["data"].get("path"))
-    trained_on = data.signature() == about["data_signature"] if "data_signature" in about else same_path
-    if trained_on and split == "val" and "val" not in data.dataset.splits:
-        # Another draw would validate on training rows.
-        splitting = ["seed_everything", "data.seed", "data.val_fraction", "data.split_by", "data.time"]
-        refuse_changes(saved.config, resolved, splitting)
-    scores_all = whole and data.dataset.splits.keys() <= {"train", "unlabeled"} and not (trained_on and split == "val")
-    if scores_all:
-        data.score_all(split)
-        if trained_on:
-            log.info("These are the rows that the model was fitted on, so the scores flatter it.")
-    data.rows(split)
-    latest = LatestScores()
-    with interruptible():
-        trainer = make_trainer(config["trainer"], [latest], allow_import)
-        (trainer.test if split == "test" else trainer.validate)(module, datamodule=data, verbose=False)
-    metrics = latest.scores[split].named(split) if latest.scores else {}
-    if not trainer.is_global_zero:
+    """Do ``score_checkpoint``, and add the result to the checkpoint's run or to one nested under it."""
+    scored = score_checkpoint(config, saved, split, whole=whole, allow_import=allow_import)
+    module, data, metrics = scored.module, scored.module.data, _metrics(scored)
+    if not module.trainer.is_global_zero:
         return Outcome(module, metrics, saved.run_id, saved.path, main=False)
     if not store_is_writable():
         log.info("This folder is read-only, so the scores are not recorded.")
         return Outcome(module, metrics, saved.run_id, saved.path)
-    store = Store()
+    store, report = Store(), None
     fitted = store.find_run(saved.run_id)
+    # MLflow takes only some characters in a metric's name, and would read a class such as ".." as a path.
+    logged = {name: value for name, value in metrics.items() if re.fullmatch(r"\w+/\w+(/-?\w[\w .-]{0,200})?", name)}
     with ExitStack() as endings:
-        if fitted and takes_scores(fitted, saved.path, split, metrics, own_data=trained_on and not scores_all):
+        if fitted and takes_scores(fitted, saved.path, split, logged, own_data=scored.own_data):
             run = fitted
         else:
             command = "test" if split == "test" else "validate"
             run = endings.enter_context(store.start_run(f"{command} {run_name(data)}", fitted))
             log.info("These scores are recorded apart from the fit's own, as run %s.", run.id)
-        log_scores(run, split, metrics, saved.content.get("epoch", 0) + 1)
+        log_scores(run, split, logged, saved.content.get("epoch", 0) + 1)
         run.tag({f"{split}.data": data.path or data.name, f"{split}.checkpoint": saved.path.name})
-        if latest.scores:
-            draw_confusion(run.folder, split, latest.scores[split], module.network.task)
+        if scored.scores:
+            draw_confusion(run.folder, split, scored.scores, module.network.task)
+        if scored.scores and split == "test":
+            write_report_of(scored, saved, report := run.folder / REPORT)
         run.publish()
-    return Outcome(module, metrics, (fitted or run).id, saved.path)
+    return Outcome(module, metrics, (fitted or run).id, saved.path, report=report)
+
+
+def _metrics(scored: Evaluation) -> dict[str, float]:
+    if scored.scores is None:
+        return {}
+    recalls = scored.scores.recalls(scored.module.network.classes) if scored.split == "test" else {}
+    return scored.scores.named(scored.split) | {f"test/recall/{name}": share for name, share in recalls.items()}

@@ -4,7 +4,9 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from lightning import Callback
 
@@ -13,13 +15,15 @@ from nystrom.core.checkpoints import BEST, KEY
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
 from nystrom.core.spec import describe
+from nystrom.data.leaks import note_leaks
 from nystrom.data.split_checks import note_imbalance
+from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
 from nystrom.model.unusual import report_wild_cells
 from nystrom.tasks import Scores
 from nystrom.tracking.callback import MlflowCallback
 from nystrom.tracking.model import log_model
-from nystrom.tracking.records import head_sizes, library_versions, log_config
+from nystrom.tracking.records import head_sizes, library_versions, log_config, log_summary
 from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training import DataModule, KernelModule
@@ -29,10 +33,11 @@ from nystrom.training.callbacks.epochs import EarlyStoppingCallback, UsualEpochs
 from nystrom.training.callbacks.scores import LatestScores
 from nystrom.training.callbacks.signals import StopAfterStepCallback
 from nystrom.training.checkpoint_io import AtomicCheckpoints
-from nystrom.workflows.checkpoints import LoadedCheckpoint
+from nystrom.workflows.checkpoints import ACTING, LoadedCheckpoint
 from nystrom.workflows.configs import Config, flatten, with_value
 from nystrom.workflows.configs.checks import FREE_ON_RESUME, refuse_changes
 from nystrom.workflows.configs.files import shipped_folder
+from nystrom.workflows.estimating import assess_fit
 from nystrom.workflows.setup import Outcome, data_path, prepare, read_for_fit, run_name
 from nystrom.workflows.trainers import make_trainer
 
@@ -46,9 +51,11 @@ def fit(
     saved: LoadedCheckpoint | None = None,
     *,
     data: DataModule | None = None,
+    frame: Table | None = None,
     backbone: Backbone | None = None,
     open_run: OpenRun | None = None,
     saves: bool = True,
+    folder: Path | None = None,
     callbacks: Sequence[Callback] = (),
     allow_import: Sequence[str] = (),
 ) -> Outcome:
@@ -56,20 +63,25 @@ def fit(
 
     Args:
         data: Stands in for the config's data module, so that many fits read and encode once.
+        frame: Stands in for the file that the config names.
         backbone: Stands in for the config's backbone, so that many fits fetch its weights once.
         open_run: Gives a context with the run to log to. Left out, a new run in the store.
         saves: Write checkpoints and pictures, and show progress. Without it a fit costs little beyond its maths.
+        folder: Where the checkpoints go if there is no run.
     """
     module, own_data, resolved = prepare(config, saved, allow_import)
-    data = data or own_data
+    data, own_data.frame = data or own_data, frame
     if backbone:
         module.parts = backbone, module.parts[1]
     if saved:
         _check_resumable(saved, resolved, data, module)
     read_for_fit(data)
-    if saves and not module.class_weight and "train" in data.selections:
-        note_imbalance(data.dataset, data.selections["train"])
-    module.refit &= saves
+    if saves and "train" in data.selections:
+        note_leaks(data.dataset)
+        if not (module.class_weight or module.metric):
+            note_imbalance(data.dataset, data.selections["train"])
+    # The module would assess itself on the validation rows alone, where folds may be needed.
+    assesses, module.assess, module.refit = module.assess and saves, False, module.refit and saves
     if resolved["model"]["head"] is None and not saved:
         resolved = with_value(resolved, "model.head", describe(module.usual_head(data)))
 
@@ -82,7 +94,7 @@ def fit(
     # Only rank 0 has a run. The others go through the same steps, and write nothing.
     opener = (open_run or (lambda: _open_run(data, saved))) if trainer.is_global_zero else nullcontext
     with interruptible(), opener() as run:
-        run_id, folder = (run.id, run.folder) if run else (None, Path())
+        run_id, folder = (run.id, run.folder) if run else (None, folder or Path())
         if run:
             run.log_params({**flatten(resolved), **library_versions()})
         if run and saves:
@@ -101,21 +113,34 @@ def fit(
         module.prepare_to_score()
         if "val" in data.selections:
             latest.scores["val"] = module.score("val")
+        estimate = assess_fit(module, partial(_fit_fold, resolved, module, allow_import)) if assesses else None
         if saves:
             trainer.save_checkpoint(folder / BEST, weights_only=True)
 
         metrics = {name: value for split, each in latest.scores.items() for name, value in each.named(split).items()}
         metrics |= {**head_sizes(module.network.head), "fit/seconds": time.perf_counter() - began}
         metrics["train/samples"] = len(module.feed.inputs["train"])
+        metrics |= estimate.named("estimate") if estimate else {}
         # Encoding takes every rank.
         features = module.feed.encoder.encode(module.feed.inputs["train"])
         if run:
             run.log_metrics((trainer.current_epoch + 1, metrics))
             run.log_params({"backbone": type(module.network.backbone).__name__, "task": module.network.task.name})
         if run and saves:
-            report_wild_cells(module.network, module.feed.inputs["train"])
+            log_summary(run, module.network, data, estimate)
             _record_model(run, module, resolved, features, latest.scores.get("val"))
-    return Outcome(module, metrics, run_id, folder / BEST if run and saves else None, trainer.is_global_zero)
+        if saves and trainer.is_global_zero:
+            report_wild_cells(module.network, module.feed.inputs["train"])
+    checkpoint = folder / BEST if saves and trainer.is_global_zero else None
+    return Outcome(module, metrics, run_id, checkpoint, trainer.is_global_zero, estimate)
+
+
+def _fit_fold(config: Config, whole: KernelModule, allow_import: Sequence[str], fold: DataModule) -> KernelModule:
+    """Fit a fold as ``whole`` was fitted, but without the user's loggers and callbacks, which are about that fit."""
+    settings = {key: value for key, value in config["trainer"].items() if key not in (*ACTING, "enable_progress_bar")}
+    backbone = whole.network.backbone
+    options: dict[str, Any] = {"backbone": None if backbone.trainable else backbone, "allow_import": allow_import}
+    return fit({**config, "trainer": settings}, data=fold, open_run=nullcontext, saves=False, **options).module
 
 
 def _check_resumable(saved: LoadedCheckpoint, config: Config, data: DataModule, module: KernelModule) -> None:

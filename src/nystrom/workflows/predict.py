@@ -1,56 +1,50 @@
 """Predicting from a checkpoint."""
 
-import math
 from collections.abc import Sequence
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from nystrom.core.errors import InputError
+from nystrom.core.output_table import OutputTable
 from nystrom.core.signals import interruptible
-from nystrom.data.output import OutputTable, are_plain_numbers
-from nystrom.tasks import Task
+from nystrom.inference.answers import Answerer, Question, kept_columns
+from nystrom.model.network import Network
+from nystrom.training import KernelModule
+from nystrom.training.batches import Batch
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
 from nystrom.workflows.setup import prepare
 from nystrom.workflows.trainers import make_trainer
 
 
-def predict(config: Config, saved: LoadedCheckpoint, allow_import: Sequence[str] = ()) -> OutputTable | None:
-    """Return each row's id, prediction and confidence, in input order; None on the ranks other than 0."""
+class _Answering(KernelModule):
+    """Lets Lightning divide the rows among devices. A step gives its first row's position, and what was measured."""
+
+    def __init__(self, network: Network, question: Question) -> None:
+        super().__init__()
+        self.network, self.question, self.answerer = network, question, Answerer(network, question)
+
+    def on_predict_start(self) -> None:
+        if self.device.type != "cpu":
+            self.answerer = Answerer(self.network, self.question)
+
+    def predict_step(self, batch: Batch, index: int) -> Any:
+        return [(int(batch.positions[0]), self.answerer.measure(batch.inputs))] if len(batch.inputs) else []
+
+
+def predict(
+    config: Config, saved: LoadedCheckpoint, question: Question, allow_import: Sequence[str] = ()
+) -> OutputTable | None:
+    """Return each row's answers, in input order; None on the ranks other than 0."""
     for name in {"limit_predict_batches", "fast_dev_run"} & config["trainer"].keys():
         raise InputError(f"predict writes every row, which trainer.{name} would prevent. Leave it out.")
-    module, data, _ = prepare(config, saved, allow_import)
-    ids = data.read_unseen(module.network.schema).ids
+    fitted, data, _ = prepare(config, saved, allow_import)
+    module = _Answering(fitted.network, question)
+    rows, table = data.read_unseen(module.network.schema)
+    kept = kept_columns(table, question.keep)
     with interruptible():
         trainer = make_trainer(config["trainer"], allow_import=allow_import)
         mine = trainer.predict(module, datamodule=data, return_predictions=True)
-        batches = [batch for share in module.world.gather(mine) for batch in share or ()]
+        batches = dict(batch for share in module.world.gather(mine) for step in share or () for batch in step)
     if not trainer.is_global_zero:
         return None
-    positions, values, confidences = (torch.cat(column) for column in zip(*batches, strict=True))
-    order = positions.argsort()
-    return tabulate(ids, values[order], confidences[order], module.network.task)
-
-
-def tabulate(ids: Sequence[str], values: Tensor, confidences: Tensor, task: Task) -> OutputTable:
-    """Return decoded predictions as the table to write, refusing any that is not finite."""
-    # The index of the likeliest class is finite even where its probability is not.
-    finite = confidences.isfinite() if task.classes else values.isfinite().all(1)
-    if len(failed := (~finite).nonzero()[:, 0]):
-        others = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
-        raise InputError(
-            f"The prediction for the row with id {ids[int(failed[0])]}{others} is not finite, so nothing was written. "
-            "Correct its extreme values; if it has none, fit the model again."
-        )
-    columns = {
-        "id": ids,
-        "prediction": task.describe(values),
-        "confidence": ["" if math.isnan(confidence) else f"{confidence:.6f}" for confidence in confidences.tolist()],
-    }
-    numeric = {
-        "id": are_plain_numbers(ids),
-        "prediction": are_plain_numbers(map(str, task.classes)) if task.classes else task.n_outputs == 1,
-        "confidence": True,
-    }
-    return OutputTable(columns, [name for name in columns if numeric[name]])
+    return module.answerer.tabulate(rows.ids, [batches[start] for start in sorted(batches)], kept)

@@ -1,10 +1,8 @@
 """Many fits in one process, which read the data, fetch a backbone and encode the images once."""
 
 import json
-import math
-import statistics
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -19,8 +17,6 @@ from nystrom.workflows.configs import Config, flatten, merge
 from nystrom.workflows.fit import fit
 from nystrom.workflows.setup import Outcome, prepare
 from nystrom.workflows.trainers import one_device, slurm_environment
-
-FOLDS = 5
 
 
 class FitRunner:
@@ -47,14 +43,21 @@ class FitRunner:
 
     @property
     def metric(self) -> str:
-        """The score to maximise."""
-        return self.task.headline(balanced=bool(self.config["model"].get("class_weight")))
+        """The score to go by."""
+        model = self.config["model"]
+        return self.task.choose_metric(model.get("metric"), balanced=bool(model.get("class_weight")))
+
+    @property
+    def direction(self) -> int:
+        """1 if a higher ``metric`` is better, and -1 if a lower is."""
+        return self.task.directions[self.metric]
 
     def data_identity(self, *, test: bool) -> str:
         """Return what changes when the data does, and not when it moves; the ``test`` split may be left out."""
         return " ".join(split.identity() for name, split in self.data.dataset.splits.items() if test or name != "test")
 
-    def _data_for(self, config: Config) -> DataModule:
+    def data_for(self, config: Config) -> DataModule:
+        """Return the rows of a variant."""
         seed = config["data"].get("seed")
         settings = {**config["data"], "seed": config["seed_everything"] if seed is None else seed}
         return DataModule(**settings).read_from(self.data)
@@ -77,7 +80,7 @@ class FitRunner:
         key = json.dumps(config["model"].get("backbone"), sort_keys=True)
         outcome = fit(
             config,
-            data=data or self._data_for(config),
+            data=data or self.data_for(config),
             backbone=self._frozen.get(key),
             open_run=lambda: nullcontext(run),
             saves=saves,
@@ -87,20 +90,6 @@ class FitRunner:
         if not (backbone := outcome.module.network.backbone).trainable:
             self._frozen[key] = backbone
         return outcome
-
-    def cross_validate(
-        self, config: Config, after_fold: Callable[[int, float], None] | None = None
-    ) -> tuple[float, Outcome | None]:
-        """Return the score over folds of the training labels alone (NaN if too few), and the last fold's fit."""
-        scores, counts, outcome = [], [], None
-        for fold in self._data_for(config).folds(FOLDS):
-            outcome = self.fit(config, data=fold)
-            held = outcome.module.score("test").metrics
-            scores.append(held[self.metric])
-            counts.append(held["samples"])
-            if after_fold:
-                after_fold(len(scores), statistics.fmean(scores, counts))
-        return statistics.fmean(scores, counts) if scores else math.nan, outcome
 
 
 def prediction_microseconds(module: KernelModule) -> float:

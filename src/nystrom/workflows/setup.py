@@ -17,6 +17,7 @@ from nystrom.model.network import restore_network
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import Store, store_exists
 from nystrom.training import DataModule, KernelModule
+from nystrom.uncertainty.estimates import Estimate
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config, flatten, with_value
 from nystrom.workflows.configs.checks import refuse_changes
@@ -31,6 +32,8 @@ class Outcome:
     run_id: str | None
     checkpoint: Path | None
     main: bool = True
+    estimate: Estimate | None = None
+    report: Path | None = None
 
 
 def prepare(

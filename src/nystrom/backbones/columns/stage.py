@@ -121,6 +121,11 @@ class ColumnStage(SlotModule):
         margin = FAR_WIDTHS * (self.most - self.least)
         return (x < self.least - margin) | (x > self.most + margin) | self.wild(x)
 
+    def excess(self, x: Tensor) -> Tensor:
+        """Return for each row a squared distance, in about standard deviations, that its wild cells stand for."""
+        beyond = (self.least - x).maximum(x - self.most) / (self.most - self.least).clamp(min=1e-6)
+        return torch.where(self.wild(x) & (self.most > self.least), 4 * beyond.clamp(max=1e15), 0).square().sum(1)
+
     def inputs_like(self, features: Tensor) -> Tensor:
         """Return inputs without gaps whose features are near the given ones."""
         numbers, _, categories = features.split([len(self.numbers), len(self.flagged), len(self.coded)], 1)

@@ -47,6 +47,9 @@ class CategoryColumn(Column):
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "code", len(self.categories))]
 
+    def describe(self, value: float) -> str:
+        return "(other)" if np.isnan(value) else self.categories[int(value)] or "(empty)"
+
     def encode(self, table: Table, place: int) -> Encoded:
         words, rows = distinct_words(table.cells(place))
         known = {_key(word): code for code, word in enumerate(self.categories)}

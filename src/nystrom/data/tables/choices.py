@@ -47,11 +47,7 @@ class ColumnChoices:
     def by_place(self, table: Table, target: str | None) -> dict[int, str]:
         """Return the kind, or ``DROPPED``, of each column that was named."""
         chosen = {_place(table, name, "--data.kinds", target): kind for name, kind in self.kinds.items()}
-        for name in self.dropped:
-            several = isinstance(name, str) and table.find(name) is None
-            for part in str(name).split(",") if several else [name]:
-                chosen[_place(table, part, "--data.drop", target)] = DROPPED
-        return chosen
+        return chosen | dict.fromkeys(named_columns(table, self.drop, "--data.drop", target), DROPPED)
 
     def refuse_for(self, source: str) -> None:
         """Refuse any choice, for data that has no named columns."""
@@ -61,6 +57,15 @@ class ColumnChoices:
 
 
 NO_CHOICES = ColumnChoices()
+
+
+def named_columns(table: Table, names: Names, flag: str, target: str | None = None) -> list[int]:
+    """Return the places of columns other than the ``target``. A text that names none is split at its commas."""
+    places = []
+    for name in [names] if isinstance(names, str | int) else names:
+        several = isinstance(name, str) and table.find(name) is None
+        places += [_place(table, part, flag, target) for part in (str(name).split(",") if several else [name])]
+    return places
 
 
 def _place(table: Table, given: str | int, flag: str, target: str | None) -> int:

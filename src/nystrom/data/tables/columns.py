@@ -42,6 +42,10 @@ class Column(ABC):
         """Return what the column puts in the input tensor, if it is the table's column number ``index``."""
         return [Field(index)]
 
+    def describe(self, value: float) -> str | None:
+        """Return what the first of its inputs stands for, unless that is the number itself."""
+        return None
+
     @abstractmethod
     def encode(self, table: Table, place: int) -> Encoded:
         """Read the column at ``place`` of any table as the training column was read."""

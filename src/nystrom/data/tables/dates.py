@@ -62,6 +62,9 @@ class DateColumn(Column):
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "time"), *[Field(index, "cycle")] * (2 * len(self.cycles))]
 
+    def describe(self, value: float) -> str:
+        return str(np.datetime64(round(self.origin + np.nan_to_num(value) * DAY), "s").astype("datetime64[D]"))
+
     def encode(self, table: Table, place: int) -> Encoded:
         moments = _read(table, place)
         unread = check_unread(table, place, moments.filled & ~moments.readable, "a date. Write it as 2024-01-31")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +69,9 @@ class DurationColumn(Column):
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index), *[Field(index, "cycle")] * (2 * self.of_day)]
+
+    def describe(self, value: float) -> str:
+        return str(timedelta(seconds=round(np.nan_to_num(value))))
 
     def encode(self, table: Table, place: int) -> Encoded:
         seconds, filled = self.seconds(table, place)

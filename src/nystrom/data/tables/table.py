@@ -90,6 +90,14 @@ class Table:
             )
         return cells
 
+    def texts(self, place: int) -> list[str]:
+        """Return a column as it was typed, with numbers in full."""
+        cells = self.cells(place)
+        if pa.types.is_floating(cells.type):
+            values = cells.to_numpy(zero_copy_only=False)
+            return ["" if np.isnan(value) else np.format_float_positional(value, trim="-") for value in values]
+        return cells.cast(pa.large_string()).fill_null("").to_pylist()
+
     def is_declared_category(self, place: int) -> bool:
         return pa.types.is_dictionary(self.types[place])
 

@@ -3,15 +3,13 @@
 import base64
 import re
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
-
-import jinja2
 
 from nystrom.core.files import replacing
 from nystrom.data import write_csv
 from nystrom.reports.comparison.plots import factor, label, map_figure, score_figure
 from nystrom.reports.comparison.results import MEASURES, Results, Row
+from nystrom.reports.pages import write_page
 from nystrom.reports.pictures import save_figure
 
 
@@ -20,10 +18,13 @@ def table(results: Results) -> list[list[str]]:
     measures = [name for name in MEASURES if results.has(name)]
     settings = [name for name in ("size", "shots") if any(getattr(row, name) is not None for row in results.rows)]
     lines = [["Head", *(label(results, name) for name in (*settings, *measures)), "Seeds"]]
+    paired = results.best is not None
+    lines[0] += ["Against the best"] * paired
     for row in results.rows:
         chosen = ["" if getattr(row, name) is None else str(getattr(row, name)) for name in settings]
         values = [_shown(results, row, name) for name in measures]
         lines.append([row.head + " †" * row.unlabeled, *chosen, *values, str(row.seeds)])
+        lines[-1] += [_difference(results, row)] * paired
     return lines
 
 
@@ -34,13 +35,24 @@ def _shown(results: Results, row: Row, measure: str) -> str:
     if measure not in ("val", "test", "kernel_error"):
         return f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}"
     digits = 2 if scale == 100 else 4
-    spread = f" ± {scale * row.deviation[measure]:.{digits}f}" if measure in row.deviation else ""
+    # A fit that no seed changes has no spread, and "± 0.00" would pass for certainty.
+    spread = f" ± {scale * row.deviation[measure]:.{digits}f}" if row.deviation.get(measure) else ""
     return f"{scale * mean:.{digits}f}{spread}"
+
+
+def _difference(results: Results, row: Row) -> str:
+    if row is results.best or (found := results.difference(row)) is None:
+        return "best" if row is results.best else ""
+    scale = factor(results, "val")
+    mean, low, high = (f"{scale * value:+.{2 if scale == 100 else 4}f}" for value in found)
+    return f"{mean} ({low} to {high})" + ", a tie" * results.is_tied(row)
 
 
 def notes(results: Results) -> list[str]:
     """Return what a reader must know beside the table."""
     marks = ["† Used unlabelled rows."] if any(row.unlabeled for row in results.rows) else []
+    counts = {record["val_rows"] for record in results.records if "val_rows" in record}
+    marks += [f"Validation scores are from {max(counts):,} held-out rows."] if counts else []
     return [*marks, *results.notes, *(f"{head} was skipped: {cause}" for head, cause in results.skipped.items())]
 
 
@@ -72,11 +84,8 @@ def write_report(results: Results, output: Path, title: str, axes: Sequence[str]
             save_figure(figure, output / name)
             pictures[name] = base64.b64encode((output / name).read_bytes()).decode()
 
-    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
-        title=title, results=results, table=table(results), notes=notes(results), pictures=pictures
-    )
-    for name, text in {"results.md": _markdown(results), "report.html": page}.items():
-        with replacing(output / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+    parts = {"results": results, "table": table(results), "notes": notes(results), "pictures": pictures}
+    write_page(output / "report.html", "comparison.html", title=f"{title}: {results.data}", **parts)
+    with replacing(output / "results.md") as draft:
+        draft.write_text(_markdown(results), encoding="utf-8")
     return [output / name for name in ("results.csv", "results.md", "report.html", *pictures)]

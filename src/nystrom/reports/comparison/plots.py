@@ -8,6 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from nystrom.core.messages import PERCENTAGES
 from nystrom.reports.comparison.results import Results, Row
 
 COLOURS = [*(f"C{index}" for index in range(10)), "black", "navy", "gold", "lime"]
@@ -24,13 +25,14 @@ LABELS = {
 
 def label(results: Results, measure: str) -> str:
     """Return a measure's heading."""
-    score = {"accuracy": "accuracy (%)", "balanced_accuracy": "balanced accuracy (%)", "r2": "R²"}[results.metric]
+    name = {"r2": "R²", "auc": "AUC", "rmse": "RMSE", "mae": "MAE"}.get(results.metric, results.metric)
+    score = name.replace("_", " ") + " (%)" * (results.metric in PERCENTAGES)
     return {**LABELS, "val": f"Validation {score}", "test": f"Test {score}"}[measure]
 
 
 def factor(results: Results, measure: str) -> int:
     """Return 100 for measures shown in percent."""
-    return 100 if measure in ("val", "test") and results.metric != "r2" else 1
+    return 100 if measure in ("val", "test") and results.metric in PERCENTAGES else 1
 
 
 def _text(name: object) -> str:
@@ -56,7 +58,7 @@ def score_figure(results: Results, axes_names: Sequence[str], measure: str, size
         series: dict[str, list[Row]] = {}
         for row in results.rows:
             name = row.name if axis == "shots" else row.head + f", {row.shots} shots" * several_shots
-            if measure in row.mean:
+            if measure in row.mean and not row.peer:
                 series.setdefault(name, []).append(row)
         styles = zip(cycle(COLOURS), cycle("osD^v<>PX*h"))
         for (name, rows), (colour, marker) in zip(series.items(), styles, strict=False):

@@ -1,9 +1,14 @@
 """A comparison's records, and their means over seeds."""
 
+import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import numpy as np
+
+from nystrom.uncertainty.estimates import interval
 
 #: One fit: head, size, shots and seed; then those of MEASURES that were taken, or an error.
 Record = dict[str, Any]
@@ -17,6 +22,9 @@ MEASURES = (
     "fit_seconds",
     "predict_microseconds",
 )
+COSTS = {"Smallest": "stored_numbers", "Fastest to predict": "predict_microseconds", "Fastest to fit": "fit_seconds"}
+#: A head is about as good as the best if it ties, or is within this: a point of a score, or 1% of an error.
+CLOSE = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,9 @@ class Row:
     unlabeled: bool
     mean: dict[str, float]
     deviation: dict[str, float]
+    #: The mean over seeds of the validation score's bootstrap samples, which are of the same rows for every head.
+    resampled: np.ndarray | None = None
+    peer: bool = False
 
     @property
     def name(self) -> str:
@@ -45,6 +56,8 @@ class Results:
     data: str
     classes: list[Any]
     notes: list[str]
+    #: 1 if a higher score is better, and -1 if a lower is.
+    direction: int = 1
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -54,10 +67,12 @@ class Results:
                 groups.setdefault((record["head"], record["size"], record["shots"]), []).append(record)
         rows = []
         for key, group in groups.items():
-            values = {name: [record[name] for record in group] for name in MEASURES if name in group[0]}
-            mean = {name: statistics.fmean(column) for name, column in values.items()}
-            deviation = {name: statistics.stdev(column) for name, column in values.items() if len(column) > 1}
-            rows.append(Row(*key, len(group), group[0]["unlabeled"], mean, deviation))
+            found = {name: [record[name] for record in group if name in record] for name in (*MEASURES, "resampled")}
+            samples = found.pop("resampled")
+            mean = {name: statistics.fmean(column) for name, column in found.items() if column}
+            deviation = {name: float(np.std(column, ddof=1)) for name, column in found.items() if len(column) > 1}
+            resampled = np.mean(samples, 0) if samples else None
+            rows.append(Row(*key, len(group), group[0]["unlabeled"], mean, deviation, resampled, "peer" in group[0]))
         return rows
 
     def has(self, measure: str) -> bool:
@@ -68,18 +83,37 @@ class Results:
         """Why each head that failed did so."""
         return {record["head"]: record["error"] for record in self.records if "error" in record}
 
-    def advice(self) -> dict[str, str]:
-        """Name the best head, and the cheapest ones within a point of it, by validation scores alone."""
-        rows = [row for row in self.rows if "val" in row.mean]
+    @cached_property
+    def best(self) -> Row | None:
+        """The row with the best validation score, unless the rows differ in their labels."""
+        rows = [row for row in self.rows if math.isfinite(row.mean.get("val", math.nan))]
         if not rows or len({row.shots for row in rows}) > 1:
+            return None
+        return max(rows, key=lambda row: (self.direction * row.mean["val"], -row.mean.get("stored_numbers", 0)))
+
+    def difference(self, row: Row) -> tuple[float, float, float] | None:
+        """Return a row's validation score less the best, and a paired 95% interval for that."""
+        best = self.best
+        if best is None or best.resampled is None or row.resampled is None:
+            return None
+        return row.mean["val"] - best.mean["val"], *interval(row.resampled - best.resampled)
+
+    def is_tied(self, row: Row) -> bool:
+        """Whether the validation rows cannot tell it from the best."""
+        difference = self.difference(row)
+        return row is self.best or (difference is not None and difference[1] <= 0 <= difference[2])
+
+    def advice(self) -> dict[str, str]:
+        """Name the best, or all that tie, and the cheapest heads that are about as good; by validation alone."""
+        if (best := self.best) is None:
             return {}
-        best = max(rows, key=lambda row: (row.mean["val"], -row.mean["stored_numbers"]))
-        close = [row for row in rows if row.mean["val"] >= best.mean["val"] - 0.01]
-        costs = {
-            "Smallest": "stored_numbers",
-            "Fastest to predict": "predict_microseconds",
-            "Fastest to fit": "fit_seconds",
-        }
-        return {"Best on validation": best.name} | {
-            f"{label} within a point": min(close, key=lambda row: row.mean[cost]).name for label, cost in costs.items()
-        }
+        tied = [best, *(row for row in self.rows if row is not best and self.is_tied(row))]
+        advice = {"Best on validation" if len(tied) == 1 else "Tied on validation": ", ".join(row.name for row in tied)}
+        margin = CLOSE * (1 if self.direction > 0 else best.mean["val"])
+        close = [
+            row
+            for row in self.rows
+            if not row.peer and (self.is_tied(row) or abs(row.mean.get("val", math.inf) - best.mean["val"]) <= margin)
+        ]
+        cheapest = {label: min(close, key=lambda row: row.mean[cost]) for label, cost in COSTS.items() if close}
+        return advice | {f"{label}, and about as good": row.name for label, row in cheapest.items()}

@@ -37,7 +37,8 @@ class BestModelCallback(ScoreCallback):
         resumed_start = self._best is not None and not trainer.validating
         if split != "val" or resumed_start:
             return
-        error = scores.metrics[module.network.task.monitor]
+        metric = module.metric or module.network.task.monitor
+        error = -module.network.task.directions[metric] * scores.metrics.get(metric, math.nan)
         self.waited += 1
         if error < self._error:
             self._best, self._error, self._step, self.waited = _snapshot(module.network), error, trainer.global_step, 0

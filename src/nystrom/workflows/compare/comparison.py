@@ -6,8 +6,11 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from nystrom.backbones import default_backbone
 from nystrom.core.errors import InputError
@@ -22,15 +25,20 @@ from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training import KernelModule
 from nystrom.workflows.compare.grid import TABLE_HEADS, USUAL_HEADS, Cell, Grid
+from nystrom.workflows.compare.peers import Peers
+from nystrom.workflows.compare.validation import validation_record
 from nystrom.workflows.configs import Config, flatten, merge, stack
 from nystrom.workflows.configs.checks import check_names
+from nystrom.workflows.estimating import FOLDS
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
-from nystrom.workflows.setup import run_name
+from nystrom.workflows.setup import Outcome, run_name
 
 log = logging.getLogger("nystrom")
 
 STATE = "state.json"
 APPROXIMATED_ROWS = MAPPED_ROWS = 2000
+#: The measures that a fit does not log itself, and their names in its run.
+LOGGED = {"kernel_error": "kernel/error", "predict_microseconds": "predict/microseconds"}
 
 
 def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str] = ()) -> tuple[Results, str]:
@@ -50,19 +58,20 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
         state["run_id"] = parent.id
         _write_state(output, state)
         base, notes = _with_frozen_backbone(runner, identity, output, parent)
-        cells, records = list(grid.cells(base, runner.task)), []
+        peers, records = Peers(runner, base), []
+        cells = list(grid.cells(base, runner.task, peers.names))
         for number, cell in enumerate(cells, 1):
             key = _digest(identity, cell.config, cell.head, grid.approximation, grid.maps)
             if key not in state["cells"] or "error" in state["cells"][key]:
-                state["cells"][key] = record = _run_cell(runner, grid, cell, parent)
+                state["cells"][key] = record = _run_cell(runner, grid, cell, parent, peers)
                 _write_state(output, state)
                 score = record.get("test", record.get("val"))
                 said = record.get("error") or ("done" if score is None else f"{runner.metric} {score:.4f}")
                 log.info("[%d/%d] %s, seed %d: %s", number, len(cells), _name(cell), cell.seed, said)
             records.append(state["cells"][key])
-        if all("error" in record for record in records):
+        if all("error" in record or record.get("peer") for record in records):
             raise InputError(records[0]["error"])
-        results = Results(records, runner.metric, run_name(runner.data), schema.classes, notes)
+        results = Results(records, runner.metric, run_name(runner.data), schema.classes, notes, runner.direction)
         for file in write_report(results, output, grid.title, grid.plots, grid.size_name):
             with replacing(parent.folder / file.name) as draft:
                 shutil.copyfile(file, draft)
@@ -123,38 +132,58 @@ def _name(cell: Cell) -> str:
     )
 
 
-def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run) -> Record:
+def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run, peers: Peers) -> Record:
     record: Record = {"head": cell.head, "size": cell.size, "shots": cell.shots, "seed": cell.seed}
+    data, metric = runner.data_for(cell.config), runner.metric
+    first_seed = cell.seed == runner.config["seed_everything"]
+    # A grid of shots is an experiment. Otherwise folds are costly, and only another draw of shots has other rows.
+    by_folds = data.needs_folds and not grid.shots
+    folds = data.folds(FOLDS) if by_folds and (first_seed or cell.shots) else []
     try:
         with parent.store.start_run(f"{_name(cell)}, seed {cell.seed}", parent) as run:
-            outcome = runner.fit(cell.config, run)
-            module = outcome.module
-            extra = {"predict/microseconds": prediction_microseconds(module)}
-            if "test" in module.data.selections:
-                extra |= module.measure("test")
-            # A grid of shots is an experiment; without one, few labels still need a way to choose.
-            if "val" not in module.data.selections and not grid.shots and module.data.folds(2):
-                extra[f"cv/{runner.metric}"] = runner.cross_validate(cell.config)[0]
-            if grid.approximation and (error := _approximation(module)) is not None:
-                extra["kernel/error"] = error
-            run.log_metrics((0, extra))
+            if cell.is_peer:
+                scorer, seconds = peers.fit(cell.head, data)
+                record |= {"peer": True, "unlabeled": False, "fit_seconds": seconds}
+                fold_scorers = (peers.fit(cell.head, fold)[0] for fold in folds)
+            else:
+                outcome = runner.fit(cell.config, run, data=data)
+                record |= _measure_head(outcome, grid, first_seed)
+                scorer = partial(_outputs, outcome.module)
+                fold_scorers = (partial(_outputs, runner.fit(cell.config, data=fold).module) for fold in folds)
+            parts = [(fold, "test", each("test")) for fold, each in zip(folds, fold_scorers, strict=True)]
+            if "val" in data.selections and not by_folds:
+                parts = [(data, "val", scorer("val"))]
+            record |= validation_record(runner.task, metric, parts)
+            scores = {f"{'cv' if by_folds else 'val'}/{metric}": record["val"]} if parts else {}
+            if "test" in data.selections:
+                test = data.examples("test")
+                tested = runner.task.score(scorer("test"), test.require_targets(), test.dense_weights().cpu())
+                scores |= tested.named("test")
+                record |= {"test": tested.metrics[metric]} if metric in tested.metrics else {}
+            run.log_metrics((0, scores | {name: record[key] for key, name in LOGGED.items() if key in record}))
     except InputError as error:
         return {**record, "error": str(error)}
-    metrics = {**outcome.metrics, **extra}
-    names = {
-        "val": f"val/{runner.metric}" if f"val/{runner.metric}" in metrics else f"cv/{runner.metric}",
-        "test": f"test/{runner.metric}",
-        "kernel_error": "kernel/error",
-        "trained_parameters": "head/trained_parameters",
-        "stored_numbers": "head/stored_numbers",
-        "fit_seconds": "fit/seconds",
-        "predict_microseconds": "predict/microseconds",
-    }
-    record |= {name: metrics[metric] for name, metric in names.items() if metric in metrics}
-    record["unlabeled"] = module.use_unlabeled and bool(module.data.selections.keys() & POOLS)
-    if grid.maps and cell.seed == runner.config["seed_everything"]:
-        record["map"] = _map(module)
     return record
+
+
+def _outputs(module: KernelModule, split: str) -> Tensor:
+    outputs = module.score(split).outputs
+    assert outputs is not None
+    return outputs
+
+
+def _measure_head(outcome: Outcome, grid: Grid, first_seed: bool) -> Record:
+    module = outcome.module
+    record = {
+        "trained_parameters": outcome.metrics["head/trained_parameters"],
+        "stored_numbers": outcome.metrics["head/stored_numbers"],
+        "fit_seconds": outcome.metrics["fit/seconds"],
+        "predict_microseconds": prediction_microseconds(module),
+        "unlabeled": module.use_unlabeled and bool(module.data.selections.keys() & POOLS),
+        "kernel_error": _approximation(module) if grid.approximation else None,
+        "map": _map(module) if grid.maps and first_seed else None,
+    }
+    return {key: value for key, value in record.items() if value is not None}
 
 
 def _approximation(module: KernelModule) -> float | None:

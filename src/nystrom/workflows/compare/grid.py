@@ -1,6 +1,6 @@
 """The ``compare`` section of a config: which heads, sizes, shots and seeds to run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,7 @@ class Cell:
     shots: int | None
     seed: int
     config: Config
+    is_peer: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,9 @@ class Grid:
                 entries[str(label)] = construct(Entry, given if isinstance(given, dict) else listed)
         return entries
 
-    def cells(self, base: Config, task: Task) -> Iterator[Cell]:
-        """Yield every fit, a whole seed at a time."""
+    def cells(self, base: Config, task: Task, peers: Sequence[str] = ()) -> Iterator[Cell]:
+        """Yield every fit, a whole seed at a time. The ``peers`` are left out of experiments on heads alone."""
+        peers = () if self.shots or self.approximation or self.maps else peers
         variants = []
         for label, entry in self.entries(task).items():
             config = merge(stack([self.swap.get(name, name) for name in entry.configs], base), entry.set)
@@ -120,8 +122,10 @@ class Grid:
                     variants.append((label, size, merge(config, sized)))
         for seed in range(base["seed_everything"], base["seed_everything"] + self.seeds):
             for shots in self.shots or [base["data"].get("shots")]:
+                drawn = {"seed_everything": seed, "data.shots": shots}
                 for label, size, config in variants:
-                    yield Cell(label, size, shots, seed, merge(config, {"seed_everything": seed, "data.shots": shots}))
+                    yield Cell(label, size, shots, seed, merge(config, drawn))
+                yield from (Cell(name, None, shots, seed, merge(base, drawn), is_peer=True) for name in peers)
 
 
 def _size_keys(config: Config) -> list[str]:

@@ -9,6 +9,7 @@ import optuna
 import sqlalchemy
 from filelock import FileLock
 from optuna.storages import RDBStorage
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
@@ -26,9 +27,10 @@ PROCESS, RUN_ID, ERROR = "process", "run_id", "error"
 class StudyStorage:
     """One study in a database: the given one, or SQLite beside the runs."""
 
-    def __init__(self, url: str | None, name: str, two_objectives: bool, store: Store) -> None:
+    def __init__(self, url: str | None, name: str, direction: int, two_objectives: bool, store: Store) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.store, self._lock_file = store, store.folder / ".studies.lock"
+        goal = StudyDirection.MAXIMIZE if direction > 0 else StudyDirection.MINIMIZE
         default = store.folder / "optuna.db"
         try:
             address = sqlalchemy.make_url(url or sqlite_url(default))
@@ -47,7 +49,7 @@ class StudyStorage:
                 self.study = optuna.create_study(
                     storage=storage,
                     study_name=name,
-                    directions=["maximize", "minimize"] if two_objectives else ["maximize"],
+                    directions=[goal, StudyDirection.MINIMIZE] if two_objectives else [goal],
                     load_if_exists=True,
                 )
         except ImportError as error:

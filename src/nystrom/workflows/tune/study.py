@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from optuna.trial import FrozenTrial, TrialState
@@ -58,7 +59,9 @@ def tune(spec: StudySpec, workers: int = 1, surroundings: Surroundings = nullcon
         if not complete:
             causes = [trial.user_attrs[ERROR] for trial in trials if ERROR in trial.user_attrs]
             raise InputError(f"No trial has finished. {causes[0] if causes else 'Raise --trials.'}")
-        best = min(complete, key=lambda trial: (-trial.values[0], *trial.values[1:], trial.number))
+        best = min(
+            complete, key=lambda trial: (-worker.runner.direction * trial.values[0], *trial.values[1:], trial.number)
+        )
         front = sorted(worker.study.best_trials, key=lambda trial: trial.values[-1]) if spec.against else []
         score = f"{'val' if worker.validates else 'cv'}/{worker.runner.metric}"
         draw_study(worker.study, score, spec.against and COSTS[spec.against], parent.folder)
@@ -81,13 +84,16 @@ def _open_parent(worker: Worker) -> Run:
         "objective": spec.against,
         "config": settings,
         "encoding": worker.runner.data.dataset.schema.version,
+        "metric": worker.runner.config["model"].get("metric"),
+        "cross_validates": not worker.validates,
         "copies_together": worker.runner.data.dataset.schema.copies_together,
     }
     question = json.loads(json.dumps(question))
     with worker.storage.exclusive():
         if "question" not in study.user_attrs:
             study.set_user_attr("question", question)
-        for part, before in study.user_attrs["question"].items():
+        first: dict[str, Any] = {"metric": None, **study.user_attrs["question"]}
+        for part, before in first.items():
             now = question[part]
             # Settings that a later release adds must not lock a study out.
             if ({key: now.get(key) for key in before} if part == "config" else now) != before:

@@ -3,6 +3,7 @@
 import logging
 import math
 import multiprocessing
+import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -22,8 +23,9 @@ from nystrom.tracking.run import Run
 from nystrom.tracking.store import Store
 from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
 from nystrom.workflows.configs import Config, read_config, with_value
+from nystrom.workflows.estimating import FOLDS
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
-from nystrom.workflows.setup import prepare
+from nystrom.workflows.setup import Outcome, prepare
 from nystrom.workflows.tune.space import CONFIG, Space
 from nystrom.workflows.tune.storage import ERROR, PROCESS, RUN_ID, StudyStorage
 
@@ -56,25 +58,24 @@ class Worker:
 
     def __init__(self, spec: StudySpec, device: int | None = None) -> None:
         self.runner = FitRunner(spec.config, spec.allow_import, device)
-        if not self.validates and not self.runner.data.folds(2):
+        if "val" not in self.runner.data.selections and not self.runner.data.folds(2):
             raise InputError(
                 "With one label a class nothing can be held out to tune on. Use `nystrom fit`, or label more."
             )
         self.store = Store()
-        self.storage = StudyStorage(spec.storage, spec.study, bool(spec.against), self.store)
+        self.storage = StudyStorage(spec.storage, spec.study, self.runner.direction, bool(spec.against), self.store)
         self.study = self.storage.study
         self.study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
         self._lock = ExitStack()
         if question := self.study.user_attrs.get("question"):
             self.runner.data.use_encoding(question.get("encoding", 1))
             self.runner.data.keep_copies_together(question.get("copies_together", False))
+        # A study of the first release cross-validated only where it had no validation rows at all.
+        by_folds = question.get("cross_validates") if question else self.runner.data.needs_folds
+        self.validates = "val" in self.runner.data.selections and not by_folds
         self.spec = self._with_defaults(replace(spec, config=self.runner.config), question)
         self.runner.config, self.space = self.spec.config, Space(self.spec.search or {})
         self.space.check(self.spec.config, spec.allow_import)
-
-    @property
-    def validates(self) -> bool:
-        return "val" in self.runner.data.selections
 
     def _with_defaults(self, spec: StudySpec, question: dict[str, Any] | None) -> StudySpec:
         """Choose the head and the search where the user did not. A stored study keeps those that it started with."""
@@ -140,14 +141,13 @@ class Worker:
         return values
 
     def _score(self, trial: optuna.Trial, config: Config, run: Run) -> list[float]:
-        pruner = _Pruner(trial, self.runner.metric, enabled=self.spec.against is None)
+        pruner = _Pruner(trial, self.runner.metric, self.runner.direction, enabled=self.spec.against is None)
         if self.validates:
             outcome = self.runner.fit(config, run, callbacks=[pruner])
-            score, metrics = outcome.metrics[f"val/{self.runner.metric}"], {}
+            score, metrics = outcome.metrics.get(f"val/{self.runner.metric}", math.nan), {}
         else:
-            score, last = self.runner.cross_validate(config, pruner.report)
-            assert last is not None
-            outcome, metrics = last, {f"cv/{self.runner.metric}": score, COSTS["size"]: last.metrics[COSTS["size"]]}
+            score, outcome = self._cross_validate(config, pruner)
+            metrics = {f"cv/{self.runner.metric}": score, COSTS["size"]: outcome.metrics[COSTS["size"]]}
         if self.spec.against == "time":
             metrics[COSTS["time"]] = prediction_microseconds(outcome.module)
         if not math.isfinite(score):
@@ -155,6 +155,18 @@ class Worker:
         if metrics:
             run.log_metrics((0, metrics))
         return [score, {**outcome.metrics, **metrics}[COSTS[self.spec.against]]] if self.spec.against else [score]
+
+    def _cross_validate(self, config: Config, pruner: "_Pruner") -> tuple[float, Outcome]:
+        """Return the mean score of the folds in which it is defined, and the last fold's fit."""
+        scores, counts = [], []
+        for fold in self.runner.data_for(config).folds(FOLDS):
+            outcome = self.runner.fit(config, data=fold)
+            held = outcome.module.score("test").metrics
+            if self.runner.metric in held:
+                scores.append(held[self.runner.metric])
+                counts.append(held["samples"])
+                pruner.report(len(scores), statistics.fmean(scores, counts))
+        return statistics.fmean(scores, counts) if scores else math.nan, outcome
 
 
 class _Failed(Exception):
@@ -164,8 +176,9 @@ class _Failed(Exception):
 class _Pruner(ScoreCallback):
     """Reports the best validation score so far. Optuna cannot prune with two objectives."""
 
-    def __init__(self, trial: optuna.Trial, metric: str, *, enabled: bool) -> None:
-        self.trial, self.metric, self.enabled, self._best = trial, metric, enabled, -math.inf
+    def __init__(self, trial: optuna.Trial, metric: str, direction: int, *, enabled: bool) -> None:
+        self.trial, self.metric, self.direction, self.enabled = trial, metric, direction, enabled
+        self._best = -direction * math.inf
 
     def report(self, step: int, score: float) -> None:
         if self.enabled:
@@ -176,7 +189,9 @@ class _Pruner(ScoreCallback):
     def on_scores(self, trainer: Trainer, module: Any, split: str, scores: Scores) -> None:
         if split != "val":
             return
-        self._best = max(self._best, scores.metrics[self.metric])
+        self._best = max(
+            self._best, scores.metrics.get(self.metric, self._best), key=lambda each: self.direction * each
+        )
         # A random start needs some epochs before it can be held against a closed form.
         started = module.network.head.solved and not module.network.backbone.trainable
         if started or epochs_done(trainer) >= 3:

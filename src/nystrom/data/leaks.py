@@ -1,0 +1,44 @@
+"""Finding a column that gives the target away."""
+
+import torch
+from torch import Tensor
+
+from nystrom.data.dataset import Dataset
+from nystrom.data.messages import listed, notice
+
+CHECKED_ROWS, CHECKED_NUMBERS, LEAST_ROWS = 5000, 2**22, 30
+#: The share of the targets' variance that one column must explain to be suspect.
+SUSPECT_SKILL = 0.95
+
+
+def note_leaks(dataset: Dataset) -> None:
+    """Point out the columns of a table that predict its target almost perfectly by themselves."""
+    schema, train = dataset.schema, dataset.splits["train"]
+    if len(schema.columns) < 2 or not schema.has_column_stage or train.targets is None:
+        return
+    order = torch.randperm(len(train.rows), generator=torch.Generator().manual_seed(0))
+    order = order[: min(CHECKED_ROWS, CHECKED_NUMBERS // schema.shape[0])]
+    # A copy of a row would predict it by any column.
+    if train.copies is not None:
+        order = order[list({copy: place for place, copy in enumerate(train.copies[order].tolist())}.values())]
+    if len(order) < LEAST_ROWS:
+        return
+    task, x = schema.to_task(), train.rows[order].nan_to_num(torch.inf)
+    ordinary = ~task.wild_rows(train.targets[order])
+    x, targets = x[ordinary], task.dense(train.targets[order][ordinary]).float()
+    used = [(place, field) for place, field in enumerate(schema.fields) if field.role not in ("ignored", "cycle")]
+    if found := [
+        schema.columns[field.column].name for place, field in used if _skill(x[:, place], targets) >= SUSPECT_SKILL
+    ]:
+        notice(
+            f"The target is almost fully given away by {listed(found)} alone. "
+            "If that is not known before the outcome, leave it out with --data.drop."
+        )
+
+
+def _skill(column: Tensor, targets: Tensor) -> float:
+    """Return the share of variance explained, from how alike the targets of neighbours along the column are."""
+    steps = targets[column.argsort(stable=True)].diff(dim=0).square().sum(1)
+    # Even a perfect column changes class at each border, and has one large step at the end of a heavy tail.
+    borders = steps.topk(min(targets.shape[1], len(steps) // 10)).values.sum()
+    return float(1 - (steps.sum() - borders) / (2 * (targets - targets.mean(0)).square().sum()))

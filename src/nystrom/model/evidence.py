@@ -1,0 +1,71 @@
+"""What a network keeps of its training data, so that it can say how sure it is, and why."""
+
+import json
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.slots import SlotModule
+from nystrom.uncertainty.conformal import Conformal
+from nystrom.uncertainty.novelty import Novelty
+
+
+class KeptRows(SlotModule):
+    """Labelled rows: their ids, their targets, and some ``values`` for each."""
+
+    #: The ids as the bytes of a JSON list.
+    names: Tensor
+    targets: Tensor
+    values: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("names", "targets", "values"):
+            self.slot(name, optional=True)
+
+    def keep(self, ids: Sequence[str], targets: Tensor, values: Tensor) -> None:
+        self.fill("names", torch.frombuffer(bytearray(json.dumps(list(ids)).encode()), dtype=torch.uint8))
+        self.fill("targets", targets)
+        self.fill("values", values)
+
+    @property
+    def ids(self) -> list[str]:
+        return json.loads(self.names.cpu().numpy().tobytes() or b"[]")
+
+    @property
+    def count(self) -> int:
+        return len(self.targets)
+
+
+class Evidence(SlotModule):
+    """Filled when a fit ends. Prediction itself needs none of it.
+
+    Attributes:
+        sample: Training rows: a table's inputs, or the features of anything else.
+        held_out: Rows that chose nothing about the model, with the outputs that they got.
+        suspects: The training rows whose targets agree least with their outputs, the worst first.
+        baseline: The (c,) outputs of the model that ignores its inputs.
+    """
+
+    baseline: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sample, self.held_out, self.suspects = KeptRows(), KeptRows(), KeptRows()
+        self.conformal, self.novelty = Conformal(), Novelty()
+        self.slot("baseline", optional=True)
+
+    def require(self, what: str, *, held_out: bool = False) -> None:
+        """Refuse ``what`` unless the fit kept its training rows and, if asked, some that were held out."""
+        if not self.sample.count:
+            raise InputError(
+                f"{what} needs rows that this model did not keep: it is from the first release, or its fit did not "
+                "finish or had --model.assess false. Fit it again."
+            )
+        if held_out and not self.held_out.count:
+            raise InputError(
+                f"{what} needs labelled rows that were held out, and this model's fit had none. "
+                "Fit it again with two or more labels a class, or with --data.val_fraction 0.2."
+            )

@@ -1,0 +1,52 @@
+"""Laying a chart out for SVG, which a page draws at once, at any size, and with users' names as text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from nystrom.core.exhibits import Chart
+from nystrom.core.messages import shown
+
+#: The edges of the plotting area, in a picture of 360 by 260.
+LEFT, RIGHT, TOP, BOTTOM = 62, 345, 10, 200
+NAME_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each tick's place and text, and each series' points."""
+
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    points: list[list[tuple[float, float]]]
+
+
+def lay_out(chart: Chart) -> Layout:
+    x, y = (np.concatenate([getattr(series, axis) for series in chart.series]) for axis in "xy")
+    x_ticks, y_ticks = _ticks(x), _ticks(y)
+    x_ends = (-0.5, len(chart.x_names) - 0.5) if chart.x_names else x_ticks[[0, -1]]
+
+    def across(values: object) -> list[float]:
+        return np.interp(np.asarray(values), x_ends, (LEFT, RIGHT)).round(1).tolist()
+
+    def up(values: object) -> list[float]:
+        return np.interp(np.asarray(values), y_ticks[[0, -1]], (BOTTOM, TOP)).round(1).tolist()
+
+    names = [name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…" for name in chart.x_names]
+    return Layout(
+        list(zip(across(range(len(names)) if names else x_ticks), names or _texts(x_ticks), strict=True)),
+        list(zip(up(y_ticks), _texts(y_ticks), strict=True)),
+        [list(zip(across(series.x), up(series.y), strict=True)) for series in chart.series],
+    )
+
+
+def _ticks(values: np.ndarray) -> np.ndarray:
+    known = values[np.isfinite(values)]
+    low, high = (known.min(), known.max()) if len(known) else (0, 1)
+    margin = 0 if high - low > 1e-6 * abs(high) else abs(high) / 10 or 1
+    return np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low - margin, high + margin))
+
+
+def _texts(ticks: np.ndarray) -> list[str]:
+    return [shown("", tick) if 1e4 <= abs(tick) < 1e8 else f"{tick + 0:.6g}" for tick in ticks.round(12).tolist()]

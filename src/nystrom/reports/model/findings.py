@@ -1,0 +1,146 @@
+"""What a report says of a model, given some rows that it was not fitted to."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from nystrom.core.exhibits import Chart, Exhibit, Series, Sheet
+from nystrom.core.inputs import ImageFormat
+from nystrom.core.messages import shown
+from nystrom.data import Rows
+from nystrom.inference.influence import Influence
+from nystrom.model.network import Network
+from nystrom.reports.model.charts import lay_out
+from nystrom.reports.pages import write_page
+from nystrom.uncertainty.estimates import estimate
+
+LISTED_ROWS, LISTED_COLUMNS, DRAWN_COLUMNS, DRAWN_OUTPUTS = 24, 15, 6, 4
+THUMBNAIL = ImageFormat(3, 96, 96)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Labelled rows and the outputs that they got. ``source`` has their inputs under the same ids, if it is at hand."""
+
+    ids: Sequence[str]
+    targets: Tensor
+    outputs: Tensor
+    source: Rows | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row, as a report lists it. ``picture`` is a JPEG in base64."""
+
+    id: str
+    target: str
+    prediction: str
+    confidence: str
+    picture: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The parts of a report. Those that need what a model did not keep are empty.
+
+    Attributes:
+        about: Which rows were scored, in words.
+        training: The training inputs, for their pictures.
+    """
+
+    network: Network
+    metric: str
+    rows: Judged
+    about: str
+    training: Rows | None = None
+
+    def write(self, path: Path, title: str) -> None:
+        """Write the page."""
+        write_page(path, "model.html", title=title, findings=self, lay_out=lay_out)
+
+    @property
+    def _baseline(self) -> Tensor:
+        kept = self.network.evidence.baseline
+        return kept.cpu() if kept.numel() else self.network.task.baseline(self.rows.targets)
+
+    def headline(self) -> str:
+        task = self.network.task
+        return estimate(task, self.metric, self.rows.outputs, self.rows.targets, self._baseline).describe(task)
+
+    def exhibits(self) -> list[Exhibit]:
+        task, rows, weights = self.network.task, self.rows, torch.ones(len(self.rows.ids))
+        ours, trivial = (
+            task.score(outputs, rows.targets, weights).metrics
+            for outputs in (rows.outputs, self._baseline.expand_as(rows.outputs))
+        )
+        lines = [[name, shown(name, ours[name]), shown(name, trivial[name])] for name in ours if name != "samples"]
+        scores = Sheet("Scores", ["Metric", "Model", task.baseline_name.capitalize()], lines)
+        return [scores, *task.diagnose(rows.outputs, rows.targets)]
+
+    @cached_property
+    def _influence(self) -> Influence | None:
+        known = self.network.schema.kind == "table" and self.network.evidence.sample.count
+        return Influence(self.network, "The report") if known else None
+
+    def importances(self) -> list[tuple[str, float]]:
+        if not (influence := self._influence):
+            return []
+        return [(influence.names[column], share) for column, share in influence.importances.items()][:LISTED_COLUMNS]
+
+    def effects(self) -> list[Chart]:
+        influence = self._influence
+        return (
+            [self._effect(influence, each) for each in list(influence.importances)[:DRAWN_COLUMNS]] if influence else []
+        )
+
+    def _effect(self, influence: Influence, column: int) -> Chart:
+        values, means = influence.effect(column)
+        described = self.network.schema.columns[column : column + 1]
+        names = [name for each in described for value in values.tolist() if (name := each.describe(value)) is not None]
+        x = list(range(len(names))) or values.nan_to_num().tolist()
+        unordered = any(field.column == column and field.role == "code" for field in influence.fields)
+        outputs = self.network.task.named_outputs()
+        drawn = sorted(outputs, key=lambda each: -float(means[:, each].max() - means[:, each].min()))[:DRAWN_OUTPUTS]
+        series = [
+            Series(x, means[:, each].tolist(), outputs[each], "points" if unordered else "line") for each in drawn
+        ]
+        return Chart(influence.names[column], "", "Mean prediction", series, names)
+
+    def worst_errors(self) -> list[Case]:
+        rows, task = self.rows, self.network.task
+        order = task.nonconformity(rows.outputs, rows.targets).amax(1).argsort(descending=True, stable=True)
+        return self._cases(rows, order[:LISTED_ROWS])
+
+    def suspects(self) -> list[Case]:
+        kept = self.network.evidence.suspects
+        rows = Judged(kept.ids, kept.targets.cpu(), kept.values.cpu(), self.training)
+        return self._cases(rows, torch.arange(min(kept.count, LISTED_ROWS))) if kept.count else []
+
+    def _cases(self, rows: Judged, places: Tensor) -> list[Case]:
+        """Return those of the rows whose prediction is not their target."""
+        task, ids = self.network.task, [rows.ids[place] for place in places.tolist()]
+        predicted, confidences = task.decode(rows.outputs[places])
+        sure = ["" if value != value else f"{value:.1%}" for value in confidences.tolist()]
+        texts = task.describe(rows.targets[places]), task.describe(predicted), sure
+        cases = map(Case, ids, *texts, self._pictures(rows.source, ids))
+        return [case for case in cases if case.target != case.prediction]
+
+    def _pictures(self, source: Rows | None, ids: Sequence[str]) -> list[str | None]:
+        if source is None or self.network.schema.image is None:
+            return [None] * len(ids)
+        places, small = {name: place for place, name in enumerate(source.ids)}, source.with_image_format(THUMBNAIL)
+        return [jpeg_text(small[torch.tensor([places[name]])][0]) if name in places else None for name in ids]
+
+
+def jpeg_text(image: Tensor) -> str:
+    """Return a (3, height, width) image in [0, 1] as a JPEG file in base64."""
+    file = io.BytesIO()
+    Image.fromarray((255 * image).round().byte().permute(1, 2, 0).numpy()).save(file, "JPEG", quality=85)
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,52 @@
+"""The estimate that ends a fit: from its validation rows, or by cross-validation where those are few."""
+
+import logging
+from collections.abc import Callable
+
+from nystrom.core.errors import InputError
+from nystrom.core.messages import hushed
+from nystrom.core.progress import track
+from nystrom.model.assessment import Scored
+from nystrom.training import DataModule, KernelModule
+from nystrom.training.assessing import assess, held_out_rows
+from nystrom.training.datamodule import ENOUGH_HELD_OUT
+from nystrom.uncertainty.estimates import Estimate, estimate
+
+log = logging.getLogger("nystrom")
+
+FOLDS = 5
+
+#: Fits a blank copy of the model to a fold.
+FitFold = Callable[[DataModule], KernelModule]
+
+
+def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
+    """Give the module's network its evidence, and return its score on the rows that were held out for that."""
+    data, network = module.data, module.network
+    # A fit within a fit cannot share its ranks.
+    by_folds = _cross_fit(data, fit_fold) if data.needs_folds and module.world.size == 1 else None
+    held = assess(network, data, module.feed, by_folds)
+    if held is None:
+        log.info("No labelled row could be held out, so there is no estimate. Label more, or set --data.val_fraction.")
+        return None
+    baseline = network.evidence.baseline.cpu()
+    return estimate(network.task, module.headline, held.outputs, held.targets, baseline, held.groups)
+
+
+def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
+    """Fit one fold after another, until enough rows have been held out. Those with most training rows go first."""
+    folds, count = [], 0
+    for fold in sorted(data.folds(FOLDS), key=lambda each: -len(each.selections["train"].index)):
+        if count < ENOUGH_HELD_OUT:
+            folds.append(fold)
+            count += len(fold.selections["test"].index)
+    parts = []
+    try:
+        for fold in track(folds, "Cross-validating"):
+            with hushed():
+                module = fit_fold(fold)
+            parts.append(held_out_rows(module.network, fold, module.feed, "test"))
+    except InputError as error:
+        log.info("The model cannot be cross-validated, since on four fifths of the labels: %s", error)
+        return None
+    return Scored.joined(parts) if parts else None
