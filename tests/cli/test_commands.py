@@ -65,7 +65,15 @@ def test_the_run_holds_everything(cli, pictures, drawn, capsys):
     assert run.data.metrics["head/trained_parameters"] == 324 * 324 + 324 * 3 + 3
     assert 324 * 7 <= run.data.metrics["head/stored_numbers"] < 324 * 8
     files = {file.path for file in store.client.list_artifacts(run.info.run_id)}
-    assert files == {"model", "checkpoints", "config.yaml", "landmarks.png", "confusion_val.png", "confusion_test.png"}
+    assert files == {
+        "report.html",
+        "model",
+        "checkpoints",
+        "config.yaml",
+        "landmarks.png",
+        "confusion_val.png",
+        "confusion_test.png",
+    }
 
     folder, (x, labels) = Path(fitted["checkpoint"]).parents[1], overlapping(61, seed=1)
     counts = confusion_matrix(labels, nystrom.load(fitted["checkpoint"])(x).argmax(1), normalize="true")

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -45,3 +46,16 @@ def test_two_classes_are_needed(y):
 def test_minus_one_as_text_is_unlabelled_in_a_series_too():
     x, y = np.arange(12.0)[:, None], pd.Series(["no"] * 2 + ["-1"] * 8 + ["yes"] * 2, dtype=object)
     assert FewShotClassifier(random_state=0).fit(x, y).classes_.tolist() == ["no", "yes"]
+
+
+def test_confidence_is_right_for_easy_rows_and_for_hard_ones():
+    random = np.random.default_rng(0)
+    truth = np.arange(3000) % 20
+    x = (random.normal(size=(20, 64))[truth] + random.normal(size=(3000, 64)) * random.uniform(1, 4, (3000, 1))).astype(
+        "f"
+    )
+    model = FewShotClassifier(256, random_state=0).fit(x[:2000], np.where(np.arange(2000) < 300, truth[:2000], -1))
+    shares = model.predict_proba(x[2000:])
+    np.testing.assert_allclose(shares, model.head_(torch.tensor(x[2000:])).softmax(1).detach(), atol=1e-3)
+    for rows in np.split(shares.max(1).argsort(), 2):
+        assert shares.max(1)[rows].mean() == pytest.approx((shares.argmax(1) == truth[2000:])[rows].mean(), abs=0.08)

@@ -20,7 +20,7 @@ def test_a_folders_name_is_no_url(project, monkeypatch):
     shutil.move("mlruns", odd / "mlruns")
     monkeypatch.chdir(odd)
     store = Store()
-    assert StudyStorage(None, "study", False, store).study.study_name == "study"
+    assert StudyStorage(None, "study", 1, False, store).study.study_name == "study"
     for run in (store.find_run(run_id), store.start_run("after it")):
         assert run.folder == odd / "mlruns" / "artifacts" / run.id / "artifacts"
     assert list(project.iterdir()) == [odd]

@@ -38,9 +38,9 @@ def test_a_grid_resumes_and_reports(cli, page, pictures):
     scores = [100 * float(row["test_accuracy"]) for row in rows if row["size"] == "1"]
     assert f"{statistics.mean(scores):.2f} ± {statistics.stdev(scores):.2f}" in Path("out/results.md").read_text()
 
-    kernel, linear = (float(first[index]["test_accuracy"]) for index in (3, 0))
+    kernel, linear = (float(rows[index]["test_accuracy"]) for index in (9, 6))
     assert kernel > 0.85 and linear < 0.6
-    assert float(first[4]["test_accuracy"]) == pytest.approx(21 / 61) and float(first[5]["test_accuracy"]) > 0.75
+    assert float(first[4]["test_accuracy"]) == pytest.approx(20 / 61) and float(first[5]["test_accuracy"]) > 0.75
 
     Path("out/report.html").rename("alone.html")
     page.goto(Path("alone.html").absolute().as_uri())

@@ -153,3 +153,11 @@ def test_two_workers_share_postgresql_and_a_tracking_server(postgres, mlflow_ser
     assert not any(psutil.pid_exists(int(process.split()[1])) for process in processes)
     assert "hunter2" not in Path("output.txt").read_text() + str([run.data for run in Store().search("")])
     assert "hunter3" not in refusal(*TUNE, "--storage", postgres.replace("hunter2", "hunter3"))
+
+
+def test_small_data_is_cross_validated_and_an_error_is_minimised(cli, refusal):
+    arguments = [*TUNE, "--data.val_fraction", "null", "--trials", 3]
+    result = cli(*arguments, "--model.metric", "brier")
+    values = [trial["value"] for trial in result["trials"]]
+    assert result["metrics"]["cv/brier"] == min(values) < max(values)
+    assert "another" in refusal(*arguments, "--model.metric", "auc")

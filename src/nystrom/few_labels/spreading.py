@@ -20,9 +20,9 @@ PRIOR_STRENGTH = 0.6
 #: At this many labels a class, a guessed label counts half as much as a given one.
 HALF_TRUST = 20
 FOLDS = 5
-ENOUGH_HELD_OUT = 300
+ENOUGH_HELD_OUT = 1000
 LEAST_HELD_OUT = 8
-CALIBRATION_ROWS = 256
+CALIBRATION_ROWS = 768
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.precision import float32_products, full_precision
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
+from nystrom.heads.folded import Logged, soft_log
 from nystrom.solvers.held_out import ScoredRows, score_validation
 from nystrom.tasks import Task, make_task
 
@@ -25,6 +26,8 @@ class Head(SlotModule, ABC):
 
     output_scale: Tensor
     output_shift: Tensor
+    #: If filled, the scores estimate probabilities, and pass ``soft_log`` with this knee before the scale.
+    knee: Tensor
     first_slot = "output_scale"
 
     #: The tasks that the head can learn.
@@ -36,6 +39,7 @@ class Head(SlotModule, ABC):
         super().__init__()
         self.slot("output_scale")
         self.slot("output_shift")
+        self.slot("knee", optional=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "held_out": None}
@@ -51,6 +55,7 @@ class Head(SlotModule, ABC):
         scale, shift = data.task.units(data.require_targets(), data.first)
         self.fill("output_scale", scale)
         self.fill("output_shift", shift * self.has_intercept)
+        self.fill("knee", scale[:0])
         training, self.held_out = self.training, None
         self.eval()
         with torch.no_grad():
@@ -69,7 +74,8 @@ class Head(SlotModule, ABC):
     def forward(self, x: Tensor) -> Tensor:
         self.require_initialized("initialize(features, targets)")
         with full_precision(x):
-            return self.scores(x.to(self.output_scale.dtype)) * self.output_scale + self.output_shift
+            scores = self.scores(x.to(self.output_scale.dtype))
+            return (soft_log(scores / self.knee) if len(self.knee) else scores) * self.output_scale + self.output_shift
 
     def space(self, x: Tensor) -> Tensor:
         """Return features as flat rows that are near each other where the head treats them alike."""
@@ -83,6 +89,11 @@ class Head(SlotModule, ABC):
     def solved(self) -> bool:
         """Whether ``initialize`` leaves a usable model, and not a random start."""
         return True
+
+    @property
+    def estimates_probabilities(self) -> bool:
+        """Whether ``scores`` are least squares on the labels, and so are no logits."""
+        return False
 
     @property
     def refinable(self) -> bool:
@@ -128,6 +139,12 @@ class Head(SlotModule, ABC):
         calibrated = replace(scored, scores=scored.scores * scored.inverse_temperature, inverse_temperature=1.0)
         self.held_out = None if scored.errors is None else calibrated
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A head that the first release pickled has no knee.
+        if "knee" not in self._buffers:
+            self.slot("knee", optional=True)
+
     # Folding
 
     def fold(self, factor: Tensor | float = 1.0, offset: Tensor | float = 0.0) -> nn.Module:
@@ -135,10 +152,13 @@ class Head(SlotModule, ABC):
         self.require_initialized("initialize(features, targets)")
         with torch.no_grad(), float32_products():
             factor, offset = self.output_scale * factor, self.output_shift * factor + offset
-            return own_method(self, Head.fold_scores)(self, factor, offset)
+            fold_scores = own_method(self, Head.fold_scores)
+            if not len(self.knee):
+                return fold_scores(self, factor, offset)
+            return Logged(fold_scores(self, torch.ones_like(factor) / self.knee, offset * 0), factor, offset)
 
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         """Return a module for ``scores(x) * factor + offset``. A class that has a smaller form overrides this."""
         folded = frozen_copy(self)
-        folded.output_scale, folded.output_shift = factor, offset
+        folded.output_scale, folded.output_shift, folded.knee = factor, offset, factor[:0]
         return folded

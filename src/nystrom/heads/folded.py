@@ -122,3 +122,28 @@ def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: 
     if not len(slopes):
         return inner(inside)
     return inner(inside) + torch.cat([(x - inside).clamp(max=0), (x - inside).clamp(min=0)], 1) @ slopes
+
+
+def soft_log(x: Tensor) -> Tensor:
+    """Return ``asinh(x)``, which is ``log 2x`` far above 1 and goes on below 0. onnxruntime has none in float64."""
+    sign = torch.where(x < 0, -1.0, 1.0)
+    return sign * (sign * x + (x.square() + 1).sqrt()).log()
+
+
+class Logged(nn.Module):
+    """``soft_log(inner(x)) * factor + offset``."""
+
+    factor: Tensor
+    offset: Tensor
+
+    def __init__(self, inner: nn.Module, factor: Tensor, offset: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("factor", factor.clone())
+        self.register_buffer("offset", offset.clone())
+        self.inner = inner
+
+    def link(self, scores: Tensor) -> Tensor:
+        return soft_log(scores) * self.factor + self.offset
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.link(self.inner(x))

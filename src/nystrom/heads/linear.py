@@ -11,7 +11,7 @@ from nystrom.heads.base import Head
 from nystrom.heads.folded import Readout
 from nystrom.heads.search import search_kernels
 from nystrom.ops.linalg import thin_matmul
-from nystrom.solvers import Refinement, Solver
+from nystrom.solvers import Refinement, Ridge, Solver
 from nystrom.solvers.held_out import score_validation
 
 #: A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
@@ -21,7 +21,6 @@ MAX_BIAS_RATIO = 100
 class LinearHead(Head):
     """``φ(x) @ weight + bias``.
 
-    >>> from nystrom.solvers import Ridge
     >>> x = torch.randn(200, 2)
     >>> head = LinearHead(Nystrom(n_landmarks=16), Ridge()).initialize(x, (x.norm(dim=1) > 1).long())
     >>> int(head(torch.zeros(1, 2)).argmax())
@@ -125,6 +124,10 @@ class LinearHead(Head):
     @property
     def solved(self) -> bool:
         return self.refinement is not None or (self.solver is not None and self.features.solvable)
+
+    @property
+    def estimates_probabilities(self) -> bool:
+        return isinstance(self.solver, Ridge) and self.features.solvable
 
     @property
     def refinable(self) -> bool:

@@ -14,6 +14,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.data.frames import as_array
 from nystrom.heads import Head
+from nystrom.heads.folded import Logged
 from nystrom.inference.folding import fold, fold_network
 from nystrom.model.network import Network
 
@@ -62,12 +63,16 @@ class Predictor:
 
     @cached_property
     def _margin(self) -> FusedPlan | None:
-        return self._plan.margin() if self._plan and self._plan.leaves.biases.shape[1] == 2 else None
+        is_linear = not isinstance(self.module.scorer, Logged)
+        return self._plan.margin() if self._plan and is_linear and self._plan.leaves.biases.shape[1] == 2 else None
 
     def scores(self, x: ArrayLike) -> np.ndarray:
         """Return (n, c) calibrated logits or regression targets, in float32 unless the head is float64."""
         x = _plain(x)
-        return self._fused(self._plan, x) if self._plan and self._fuses(self._plan, x) else self._blocked(x)
+        if not (self._plan and self._fuses(self._plan, x)):
+            return self._blocked(x)
+        scores, scorer = self._fused(self._plan, x), self.module.scorer
+        return scorer.link(torch.from_numpy(scores)).numpy() if isinstance(scorer, Logged) else scores
 
     def labels(self, x: ArrayLike) -> np.ndarray:
         """Return the (n,) indices of the likeliest classes."""

@@ -9,6 +9,9 @@ from nystrom.few_labels.soft_labels import SoftLabels
 from nystrom.heads import Head
 from nystrom.tasks import Task
 
+#: Least squares gives a class that is absent a score of about this size, either side of zero.
+KNEE = 0.03
+
 
 def calibrate_on_soft_labels(head: Head, soft: SoftLabels) -> None:
     """Set the temperature anew. The solver's own measures agreement with the guesses, which are not the truth."""
@@ -18,6 +21,10 @@ def calibrate_on_soft_labels(head: Head, soft: SoftLabels) -> None:
         return
     head.held_out = None
     if len(soft.calibration_rows):
+        # A softmax of probabilities is too sure of easy rows and too unsure of hard ones, at any temperature.
+        if head.estimates_probabilities:
+            head.fill("knee", head.output_scale.new_full((1,), KNEE))
+            head.output_scale.fill_(1)
         outputs = Examples(data.source, soft.calibration_rows).apply(head).cpu()
         # A handful of held-out labels may put the accuracy below chance, which no confidence can match.
         accuracy = max(soft.accuracy, 1.1 / data.n_outputs)

@@ -2,6 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
+
+import torch
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import hushed
@@ -45,7 +48,9 @@ def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
         for fold in track(folds, "Cross-validating"):
             with hushed():
                 module = fit_fold(fold)
-            parts.append(held_out_rows(module.network, fold, module.feed, "test"))
+            held = held_out_rows(module.network, fold, module.feed, "test")
+            # Each fold has its own scaling and gap flags, so the final network supplies the features.
+            parts.append(replace(held, features=torch.empty(len(held.ids), 0)))
     except InputError as error:
         log.info("The model cannot be cross-validated, since on four fifths of the labels: %s", error)
         return None

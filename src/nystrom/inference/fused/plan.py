@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nystrom.features import FastNystrom, Nystrom
-from nystrom.heads.folded import Readout, Routed
+from nystrom.heads.folded import Logged, Readout, Routed
 from nystrom.inference.folding import Folded
 from nystrom.kernels import Gaussian, Polynomial
 from nystrom.kernels.transforms import L2Normalize
@@ -171,7 +171,7 @@ def _leaves(experts: list[_Expert], d: int, like: Tensor) -> Leaves:
 
 
 def _tree(folded: Folded, width: int, d: int) -> Tree:
-    like, scorer = folded.like, folded.scorer
+    like, scorer = folded.like, _linear_part(folded)
     shift = scale = _stack([like.new_empty(0)], (0,), like)[0]
     if folded.shift is not None or folded.scale is not None:
         shift, scale = np.zeros(d, shift.dtype), np.ones(d, shift.dtype)
@@ -183,9 +183,15 @@ def _tree(folded: Folded, width: int, d: int) -> Tree:
     return Tree(shift, scale, origin, normals, scorer.offsets.numpy(), scorer.branches.numpy())
 
 
+def _linear_part(folded: Folded) -> Any:
+    """Return the scorer without any link, which the predictor applies afterwards."""
+    return folded.scorer.inner if isinstance(folded.scorer, Logged) else folded.scorer
+
+
 def plan(folded: Folded) -> FusedPlan | None:
     """Return the plan of a head on the CPU, or None unless its experts are all alike and can be fused."""
-    modules = list(folded.scorer.experts) if isinstance(folded.scorer, Routed) else [folded.scorer]
+    scorer = _linear_part(folded)
+    modules = list(scorer.experts) if isinstance(scorer, Routed) else [scorer]
     experts = [expert for expert in map(_describe, modules) if expert]
     if len(experts) < len(modules) or len({expert.form for expert in experts}) > 1:
         return None
