@@ -1,7 +1,7 @@
 """Sets and intervals beside MAPIE's, novelty, and finding flipped labels.
 
-MAPIE's split conformal method wraps default CatBoost on tables, and a linear probe on features. It calibrates on a fifth
-of the training rows: pip install catboost mapie
+MAPIE's split conformal method wraps default CatBoost on tables, and a linear probe on features. It calibrates on a
+fifth of the training rows: pip install catboost mapie
 
 Usage: python benchmarks/uncertainty.py DATA_DIR [--seeds 5] [--only tables features novelty flips]
 """

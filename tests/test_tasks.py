@@ -19,6 +19,8 @@ def test_class_metrics_match_scikit_learn():
             "accuracy": metrics.accuracy_score(labels, predicted),
             "balanced_accuracy": metrics.recall_score(labels, predicted, labels=[0, 1, 2], average="macro"),
             "macro_f1": metrics.f1_score(labels, predicted, average="macro"),
+            "auc": np.mean([metrics.roc_auc_score(labels == each, probabilities[:, each]) for each in range(3)]),
+            "average_precision": metrics.average_precision_score(torch.eye(3)[labels], probabilities[:, :3]),
             "loss": metrics.log_loss(labels, probabilities, labels=range(4)),
             "brier": np.average((probabilities - torch.eye(4)[labels]).square().sum(1), weights=weights),
             "calibration_error": float(np.abs(gaps).sum()) / 200,

@@ -25,7 +25,7 @@ model.head.features.n_landmarks: {low: 1, high: 12}
 model.head.solver.alpha: {low: 1e-3, high: 1.0, log: true}
 """
 TUNE = ["tune", "--data.path", "data", "--study", "it's <b>", "--search", "search.yaml", "--config", "head/nystrom"]
-TUNE += ["--model.head.features.max_landmarks", 24, "--trainer.max_epochs", 1]
+TUNE += ["--model.head.features.max_landmarks", 24, "--trainer.max_epochs", 1, "--data.val_fraction", 0.1]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,63 @@
+"""Writes the files in ``format2/``. Run it only at the commit that ends format 2: later code would pin nothing.
+
+python -m tests.released.make_format2
+"""
+
+import tarfile
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+import nystrom
+from nystrom.workflows.configs import read_config, with_value
+from tests.samples import customers, shrunk
+
+OUTPUT = Path(__file__).absolute().with_name("format2") / "models.tar.xz"
+QUESTION = {"coverage": 0.8, "novelty": True, "explain": 2}
+
+
+def table(count, seed):
+    """Every kind of column, with gaps and a wild cell."""
+    rows, random = customers(count, seed), np.random.default_rng(seed)
+    rows["since"] = (np.datetime64("2020-01-01") + random.integers(0, 1500, count)).astype(str)
+    rows["waited"] = [f"{minutes} min" for minutes in random.integers(1, 300, count)]
+    rows.loc[::7, ["size", "plan"]], rows.loc[1, "noise"] = None, 9999
+    return rows
+
+
+def head(name, **settings):
+    config = {"head": shrunk(read_config(name)["model"]["head"])}
+    for key, value in settings.items():
+        config = with_value(config, f"head.{key}", value)
+    return config["head"]
+
+
+def models():
+    train, churn = table(120, 0), {"target": "churned", "drop": "price", "id": "customer"}
+    sizes = {"max_exact_rows": 60, "leaf_rows": 50}
+    leaves = {f"head.members.{member}.{key}": size for member in (0, 1) for key, size in sizes.items()}
+    yield "table", nystrom.fit(train, head=head("head/table"), **churn)
+    yield "leaves", nystrom.fit(train, "price", drop="churned", head=head("head/table", **leaves))
+    yield "compact", nystrom.fit(train, head=head("head/table_compact"), **churn)
+    yield "projected", nystrom.fit(train, head=head("head/projected"), **churn)
+    yield "guessed", nystrom.fit(train, head=head("head/nystrom"), shots=10, rest_unlabeled=True, **churn)
+
+
+def main():
+    OUTPUT.parent.mkdir(exist_ok=True)
+    with TemporaryDirectory() as folder, chdir(folder), tarfile.open(OUTPUT, "w:xz") as archive:
+        table(12, 1).to_csv("new.csv", index=False)
+        for name, model in models():
+            checkpoint = torch.load(model.save(f"{name}.ckpt"))
+            checkpoint["nystrom"] |= {"data_path": None, "project": None}
+            torch.save(checkpoint, f"{name}.ckpt")
+            model.predict("new.csv", **QUESTION).to_csv(f"{name}.csv", index=False)
+        for path in sorted(Path().iterdir()):
+            archive.add(path, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", mtime=0))
+
+
+if __name__ == "__main__":
+    main()
