@@ -27,7 +27,8 @@ MODELS = {
 SUITES = {
     "whole": ("tables", None, ()),
     "first300": ("tables", 300, ("table_compact",)),
-    "large": ("large", None, ("table_compact",)),
+    # On the CPU xRFM takes over ten minutes and 12 GiB for one of these.
+    "large": ("large", None, ("xRFM", "table_compact")),
 }
 
 
