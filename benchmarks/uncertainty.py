@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -29,6 +30,24 @@ import nystrom
 COVERAGES = (0.8, 0.9, 0.95)
 FEATURES = "cifar100-dinov2"
 FLIPPED_SHARE = 0.05
+
+
+class Answers(BaseEstimator):
+    """A peer's answers by row number. MAPIE tries a model on a row of zeros, which CatBoost refuses for categories."""
+
+    def __init__(self, answers: np.ndarray) -> None:
+        self.answers, self.n_features_in_ = answers, 1
+        if answers.ndim == 2:
+            self.classes_, self.predict_proba = np.arange(answers.shape[1]), self._look_up
+
+    def _look_up(self, rows: np.ndarray) -> np.ndarray:
+        return self.answers[rows[:, 0].astype(int)]
+
+    def fit(self, x: Any, y: Any) -> None:
+        raise NotImplementedError
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self._look_up(rows).argmax(1) if self.answers.ndim == 2 else self._look_up(rows)
 
 
 def ours(model: Any, inputs: Any, truth: np.ndarray) -> Iterator[dict]:
@@ -66,8 +85,9 @@ def on_table(table: Table, seed: int) -> list[dict]:
     strata = table.targets(table.train) if table.classes else None
     kept, held = train_test_split(table.train, test_size=0.2, random_state=seed, stratify=strata)
     smaller = replace(table, train=kept)
-    rows = (each for part in (held, table.test) for each in (smaller.peer_inputs(part), smaller.targets(part)))
-    peers = mapie(fit_catboost(smaller, seed).model, *rows)
+    both, places = pd.concat([held, table.test]), np.arange(len(held) + len(table.test))[:, None]
+    peer, truth = Answers(fit_catboost(smaller, seed).predict(both)), smaller.targets(both)
+    peers = mapie(peer, places[: len(held)], truth[: len(held)], places[len(held) :], truth[len(held) :])
     found = ours(model, table.test, table.test[table.target].to_numpy())
     return [{"data": table.name, **mine, **theirs} for mine, theirs in zip(found, peers, strict=True)]
 
@@ -107,7 +127,7 @@ def novelty(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray
     order = np.random.default_rng(seed).permutation(len(y))
     turns = pd.Series(y[order]).groupby(y[order]).cumcount().to_numpy()
     labelled = (y[order] % 2 == 0) & ((turns < 5) | (case == "all labels"))
-    arrays = {"x_train": x[order[labelled]], "y_train": y[order[labelled]]}
+    arrays = {"x_train": x[order[labelled]], "y_train": y[order[labelled]] // 2}
     pool = {"x_unlabeled": x[order[~labelled]]} if "pool" in case else {}
     found = fit_arrays(seed, **arrays, **pool).predict(x_test, novelty=True).novelty
     return [100 * roc_auc_score(y_test % 2, found), 100 * (found[y_test % 2 == 0] > 0.95).mean()]

@@ -1,7 +1,6 @@
 """The Python face of the commands: fit or load a model, then ask it."""
 
 import inspect
-import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,8 +17,9 @@ from nystrom.core.messages import hushed
 from nystrom.core.signals import Interrupted
 from nystrom.core.spec import describe
 from nystrom.data import as_table
-from nystrom.data.tables.choices import Names
+from nystrom.data.tables.choices import Names, named_columns
 from nystrom.model.network import Network, restore_network
+from nystrom.uncertainty.estimates import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,9 +69,30 @@ class Model(Network):
 
         table = answer_inputs(self, inputs, Question(keep, probabilities, threshold, coverage, novelty, explain))
         columns = {name: table.values(name) for name in table.columns}
-        columns["prediction"] = self.task.parse(table.columns["prediction"])
-        answers = pd.DataFrame(columns).astype({"confidence": float})
+        predictions = self.task.parse(table.columns["prediction"])
+        if self.classes == ["False", "True"]:
+            predictions = [name and name == "True" for name in predictions]
+        answers = pd.DataFrame({**columns, "prediction": predictions}).astype({"confidence": float})
+        if isinstance(inputs, pd.DataFrame):
+            # Cells that were copied keep their type, so that they can be joined on.
+            own = as_table(inputs)
+            kept = {
+                answers.columns[3 + number]: place
+                for number, place in enumerate(dict.fromkeys(named_columns(own, keep, "keep")))
+            }
+            for name, place in {
+                "id": own.find(self.schema.id_column) if self.schema.id_column else None,
+                **kept,
+            }.items():
+                answers[name] = answers[name] if place is None else inputs.iloc[:, place].array
         return answers.set_index(inputs.index) if isinstance(inputs, pd.DataFrame | pd.Series) else answers
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """The score with which its fit ended, if it has one."""
+        settings = self._stored[KEY].get("config", {}).get("model", {})
+        metric = self.task.choose_metric(settings.get("metric"), balanced=bool(settings.get("class_weight")))
+        return self.evidence.estimate(self.task, metric)
 
     def importances(self) -> "pd.Series":
         """Return each of a table's columns' share in the predictions, by shuffling it; the largest first."""
@@ -150,8 +171,6 @@ def fit(
     check_names(merged, allow_import)
     with _as_a_library(), TemporaryDirectory() as folder:
         outcome = fit_config(merged, frame=frame, open_run=nullcontext, folder=Path(folder), allow_import=allow_import)
-        if outcome.estimate:
-            logging.getLogger("nystrom").info("Estimate: %s", outcome.estimate.describe(outcome.module.network.task))
         return load(Path(str(outcome.checkpoint)), allow_import=allow_import)
 
 

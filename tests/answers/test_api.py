@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import nystrom
+from nystrom.training import DataModule
 from tests.data.checks import refused
 from tests.samples import customers, quickly, small_head, write_images
 
@@ -142,3 +143,21 @@ def test_a_column_that_gives_the_target_away_is_named(caplog):
     with caplog.at_level("INFO", "nystrom"):
         nystrom.fit(rows, "churned", "head/prototypes", assess=False)
     assert "given away by 'refund' alone" in caplog.text
+
+
+def test_answers_keep_the_types_of_their_frame():
+    rows = customers(60).assign(
+        customer=10**16 + np.arange(60), churned=lambda rows: rows.calls > 2, size=np.pi / np.arange(1, 61)
+    )
+    model = nystrom.fit(rows, "churned", "head/prototypes", id="customer", val_fraction=0.3)
+    found = model.predict(rows, keep="size")
+    assert found.id.equals(rows.customer) and found["size"].equals(rows["size"])
+    assert (found.prediction == rows.churned).mean() > 0.7
+    assert (model.estimate.metric, model.estimate.samples) == ("accuracy", 18)
+
+
+def test_folds_validate_where_the_whole_fit_does(tmp_path):
+    customers(400).to_csv(tmp_path / "t.csv", index=False)
+    for fold in DataModule(str(tmp_path / "t.csv"), target="churned").folds(5):
+        parts = [fold.selections[name].index for name in ("train", "val", "test")]
+        assert list(map(len, parts)) == [288, 32, 80] and len(torch.cat(parts).unique()) == 400

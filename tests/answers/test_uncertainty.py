@@ -45,6 +45,8 @@ def test_an_estimate_is_as_wide_as_its_rows_allow():
     grouped = estimate(task, "accuracy", outputs, truth, torch.zeros(2), torch.arange(400) // 40)
     assert grouped.high - grouped.low > 3 * (plain.high - plain.low)
     assert estimate(task, "accuracy", outputs[-10:], truth[-10:], torch.zeros(2)).low < 0.75
+    rare = (torch.arange(300) < 3).long()
+    assert estimate(task, "balanced_accuracy", torch.eye(2)[rare], rare, torch.zeros(2)).low < 0.8
 
 
 def test_embeddings_of_an_unseen_class_are_novel():

@@ -36,12 +36,12 @@ class Split:
 
     @cached_property
     def row_hashes(self) -> Tensor:
-        return torch.from_numpy(self.rows.hashes())
+        return torch.from_numpy(self.rows.comparable().hashes())
 
     @cached_property
     def is_discrete(self) -> bool:
         """Whether rows repeat only because the inputs can take few values."""
-        return are_discrete(self.rows, self._distinct_rows)
+        return are_discrete(self.rows.comparable(), self._distinct_rows)
 
     @cached_property
     def copies(self) -> Tensor | None:

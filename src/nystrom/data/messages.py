@@ -11,6 +11,11 @@ def notice(message: str) -> None:
     logging.getLogger("nystrom").info("%s", message)
 
 
+def caution(message: str) -> None:
+    """Tell the user of something that may mislead them. Unlike a notice, Python shows it unasked."""
+    logging.getLogger("nystrom").warning("%s", message)
+
+
 def quoted(value: object) -> str:
     """Return a value as it may stand in a one-line message."""
     text = repr(value)

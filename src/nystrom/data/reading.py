@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
+from nystrom.data.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.libsvm import index_base
@@ -100,6 +101,8 @@ def read_frame(
     if targets is None:
         return Dataset(schema, {"unlabeled": Split(schema.encode(table), None)})
     if targets.is_floating_point():
+        if any(map(loses_precision, targets.reshape(len(table), -1).T.numpy())):
+            raise InputError(f"The target {PRECISION_ADVICE}")
         targets = targets.float().reshape(len(table), -1)
         schema = replace(schema, task="regression", n_targets=targets.shape[1])
     else:

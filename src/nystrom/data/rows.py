@@ -57,6 +57,10 @@ class Rows(ABC):
     def with_image_format(self, image: ImageFormat) -> Rows:
         """Return the same images in another format."""
 
+    def comparable(self) -> Rows:
+        """Return the rows without whatever the model ignores, so that copies are identical."""
+        return self
+
     @abstractmethod
     def hashes(self) -> np.ndarray:
         """Return an int64 for each row, equal for identical rows. The values hold only within this process."""
@@ -96,6 +100,7 @@ class ArrayRows(Rows):
     Attributes:
         places: Where each row of the array stands in its file, if rows of the file may have been left out.
         names: The id of each row of the array, if a column gives them.
+        ignored: The columns that have no say, such as running numbers.
     """
 
     array: Array
@@ -103,6 +108,7 @@ class ArrayRows(Rows):
     image: ImageFormat | None = None
     places: np.ndarray | None = None
     names: Sequence[str] | None = None
+    ignored: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -131,6 +137,13 @@ class ArrayRows(Rows):
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
+
+    def comparable(self) -> Rows:
+        if not self.ignored:
+            return self
+        array = np.array(self.array)
+        array[:, list(self.ignored)] = 0
+        return replace(self, array=array)
 
     def hashes(self) -> np.ndarray:
         spans = chunk_slices(len(self), self.array.shape[1:])

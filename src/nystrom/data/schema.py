@@ -145,7 +145,9 @@ class Schema:
             return ArrayRows(part.array, np.arange(len(part)), self.image)
         if isinstance(part, Table):
             array = encode_columns(part, self.columns) if self.columns else self._by_position(part)
-            return ArrayRows(array, np.arange(len(part)), places=part.places)
+            fields = self.fields if self.has_column_stage else ()
+            ignored = [place for place, each in enumerate(fields) if each.role == "ignored"]
+            return ArrayRows(array, np.arange(len(part)), places=part.places, ignored=ignored)
         if isinstance(part, RawSparse):
             base = index_base([part]) if self.index_base is None else self.index_base
             array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)

@@ -86,9 +86,13 @@ def select_rows(
 
 
 def select_folds(
-    selections: dict[str, Selection], dataset: Dataset, count: int, seed: int
+    selections: dict[str, Selection], dataset: Dataset, count: int, seed: int, *, validate: bool = False
 ) -> list[dict[str, Selection]]:
-    """Return selections that each test on one part of the training labels, and train on the rest or the earlier."""
+    """Return selections that each test on one part of the training labels, and train on the rest or the earlier.
+
+    Args:
+        validate: Hold validation rows out of each fold's training rows, so that it gets its epochs as a whole fit does.
+    """
     train = _with_copies_grouped(selections["train"], dataset)
     pools = {name: selections[name] for name in POOLS if name in selections}
     if (times := _start_times(train)) is not None:
@@ -97,7 +101,11 @@ def select_folds(
         folds = draw_group_folds(_strata(train, dataset), train.groups, count, seed)
     else:
         folds = draw_folds(_strata(train, dataset), count, seed)
-    return [{**pools, "train": train.take(kept), "test": train.take(held)} for kept, held in folds]
+    chosen = [{**pools, "train": train.take(kept), "test": train.take(held)} for kept, held in folds]
+    for fold in chosen if validate else ():
+        if (division := _validation_split(fold["train"], dataset, USUAL_FRACTION, seed)) and len(division[1]):
+            fold["train"], fold["val"] = map(fold["train"].take, division)
+    return chosen
 
 
 def _validation_split(train: Selection, dataset: Dataset, fraction: float | None, seed: int) -> Division | None:
@@ -125,11 +133,13 @@ def _default_fraction(train: Selection, dataset: Dataset) -> float:
 
 
 def _with_copies_grouped(train: Selection, dataset: Dataset) -> Selection:
-    """Put copies of a row in one group. Under ``times`` there is no need: copies share their time, an input."""
-    if not dataset.schema.copies_together or train.times is not None:
+    """Put copies of a row in one group. Where they share their time, which is never split, there is no need."""
+    if not dataset.schema.copies_together:
         return train
     copies = dataset.splits[train.split].copies
     if copies is None or not shared_share(copies := number_groups(copies[train.index])):
+        return train
+    if train.times is not None and torch.equal(_start_times(replace(train, groups=copies)), train.times):  # type: ignore[arg-type]
         return train
     if train.groups is None:
         return replace(train, groups=copies)

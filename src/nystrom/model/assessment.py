@@ -20,7 +20,7 @@ SAMPLE_ROWS, SAMPLE_BYTES = 4096, 2**21
 #: The most rows that are scored, held out or not, and the most numbers of their features.
 SCORED_ROWS, SCORED_NUMBERS = 20_000, 2**24
 #: The most outputs that are kept of the held-out rows, and of the suspects.
-KEPT_OUTPUTS = 2**17
+KEPT_OUTPUTS = 2**18
 SUSPECT_SHARE, LEAST_SUSPECTS = 0.05, 30
 
 
@@ -132,6 +132,7 @@ def keep_scores(network: Network, train: Labelled, held: Scored | None) -> None:
         evidence.novelty.calibrate(held.signals)
         kept = torch.randperm(len(held.ids), generator=train.inputs.generator())[: _affordable(task)].sort().values
         evidence.held_out.keep(_taken(held.ids, kept), held.targets[kept], held.outputs[kept])
+        evidence.fill("groups", held.groups[kept])
     trained = (known.rows >= 0).nonzero()[:, 0]
     count = min(max(int(SUSPECT_SHARE * len(trained)), LEAST_SUSPECTS), _affordable(task))
     worst = trained[errors[trained].amax(1).argsort(descending=True, stable=True)[:count]]

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.slots import SlotModule
+from nystrom.tasks import Task
 from nystrom.uncertainty.conformal import Conformal
+from nystrom.uncertainty.estimates import Estimate, estimate
 from nystrom.uncertainty.novelty import Novelty
 
 
@@ -47,15 +49,23 @@ class Evidence(SlotModule):
         held_out: Rows that chose nothing about the model, with the outputs that they got.
         suspects: The training rows whose targets agree least with their outputs, the worst first.
         baseline: The (c,) outputs of the model that ignores its inputs.
+        groups: For each ``held_out`` row, the group of rows that it depends on.
     """
 
     baseline: Tensor
+    groups: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.sample, self.held_out, self.suspects = KeptRows(), KeptRows(), KeptRows()
         self.conformal, self.novelty = Conformal(), Novelty()
         self.slot("baseline", optional=True)
+        self.slot("groups", optional=True)
+
+    def estimate(self, task: Task, metric: str) -> Estimate | None:
+        """Return the score on the held-out rows, if there are any."""
+        kept = (self.held_out.values, self.held_out.targets, self.baseline, self.groups)
+        return estimate(task, metric, *(each.cpu() for each in kept)) if self.held_out.count else None
 
     def require(self, what: str, *, held_out: bool = False) -> None:
         """Refuse ``what`` unless the fit kept its training rows and, if asked, some that were held out."""

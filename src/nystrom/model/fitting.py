@@ -9,6 +9,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.core.precision import float32_products
 from nystrom.core.sources import Excerpt
+from nystrom.data.messages import notice
 from nystrom.examples import Examples
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.heads import Head
@@ -88,6 +89,8 @@ def finish(
     held = head.held_out
     if held and metric and (shift := network.task.shift_for(metric, held.scores, held.targets)) is not None:
         head.output_shift.add_(shift.to(head.output_shift))
+        if shift.any():
+            notice(f"For {metric} the outputs lean towards rare classes, whose probabilities are thus too high.")
     return held
 
 

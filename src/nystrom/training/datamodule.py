@@ -215,16 +215,21 @@ class DataModule(Configurable, LightningDataModule):
     def folds(self, count: int) -> list[Self]:
         """Return copies that each test on one part of the labels, and train on the rest or the earlier."""
         selections, copies = self.read().selections, []
+        validate = self.validates_by_default and "val" in selections
         if self.validates_by_default:
             selections = {**selections, "train": Selection.whole("train", self.dataset.splits["train"])}
-        for fold in select_folds(selections, self.dataset, count, self.seed):
+        for fold in select_folds(selections, self.dataset, count, self.seed, validate=validate):
             copies.append(copy.copy(self))
             copies[-1].selections, copies[-1]._all_shots = fold, selections["train"].index
         return copies
 
+    @property
+    def is_fold(self) -> bool:
+        return self._all_shots is not None
+
     def shares_training_source(self, name: str) -> bool:
         """Whether the ``examples`` of a split number their rows as those of "train" do."""
-        return self.selections[name].split == "train" and (self._all_shots is not None or not self._reads_shots_alone)
+        return self.selections[name].split == "train" and (self.is_fold or not self._reads_shots_alone)
 
     @property
     def _reads_shots_alone(self) -> bool:

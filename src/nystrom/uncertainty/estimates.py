@@ -51,7 +51,7 @@ def estimate(
     value = task.measure(metric, outputs, targets)
     low, high = interval(resampled(task, metric, outputs, targets, groups))
     if metric in SHARES and not math.isnan(value):
-        wilson = _wilson(value, len(targets))
+        wilson = _wilson(value, len(targets) if metric == "accuracy" else _rows_of_equal_classes(task.dense(targets)))
         low, high = max(0.0, min(wilson[0], low)), min(1.0, max(wilson[1], high))
     trivial = task.measure(metric, baseline.expand_as(outputs), targets)
     return Estimate(metric, value, low, high, trivial, len(targets))
@@ -81,7 +81,13 @@ def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _wilson(share: float, count: int) -> tuple[float, float]:
+def _rows_of_equal_classes(dense: Tensor) -> float:
+    """Return how many rows in equal classes would pin a mean over classes down as well: few, if one class is rare."""
+    counts = (dense > 0).sum(0)
+    return float(counts.count_nonzero() ** 2 / (1 / counts[counts > 0]).sum())
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
     extra = NORMAL_95**2
     centre = (share * count + extra / 2) / (count + extra)
     reach = NORMAL_95 * math.sqrt(count * share * (1 - share) + extra / 4) / (count + extra)

@@ -9,11 +9,12 @@ import torch
 from nystrom.core.errors import InputError
 from nystrom.core.messages import hushed
 from nystrom.core.progress import track
+from nystrom.data.messages import counted
 from nystrom.model.assessment import Scored
 from nystrom.training import DataModule, KernelModule
 from nystrom.training.assessing import assess, held_out_rows
 from nystrom.training.datamodule import ENOUGH_HELD_OUT
-from nystrom.uncertainty.estimates import Estimate, estimate
+from nystrom.uncertainty.estimates import Estimate
 
 log = logging.getLogger("nystrom")
 
@@ -28,12 +29,9 @@ def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
     data, network = module.data, module.network
     # A fit within a fit cannot share its ranks.
     by_folds = _cross_fit(data, fit_fold) if data.needs_folds and module.world.size == 1 else None
-    held = assess(network, data, module.feed, by_folds)
-    if held is None:
+    if assess(network, data, module.feed, by_folds) is None:
         log.info("No labelled row could be held out, so there is no estimate. Label more, or set --data.val_fraction.")
-        return None
-    baseline = network.evidence.baseline.cpu()
-    return estimate(network.task, module.headline, held.outputs, held.targets, baseline, held.groups)
+    return network.evidence.estimate(network.task, module.headline)
 
 
 def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
@@ -43,6 +41,8 @@ def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
         if count < ENOUGH_HELD_OUT:
             folds.append(fold)
             count += len(fold.selections["test"].index)
+    if folds:
+        log.info("Fitting %s for the estimate. --model.assess false skips that.", counted(len(folds), "fold"))
     parts = []
     try:
         for fold in track(folds, "Cross-validating"):

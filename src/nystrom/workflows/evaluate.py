@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from nystrom.core.errors import InputError
 from nystrom.reports.run import draw_confusion
 from nystrom.tracking.scores import log_scores, takes_scores
 from nystrom.tracking.store import Store, store_is_writable
@@ -45,9 +46,14 @@ def evaluate(
         run.tag({f"{split}.data": data.path or data.name, f"{split}.checkpoint": saved.path.name})
         if scored.scores:
             draw_confusion(run.folder, split, scored.scores, module.network.task)
-        if scored.scores and split == "test":
-            write_report_of(scored, saved, report := run.folder / REPORT)
         run.publish()
+        if scored.scores and split == "test":
+            try:
+                write_report_of(scored, saved, run.folder / REPORT)
+                report = run.folder / REPORT
+            except InputError as error:
+                log.info("The scores stand, but there is no report: %s", error)
+            run.publish()
     return Outcome(module, metrics, (fitted or run).id, saved.path, report=report)
 
 

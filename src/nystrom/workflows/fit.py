@@ -81,7 +81,7 @@ def fit(
         if not (module.class_weight or module.metric):
             note_imbalance(data.dataset, data.selections["train"])
     # The module would assess itself on the validation rows alone, where folds may be needed.
-    assesses, module.assess, module.refit = module.assess and saves, False, module.refit and saves
+    assesses, module.assess, module.refit = module.assess and saves, False, module.refit and (saves or data.is_fold)
     if resolved["model"]["head"] is None and not saved:
         resolved = with_value(resolved, "model.head", describe(module.usual_head(data)))
 
@@ -113,6 +113,9 @@ def fit(
         module.prepare_to_score()
         if "val" in data.selections:
             latest.scores["val"] = module.score("val")
+        if assesses and data.needs_folds:
+            # The folds take longer than the fit did, and stopping them must not lose it.
+            trainer.save_checkpoint(folder / BEST, weights_only=True)
         estimate = assess_fit(module, partial(_fit_fold, resolved, module, allow_import)) if assesses else None
         if saves:
             trainer.save_checkpoint(folder / BEST, weights_only=True)

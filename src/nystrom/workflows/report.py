@@ -36,7 +36,11 @@ def report(
     source = own.dataset.splits.get("val", own.dataset.splits["train"]).rows if own else None
     about = f"Scored on {held.count:,} labelled rows, each while the fit held it out."
     findings = Findings(
-        network, module.headline, Judged(held.ids, held.targets, held.values, source), about, _train(own)
+        network,
+        module.headline,
+        Judged(held.ids, held.targets, held.values, source, network.evidence.groups),
+        about,
+        _train(own),
     )
     findings.write(output, _title(data))
     return True
@@ -54,7 +58,7 @@ def write_report_of(scored: Evaluation, saved: LoadedCheckpoint, output: Path) -
     trained_on = was_trained_on(saved, data)
     about += f" {FLATTERING}" * (trained_on and not scored.own_data)
     own = data if trained_on or not network.schema.image else _own_data(saved, network)
-    judged = Judged(rows.ids, selection.targets, scores.outputs.float(), rows)
+    judged = Judged(rows.ids, selection.targets, scores.outputs.float(), rows, selection.groups)
     Findings(network, module.headline, judged, about, _train(own)).write(output, _title(data))
 
 

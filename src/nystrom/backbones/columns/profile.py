@@ -12,6 +12,8 @@ LARGEST = float(np.finfo(np.float32).max)
 WILD_WIDTHS = 10
 #: The same for 999, -9999 and so on, which people type for "not known".
 SENTINEL_WIDTHS = 2
+#: More distinct values than this, far from the others, are a second mode, and are compressed like a tail.
+MOST_WILD = 30
 #: In a column that was never negative, a later -999 or -9999 is wild however wide the column is.
 NONNEGATIVE_FENCE = -998.0
 #: A tail is heavy if it ends this many interquartile ranges beyond its quartile. For a Gaussian that is 7.4 sd.
@@ -79,7 +81,7 @@ def _count_wild(distinct: np.ndarray) -> int:
     count = len(distinct)
     if count < 3:
         return 0
-    candidates = max(1, min(3, count // 4), count // 10)
+    candidates = max(1, min(3, count // 4), min(count // 10, MOST_WILD))
     # The width starts above the lowest values, which may be wild themselves.
     base = distinct[(count + 5) // 10]
     above, below = distinct[-candidates:], distinct[-candidates - 1 : -1]

@@ -93,10 +93,11 @@ def starts_with_numbers(cells: pa.Array) -> bool:
 
 
 def filled_sample(text: pa.Array, count: int = 100) -> pa.Array:
-    """Return the first cells that hold anything."""
-    head = text[: 2 * count]
-    filled = head.filter(~is_missing(head))
-    return (filled if len(filled) >= count else text.filter(~is_missing(text)))[:count]
+    """Return cells that hold anything, from all over the column: a sorted one may start with all its odd cells."""
+    spread = text[:: max(1, len(text) // (2 * count))]
+    filled = spread.filter(~is_missing(spread))
+    filled = filled if len(filled) >= count else text.filter(~is_missing(text))
+    return filled[:: max(1, len(filled) // count)]
 
 
 def normalize_numbers(text: pa.Array) -> pa.Array:

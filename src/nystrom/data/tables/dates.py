@@ -92,7 +92,7 @@ class DateColumn(Column):
 
 
 def holds_dates(table: Table, place: int) -> bool:
-    """Whether a column is stored as dates, or nearly all of its first cells are written as dates."""
+    """Whether a column is stored as dates, or nearly all of a sample of its cells are written as dates."""
     cells, stored = table.cells(place), table.types[place]
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
         return len(filled_sample(cells)) > 0

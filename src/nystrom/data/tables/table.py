@@ -121,7 +121,9 @@ class Table:
 
     @cached_property
     def marks(self) -> Sequence[Evidence]:
-        return list(map(evidence_of, self.columns))
+        # A stored decimal's text always has a point, whatever the number looks like.
+        stored = zip(self.columns, self.types, strict=True)
+        return [Evidence(".") if pa.types.is_decimal(kind) else evidence_of(cells) for cells, kind in stored]
 
     @cached_property
     def shared_decimal(self) -> str | None:
@@ -156,7 +158,9 @@ def _is_numeric(kind: pa.DataType) -> bool:
 def _numbers_or_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return numbers as they are, and the rest as the text that a CSV file would have, if there is any."""
     if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+        # polars stores its categories as string views, which Arrow cannot take by index.
+        values = pa.large_string() if pa.types.is_string_view(cells.type.value_type) else cells.type.value_type
+        cells = cells.cast(pa.dictionary(cells.type.index_type, values)).cast(values)
     if pa.types.is_duration(cells.type):
         cells = cells.cast(pa.int64())
     if pa.types.is_boolean(cells.type):

@@ -33,6 +33,7 @@ class Judged:
     targets: Tensor
     outputs: Tensor
     source: Rows | None = None
+    groups: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ class Findings:
         return kept.cpu() if kept.numel() else self.network.task.baseline(self.rows.targets)
 
     def headline(self) -> str:
-        task = self.network.task
-        return estimate(task, self.metric, self.rows.outputs, self.rows.targets, self._baseline).describe(task)
+        task, rows = self.network.task, self.rows
+        return estimate(task, self.metric, rows.outputs, rows.targets, self._baseline, rows.groups).describe(task)
 
     def exhibits(self) -> list[Exhibit]:
         task, rows, weights = self.network.task, self.rows, torch.ones(len(self.rows.ids))
