@@ -43,7 +43,7 @@ def test_a_changed_image_misses_even_with_its_old_date(encodes):
 
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:900] + b"oops" + b[904:]])
 def test_a_damaged_entry_is_rebuilt(encodes, damage):
-    [entry] = Path("cache/features").iterdir()
+    [entry] = Path("cache/features").glob("*/*")
     whole = entry.read_bytes()
     entry.write_bytes(damage(whole))
     assert encodes()

@@ -1,12 +1,13 @@
 """The contract of a backbone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from torch import Tensor
 
-from nystrom.core.inputs import ImageFormat, InputSpec
-from nystrom.core.slots import SlotModule
+from nystrom.core.inputs import Block, ImageFormat, InputSpec
+from nystrom.core.slots import SlotModule, parts_of
 
 
 class Backbone(SlotModule, ABC):
@@ -32,6 +33,28 @@ class Backbone(SlotModule, ABC):
     def image_format(self) -> ImageFormat | None:
         """The form that images must be given in; None leaves them as they are."""
         return None
+
+    def blocks_for(self, blocks: Sequence[Block]) -> list[Block]:
+        """Return a table's blocks in the forms that they must be given in."""
+        return list(blocks)
+
+    @property
+    def tunes_first(self) -> bool:
+        """Whether it is fine-tuned before the head is solved, and not by epochs after that."""
+        return False
+
+    @property
+    def untouched(self) -> bool:
+        """Whether no labels have changed it or will, so that other fits may share it."""
+        return not self.trainable
+
+    def end_tuning(self) -> None:
+        self.freeze()
+
+    def freeze(self) -> None:
+        for part in parts_of(self, Backbone):
+            part.trainable = False
+        self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and self.trainable)

@@ -8,7 +8,7 @@ from nystrom.core.signals import Interrupted
 from nystrom.workflows.fit import fit
 from nystrom.workflows.setup import Outcome
 
-HEADLINES = ("val/accuracy", "val/rmse", "val/r2", "head/trained_parameters", "head/stored_numbers")
+HEADLINES = ("val/accuracy", "val/micro_f1", "val/rmse", "val/r2", "head/trained_parameters", "head/stored_numbers")
 
 
 def main(command: str, arguments: Sequence[str]) -> None:

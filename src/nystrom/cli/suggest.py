@@ -1,4 +1,4 @@
-"""List the unlabelled rows most worth labelling next. For images, also draw them on a contact sheet."""
+"""List the unlabelled rows most worth labelling next, and write a page beside the list to label them on."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +19,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     options, flags = parser.parse_known_args(arguments)
     check_count("--count", options.count)
-    if options.output.suffix.lower() == ".png":
-        raise InputError("--output names the table, beside which the pictures go. Give it the ending .csv.")
+    if options.output.suffix.lower() in (".png", ".html"):
+        raise InputError(
+            "--output names the table, beside which the page and the pictures go. Give it the ending .csv."
+        )
 
     import torch
 
@@ -35,14 +37,20 @@ def main(command: str, arguments: Sequence[str]) -> None:
     check_format(options.output)
     saved = options.ckpt_path and LoadedCheckpoint.find(options.ckpt_path)
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
-    check_output(options.output, config["data"]["path"], saved.path if saved else None, *options.config)
-    rows = suggested_rows(config, saved, options.count, options.allow_import)
+    check_output(
+        options.output, config["data"]["path"], config["data"]["labels"], saved.path if saved else None, *options.config
+    )
+    suggestions = suggested_rows(config, saved, options.count, options.allow_import)
+    rows = suggestions.rows
     columns = {"id": rows.ids, "rank": [str(rank) for rank in range(1, len(rows) + 1)]}
     write_table(options.output, OutputTable.as_typed(columns))
-    lines = {}
+    suggestions.write_sheet(sheet := options.output.with_suffix(".html"))
+    lines = {"sheet": short_path(sheet)}
     if (images := rows[torch.arange(min(len(rows), SHEET_IMAGES))]).ndim == 4 and images.shape[1] in (1, 3):
         captions = [f"{rank}: {Path(name).name[-16:]}" for rank, name in enumerate(rows.ids[:SHEET_IMAGES], 1)]
         save_figure(contact_sheet(images, captions, "Label these next"), options.output.with_suffix(".png"))
         lines["pictures"] = short_path(options.output.with_suffix(".png"))
     title = f"Wrote {len(rows):,} suggestions to {short_path(options.output)}"
-    print_summary(title, {}, **lines, next="label them, then run nystrom fit")
+    print_summary(
+        title, {}, **lines, next="label them in the sheet, then run nystrom fit with --data.labels labels.csv"
+    )

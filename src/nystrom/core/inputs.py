@@ -1,6 +1,7 @@
 """Input specs: what one row of a model's input is."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -24,7 +25,54 @@ class ImageFormat:
         return self.channels, self.height, self.width
 
 
-InputSpec = NumberFormat | ImageFormat
+#: What fills a row of token ids after the end of its text.
+PADDING = -1
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """Texts as rows of ``length`` token ids in float32, filled up with ``PADDING``. A backbone settles the fields.
+
+    Attributes:
+        tokenizer: The JSON from which the ``tokenizers`` library builds it.
+        prompt: What is put before every text.
+        lowercase: Whether texts are lowered first.
+    """
+
+    tokenizer: str = field(default="", repr=False)
+    length: int = 0
+    prompt: str = ""
+    lowercase: bool = False
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.length,)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A table's column of texts or of images. Its inputs follow those of the plain columns, flattened."""
+
+    name: str
+    format: TextFormat | ImageFormat
+
+    @property
+    def kind(self) -> Literal["text", "image"]:
+        return "text" if isinstance(self.format, TextFormat) else "image"
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.format.shape)
+
+
+@dataclass(frozen=True)
+class MixedFormat:
+    """Rows of a table that has blocks."""
+
+    blocks: tuple[Block, ...]
+
+
+InputSpec = NumberFormat | ImageFormat | TextFormat | MixedFormat
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "calibration_error", "recall"))
+PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "calibration_error", "recall"))
 
 
 def shown(metric: str, value: float) -> str:

@@ -57,6 +57,33 @@ class Stacked:
 
 
 @dataclass(frozen=True)
+class Picked:
+    """Some ``places`` of a source, in that order."""
+
+    source: Source
+    places: Tensor
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return self.source[self.places[index]]
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Sources of the same rows, as the columns of one."""
+
+    sources: Sequence[Source]
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return torch.cat([source[index].flatten(1) for source in self.sources], 1)
+
+
+@dataclass(frozen=True)
 class Excerpt:
     """The ``values`` of some sorted ``rows`` of a longer source, under the same row numbers.
 

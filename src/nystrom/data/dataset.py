@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import ImageFormat
+from nystrom.core.inputs import Block, ImageFormat
 from nystrom.data.copies import are_discrete, number_groups, shared_share
-from nystrom.data.rows import Rows
+from nystrom.data.rows import Rows, join_unlabeled
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
 
@@ -52,6 +52,18 @@ class Split:
     def _distinct_rows(self) -> Tensor:
         return number_groups(self.row_hashes)
 
+    def followed_by(self, train: Split) -> Split:
+        """Return these rows of the unlabelled split, which have been given labels, and the training rows."""
+        joined = {}
+        for name in ("targets", "weights", "groups", "times"):
+            pair = getattr(self, name), getattr(train, name)
+            if (pair[0] is None) != (pair[1] is None):
+                raise InputError(
+                    f"Only some of the labelled rows have {name}. Give the unlabeled split that column too."
+                )
+            joined[name] = None if pair[0] is None else torch.cat(pair)
+        return Split(join_unlabeled(self.rows, train.rows), **joined)
+
     def fingerprint(self, most: int | None = None) -> str:
         """Return a hash of the targets and of the rows, or of only about ``most`` evenly spaced ones."""
         count = len(self.rows)
@@ -78,7 +90,7 @@ class Dataset:
     def with_rarest_class(self) -> Dataset:
         """Note in the schema which class has the fewest training rows; the last one of those that tie."""
         classes, train = self.schema.classes, self.splits.get("train")
-        if not classes or train is None or train.targets is None:
+        if train is None or train.targets is None or not self.schema.to_task().are_labels(train.targets):
             return self
         counts = train.targets.bincount(minlength=len(classes))
         return replace(self, schema=replace(self.schema, rarest=len(classes) - 1 - int(counts.flip(0).argmin())))
@@ -89,6 +101,11 @@ class Dataset:
             raise InputError("The backbone takes images, but the data is rows of numbers. Give images, or no backbone.")
         splits = {name: replace(split, rows=split.rows.with_image_format(image)) for name, split in self.splits.items()}
         return Dataset(replace(self.schema, image=image, shape=image.shape), splits)
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Dataset:
+        """Return the same table with its texts and images in the formats that a backbone wants."""
+        splits = {name: replace(split, rows=split.rows.with_blocks(blocks)) for name, split in self.splits.items()}
+        return Dataset(self.schema.with_blocks(blocks), splits)
 
 
 def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> Dataset:

@@ -14,7 +14,7 @@ SUSPECT_SKILL = 0.95
 def note_leaks(dataset: Dataset) -> None:
     """Point out the columns of a table that predict its target almost perfectly by themselves."""
     schema, train = dataset.schema, dataset.splits["train"]
-    if len(schema.columns) < 2 or not schema.has_column_stage or train.targets is None:
+    if len(schema.columns) < 2 or schema.blocks or not schema.has_column_stage or train.targets is None:
         return
     order = torch.randperm(len(train.rows), generator=torch.Generator().manual_seed(0))
     order = order[: min(CHECKED_ROWS, CHECKED_NUMBERS // schema.shape[0])]

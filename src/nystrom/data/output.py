@@ -56,6 +56,11 @@ def _escape_formula(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBERS.fullmatch(text) else text
 
 
+def unescape_formula(cell: str) -> str:
+    """Return a cell as it was before it was written for a spreadsheet."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def _write_delimited(path: Path, table: OutputTable, separator: str = ",") -> None:
     write_csv(path, list(table.columns), zip(*table.columns.values(), strict=True), separator)
 

@@ -15,7 +15,8 @@ from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.libsvm import index_base
 from nystrom.data.frames import as_table
 from nystrom.data.images import array_format, typical_format
-from nystrom.data.label_lookup import choose_target, find_labels, no_labels_error
+from nystrom.data.label_file import LabelFile
+from nystrom.data.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
 from nystrom.data.messages import counted, notice
 from nystrom.data.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.roles import NO_ROLES, Roles
@@ -33,29 +34,31 @@ from nystrom.data.targets.tasks import DEFAULT_TASK, TASKS, TaskName
 def read_dataset(
     path: str | os.PathLike[str] | Table,
     *,
-    target: str | None = None,
+    target: Target = None,
     task: str | None = None,
     schema: Schema | None = None,
     labels_optional: bool = False,
     choices: ColumnChoices = NO_CHOICES,
     roles: Roles = NO_ROLES,
+    label_file: LabelFile | None = None,
 ) -> Dataset:
     """Read whatever ``--data.path`` takes. A source without splits gives "train".
 
     Args:
         path: A table, an .npz, a folder of images or IDX files, or a folder of splits.
         target: A table's target column, if it is not called label, target, class or y.
-        task: "classification" or "regression"; inferred if None.
+        task: "classification", "regression" or "multilabel"; inferred if None.
         schema: A trained model's, whose encoding, image format and classes are then used.
         labels_optional: Accept data without any labels, which gives only "unlabeled".
         choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
         roles: A table's columns of weights, groups, times and ids.
+        label_file: Labels for training and unlabelled rows, by their ids.
     """
     if task is not None:
         check_choice("--data.task", task, TASKS)
     if schema and task and task != schema.task:
         raise InputError(f"--data.task is {task}, but the model was trained for {schema.task}. Leave it out.")
-    target = None if target is None else str(target)
+    target = (list(map(str, target)) or None) if isinstance(target, list) else None if target is None else str(target)
     readers = {"train": lambda: path} if isinstance(path, Table) else find_splits(path, _expected_names(target, schema))
     raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
     task = cast(TaskName | None, task)
@@ -67,6 +70,7 @@ def read_dataset(
         labels_optional=labels_optional,
         choices=choices,
         roles=roles,
+        label_file=label_file,
     )
 
 
@@ -96,7 +100,7 @@ def read_frame(
     if targets is not None and len(targets) != len(table):
         raise InputError(f"{table.source} has {len(table):,} rows, but {len(targets):,} targets. Give one a row.")
     # Where no column can help, one without a say lets a model predict the prior.
-    columns = learn_columns(table, None, ColumnChoices(kinds or {}, drop)) or [IgnoredColumn("(none)")]
+    columns = learn_columns(table, (), ColumnChoices(kinds or {}, drop, blocks=False))[0] or [IgnoredColumn("(none)")]
     schema = _table_schema(columns, None)
     if targets is None:
         return Dataset(schema, {"unlabeled": Split(schema.encode(table), None)})
@@ -130,62 +134,79 @@ def read_unseen(path: str | os.PathLike[str], schema: Schema, roles: Roles = NO_
 def assemble(
     raw_splits: Mapping[str, RawSplit],
     *,
-    target: str | None = None,
+    target: Target = None,
     task: TaskName | None = None,
     schema: Schema | None = None,
     labels_optional: bool = False,
     choices: ColumnChoices = NO_CHOICES,
     roles: Roles = NO_ROLES,
+    label_file: LabelFile | None = None,
 ) -> Dataset:
     """Encode what the readers found. ``raw_splits`` come in the order of ``SPLITS``."""
     first = next(iter(raw_splits.values()))
     if not len(first):
         raise InputError(f"{first.source} has no rows. Give --data.path a file with data in it.")
     raw_splits = roles.without_zero_weights({name: raw for name, raw in raw_splits.items() if len(raw)})
+    fresh, optional = schema is None, labels_optional or label_file is not None
     if schema is None:
-        if "train" not in raw_splits and not (labels_optional and "unlabeled" in raw_splits):
+        if "train" not in raw_splits and not (optional and "unlabeled" in raw_splits):
             raise InputError(
                 f"There is {first.source}, but no train split. Add one, or give --data.path a single split."
             )
         first = raw_splits.get("train") or raw_splits["unlabeled"]
-        target = choose_target(first, target, labels_optional=labels_optional)
-        roles.check(first, target)
+        target = choose_target(first, target, labels_optional=optional)
+        roles.check(first, target_names(target))
     labels = {name: find_labels(raw, target, schema) for name, raw in raw_splits.items() if name != "unlabeled"}
-    training = labels.get("train")
-    if not labels_optional and not (any(labels.values()) if schema else training):
+    if not optional and not (any(labels.values()) if schema else labels.get("train")):
         raise no_labels_error(first, target or (schema.target if schema else None))
-    fresh = schema is None
     if schema is None:
         schema = _describe_inputs(first, raw_splits, target, roles.choose_inputs(first, choices))
-        task, classes, n_targets = describe_targets(training, task) if training else (task or DEFAULT_TASK, [], 1)
-        schema = replace(schema, task=task, classes=classes, n_targets=n_targets, version=choices.version)
-        schema, labels = replace(schema, id_column=roles.id), labels if training else {}
+        schema = replace(schema, version=choices.version, id_column=roles.id)
+    training = labels.get("train")
+    if fresh and not label_file:
+        # Wrong labels are refused before the inputs, which may be many, are encoded.
+        schema = _with_targets(schema, training, task)
+    rows = {name: roles.name_rows(schema.encode(raw), raw, schema.id_column) for name, raw in raw_splits.items()}
+    if label_file:
+        given = label_file.apply(rows, labels)
+        labels, training = labels | given, Labels.joined(list(given.values()))
+        schema = _with_targets(schema, training, task) if fresh else schema
 
-    splits = _encode(raw_splits, labels, schema, roles)
+    splits = _split_by_labels(raw_splits, rows, {} if fresh and not training else labels, schema, roles)
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
         raise no_labels_error(first, schema.target)
     return Dataset(schema, splits).with_rarest_class() if fresh else Dataset(schema, splits)
 
 
-def _expected_names(target: str | None, schema: Schema | None) -> list[str]:
+def _with_targets(schema: Schema, training: Labels | None, given: TaskName | None) -> Schema:
+    task, classes, n_targets = describe_targets(training, given) if training else (given or DEFAULT_TASK, [], 1)
+    return replace(schema, task=task, classes=classes, n_targets=n_targets)
+
+
+def _expected_names(target: Target, schema: Schema | None) -> list[str]:
     """Return the column names by which a header can be told from a title."""
-    return [*([target] if target else TARGET_NAMES), *(column.name for column in (schema.columns if schema else ()))]
+    known = [*(each.name for each in schema.columns), *(each.name for each in schema.blocks)] if schema else []
+    return [*(target_names(target) or TARGET_NAMES), *known]
 
 
-def _table_schema(columns: list[Column], target: str | None) -> Schema:
+def _table_schema(columns: list[Column], target: Target) -> Schema:
     return Schema("table", DEFAULT_TASK, [], (sum(column.width for column in columns),), target=target, columns=columns)
 
 
 def _describe_inputs(
-    first: RawSplit, raw_splits: Mapping[str, RawSplit], target: str | None, choices: ColumnChoices
+    first: RawSplit, raw_splits: Mapping[str, RawSplit], target: Target, choices: ColumnChoices
 ) -> Schema:
     """Return a schema whose targets are not described yet."""
     if isinstance(first, Table):
-        if not (columns := learn_columns(first, target, choices)):
+        columns, blocks = learn_columns(first, target_names(target), choices)
+        if not columns and not blocks:
             raise InputError(
-                f"{first.source} has no input columns to learn from. Add columns of numbers or categories."
+                f"{first.source} has no input columns to learn from. Add columns of numbers, categories or texts."
             )
-        return _table_schema(columns, target)
+        if blocks:
+            # The tensor of such a table is not its columns anyway, so those without a say need no place in it.
+            columns = [column for column in columns if not isinstance(column, IgnoredColumn)]
+        return _table_schema(columns, target).with_blocks(blocks)
     choices.refuse_for(first.source)
     if isinstance(first, RawSparse):
         files = [raw for raw in raw_splits.values() if isinstance(raw, RawSparse)]
@@ -203,23 +224,31 @@ def _describe_inputs(
     return Schema("features", DEFAULT_TASK, [], first.array.shape[1:])
 
 
-def _encode(
-    raw_splits: Mapping[str, RawSplit], labels: Mapping[str, Labels | None], schema: Schema, roles: Roles
+def _split_by_labels(
+    raw_splits: Mapping[str, RawSplit],
+    encoded: Mapping[str, Rows],
+    labels: Mapping[str, Labels | None],
+    schema: Schema,
+    roles: Roles,
 ) -> dict[str, Split]:
-    splits, unlabeled = {}, None
+    """Move the training rows that have no label to "unlabeled", and the rows of that split that have one to "train"."""
+    splits: dict[str, Split] = {}
+    unlabeled = None
     for name, raw in raw_splits.items():
-        rows = roles.name_rows(schema.encode(raw), raw, schema.id_column)
-        if name == "unlabeled":
-            unlabeled = rows if unlabeled is None else join_unlabeled(rows, unlabeled)
-            continue
-        labelled = torch.zeros(len(rows), dtype=torch.bool)
+        rows, labelled = encoded[name], torch.zeros(len(raw), dtype=torch.bool)
         if found := labels.get(name):
             targets, labelled = encode_targets(
                 found, schema.task, classes=schema.classes, groups=schema.groups, n_targets=schema.n_targets
             )
             if labelled.any():
-                splits[name] = Split(rows.subset(labelled), targets[labelled], **roles.read(raw, labelled))
-        if len(rest := (~labelled).nonzero()[:, 0]):
+                split = Split(rows.subset(labelled), targets[labelled], **roles.read(raw, labelled))
+                place = "train" if name == "unlabeled" else name
+                splits[place] = split.followed_by(splits[place]) if place in splits else split
+        rest = (~labelled).nonzero()[:, 0]
+        if name == "unlabeled" and len(rest):
+            rows = rows.subset(rest) if labelled.any() else rows
+            unlabeled = rows if unlabeled is None else join_unlabeled(rows, unlabeled)
+        elif len(rest):
             # Unlabelled rows may become landmarks, which rows of val and test never may.
             outcome = "kept as unlabelled" if name == "train" else f"left out of {name}"
             notice(f"{raw.source}: {counted(len(rest), 'row')} without a label, {outcome}.")

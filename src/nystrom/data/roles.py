@@ -1,7 +1,7 @@
 """The columns that tell how a row is used: its weight, its group, its time and its id."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.data.messages import counted, listed, notice, quoted
 from nystrom.data.raw import RawSplit
-from nystrom.data.rows import ArrayRows, Rows
+from nystrom.data.rows import Rows
 from nystrom.data.tables.cells import distinct_words
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.data.tables.dates import holds_dates, read_dates
@@ -35,7 +35,7 @@ class Roles:
     time: str | None = None
     id: str | None = None
 
-    def check(self, training: RawSplit, target: str | None) -> None:
+    def check(self, training: RawSplit, targets: Collection[str]) -> None:
         """Refuse a column that the training data lacks, that is empty, or that is its target."""
         for role, name in asdict(self).items():
             if name is None:
@@ -45,7 +45,7 @@ class Roles:
                 raise InputError(f"{given}, but {training.source} has no named columns. Leave it out, or give a table.")
             if (place := training.find(name)) is None:
                 raise InputError(f"{given}, but {training.source} has only {listed(training.names)}. Name one of them.")
-            if training.names[place] == target:
+            if training.names[place] in targets:
                 raise InputError(f"{given}, which is the target. Name another column.")
             if _filled_column(training, name) is None:
                 raise InputError(f"{given}, but that column of {training.source} is empty. Fill it, or name another.")
@@ -55,7 +55,7 @@ class Roles:
         if not isinstance(training, Table):
             return choices
         kinds, place = dict(choices.kinds), _filled_column(training, self.time)
-        if place is not None and place not in choices.by_place(training, None) and _is_numeric(training, place):
+        if place is not None and place not in choices.by_place(training) and _is_numeric(training, place):
             kinds[training.names[place]] = "number"
         hidden = [name for name in (self.weight, self.split_by, self.id) if name is not None]
         return replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden])
@@ -73,8 +73,8 @@ class Roles:
         name = self.id or remembered
         if name is None:
             return rows
-        if isinstance(raw, Table) and isinstance(rows, ArrayRows) and (place := raw.find(name)) is not None:
-            return replace(rows, names=raw.texts(place))
+        if isinstance(raw, Table) and (place := raw.find(name)) is not None:
+            return rows.named(raw.texts(place))
         source = raw.source if raw else "The input"
         if name != remembered:
             raise InputError(f"--data.id is {quoted(name)}, but {source} has no such column. Add it, or name another.")

@@ -16,12 +16,14 @@ from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import ImageFormat
+from nystrom.core.inputs import Block, ImageFormat
 from nystrom.core.progress import track
 from nystrom.core.sources import Stacked
 from nystrom.data.arrays import Array, chunk_slices
 from nystrom.data.images import convert_pixels, load_images
 from nystrom.data.messages import reason
+
+KEY_BYTES = 16
 
 
 class Rows(ABC):
@@ -53,9 +55,9 @@ class Rows(ABC):
     def subset(self, index: Tensor) -> Rows:
         """Return the rows at ``index``, with their ids, and without reading them."""
 
-    @abstractmethod
     def with_image_format(self, image: ImageFormat) -> Rows:
         """Return the same images in another format."""
+        raise NotImplementedError
 
     def comparable(self) -> Rows:
         """Return the rows without whatever the model ignores, so that copies are identical."""
@@ -64,6 +66,27 @@ class Rows(ABC):
     @abstractmethod
     def hashes(self) -> np.ndarray:
         """Return an int64 for each row, equal for identical rows. The values hold only within this process."""
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Rows:
+        """Return the same rows with their texts and images in the blocks' formats."""
+        raise NotImplementedError
+
+    def blocks(self) -> Sequence[Rows]:
+        """Return the rows of the plain columns, and then of each block."""
+        return [self]
+
+    def named(self, names: Sequence[str]) -> Rows:
+        """Return all the rows of a table under other ids."""
+        raise NotImplementedError
+
+    def typed(self) -> Sequence[str]:
+        """Return rows of text as they were typed."""
+        raise NotImplementedError
+
+    def row_keys(self) -> list[bytes]:
+        """Return for each row a digest of all that decides what is read, which holds in every process."""
+        chunks = (self[torch.arange(len(self))[span]] for span in chunk_slices(len(self), self[torch.arange(1)].shape))
+        return [digest(repr(row.shape).encode(), row.tobytes()) for chunk in chunks for row in chunk.numpy()]
 
     def fingerprint(self) -> str:
         """Return a hash of the contents and the image format. Names, places and dates have no part in it."""
@@ -81,6 +104,10 @@ class Rows(ABC):
         """Yield all that decides what is read."""
 
 
+def digest(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()[:KEY_BYTES]
+
+
 def _hash_rows(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f":
         # Zero and NaN each have several bit patterns.
@@ -89,7 +116,7 @@ def _hash_rows(values: np.ndarray) -> np.ndarray:
     return np.fromiter(map(hash, flat.view(f"V{flat[0].nbytes}")[:, 0].tolist()), np.int64, len(flat))
 
 
-def _positions(index: Tensor) -> np.ndarray:
+def positions(index: Tensor) -> np.ndarray:
     return (index.nonzero()[:, 0] if index.dtype == torch.bool else index.long()).cpu().numpy()
 
 
@@ -114,7 +141,7 @@ class ArrayRows(Rows):
         return len(self.chosen)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        values = self.array[self.chosen[_positions(index)]]
+        values = self.array[self.chosen[positions(index)]]
         if self.image:
             return convert_pixels(values, self.image)
         if values.dtype == np.float16:
@@ -133,7 +160,7 @@ class ArrayRows(Rows):
         return self.names is None
 
     def subset(self, index: Tensor) -> Rows:
-        return replace(self, chosen=self.chosen[_positions(index)])
+        return replace(self, chosen=self.chosen[positions(index)])
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
@@ -144,6 +171,15 @@ class ArrayRows(Rows):
         array = np.array(self.array)
         array[:, list(self.ignored)] = 0
         return replace(self, array=array)
+
+    def named(self, names: Sequence[str]) -> Rows:
+        return replace(self, names=names)
+
+    def row_keys(self) -> list[bytes]:
+        # The stored values serve, since resizing an image costs far more than hashing it.
+        form = repr((self.array.dtype.str, self.array.shape[1:], self.image)).encode()
+        spans = chunk_slices(len(self), self.array.shape[1:])
+        return [digest(form, row.tobytes()) for span in spans for row in self.array[self.chosen[span]]]
 
     def hashes(self) -> np.ndarray:
         spans = chunk_slices(len(self), self.array.shape[1:])
@@ -157,18 +193,22 @@ class ArrayRows(Rows):
 
 @dataclass(frozen=True, eq=False)
 class ImageRows(Rows):
-    """Image files under ``root``, decoded when asked for. Subsets share ``digests``, so a file is hashed once."""
+    """Image files under ``root``, decoded when asked for. Subsets share ``digests``, so a file is hashed once.
+
+    An empty name, from an empty cell of a table, stands for a white image.
+    """
 
     root: Path
     names: Sequence[str]
     image: ImageFormat
-    digests: dict[str, bytes] = field(default_factory=dict, repr=False)
+    digests: dict[str, bytes] = field(default_factory=lambda: {"": b""}, repr=False)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return load_images([self.root / self.names[place] for place in _positions(index)], self.image)
+        names = [self.names[place] for place in positions(index)]
+        return load_images([self.root / name if name else Image.new("L", (1, 1), 255) for name in names], self.image)
 
     @property
     def ids(self) -> Sequence[str]:
@@ -179,13 +219,16 @@ class ImageRows(Rows):
         return True
 
     def subset(self, index: Tensor) -> Rows:
-        return replace(self, names=[self.names[place] for place in _positions(index)])
+        return replace(self, names=[self.names[place] for place in positions(index)])
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
 
     def hashes(self) -> np.ndarray:
         return np.fromiter(map(hash, self._file_digests()), np.int64, len(self))
+
+    def row_keys(self) -> list[bytes]:
+        return [digest(repr(self.image).encode(), each) for each in self._file_digests()]
 
     def _contents(self) -> Iterator[bytes]:
         yield repr(self.image).encode()
@@ -214,7 +257,7 @@ class GivenImages(Rows):
         return len(self.items)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        given = [self.items[place][1] for place in _positions(index)]
+        given = [self.items[place][1] for place in positions(index)]
         return load_images([item if isinstance(item, Image.Image) else Path(item) for item in given], self.image)
 
     @property
@@ -222,7 +265,7 @@ class GivenImages(Rows):
         return [str(place if isinstance(item, Image.Image) else item) for place, item in self.items]
 
     def subset(self, index: Tensor) -> Rows:
-        return replace(self, items=[self.items[place] for place in _positions(index)])
+        return replace(self, items=[self.items[place] for place in positions(index)])
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, image=image)
@@ -261,6 +304,20 @@ class JoinedRows(Rows):
 
     def with_image_format(self, image: ImageFormat) -> Rows:
         return replace(self, parts=[part.with_image_format(image) for part in self.parts])
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Rows:
+        return replace(self, parts=[part.with_blocks(blocks) for part in self.parts])
+
+    def blocks(self) -> Sequence[Rows]:
+        return [replace(self, parts=parts) for parts in zip(*(part.blocks() for part in self.parts), strict=True)]
+
+    def typed(self) -> Sequence[str]:
+        texts = [text for part in self.parts for text in part.typed()]
+        return [texts[place] for place in self.chosen.tolist()]
+
+    def row_keys(self) -> list[bytes]:
+        keys = [key for part in self.parts for key in part.row_keys()]
+        return [keys[place] for place in self.chosen.tolist()]
 
     def hashes(self) -> np.ndarray:
         return np.concatenate([part.hashes() for part in self.parts])[self.chosen.numpy()]

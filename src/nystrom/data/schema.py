@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,11 +16,12 @@ from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import Field, ImageFormat, InputSpec, NumberFormat
+from nystrom.core.inputs import Block, Field, ImageFormat, InputSpec, MixedFormat, NumberFormat, TextFormat
 from nystrom.data.arrays import check_numbers, chunk_slices
 from nystrom.data.formats.libsvm import densify, index_base
 from nystrom.data.frames import as_array, as_table, is_frame
-from nystrom.data.messages import quoted, reason
+from nystrom.data.messages import listed, quoted, reason
+from nystrom.data.mixed import read_blocks
 from nystrom.data.raw import RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.rows import ArrayRows, GivenImages, ImageRows, Rows
 from nystrom.data.tables.choices import VERSION
@@ -29,7 +30,7 @@ from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encod
 from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.tasks import TaskName
-from nystrom.tasks import Task, make_task
+from nystrom.tasks import MultiLabel, Task, make_task
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,14 @@ class Schema:
     """What a data set's inputs and targets are, and how files turn into them.
 
     Attributes:
-        kind: A "table" has columns that the model should scale; "features" keep their relative scale.
+        kind: A "table" has columns that the model should scale; "features" keep their relative scale; a
+            "mixed" table has ``blocks`` too.
         task: Whether the targets are classes or numbers.
         classes: The sorted labels, as typed; empty for regression.
         shape: The shape of one input row.
         image: The format in which images are read.
         n_targets: The numbers in a row's regression target.
-        target: The name of a table's target column.
+        target: The name of a table's target column, or of several.
         columns: How each input column of a table with a header is encoded.
         index_base: The index of a LIBSVM file's first column.
         groups: The class that each label is merged into; empty if none is.
@@ -52,15 +54,17 @@ class Schema:
             validation rows must stay the same.
         rarest: The index of the class that had the fewest training rows.
         id_column: The column that named the training table's rows.
+        blocks: A table's columns of texts and images.
+        thresholds: For several labels a row, the probability from which each is predicted.
     """
 
-    kind: Literal["table", "features", "images"]
+    kind: Literal["table", "features", "images", "mixed"]
     task: TaskName
     classes: list[Any]
     shape: tuple[int, ...]
     image: ImageFormat | None = None
     n_targets: int = 1
-    target: str | None = None
+    target: str | list[str] | None = None
     columns: list[Column] = field(default_factory=list)
     index_base: int | None = None
     groups: dict[str, str] = field(default_factory=dict)
@@ -68,11 +72,27 @@ class Schema:
     copies_together: bool = True
     rarest: int | None = None
     id_column: str | None = None
+    blocks: list[Block] = field(default_factory=list)
+    thresholds: list[float] = field(default_factory=list)
 
     @property
     def has_column_stage(self) -> bool:
         """Whether rows hold NaN for gaps and codes for categories, which the model turns into features."""
-        return self.kind == "table" and self.version > 1
+        return (self.kind == "table" and self.version > 1) or (self.kind == "mixed" and bool(self.columns))
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a row is one text and nothing else."""
+        return not self.columns and [block.kind for block in self.blocks] == ["text"]
+
+    @property
+    def has_items(self) -> bool:
+        """Whether rows are or hold images or texts, which people would want to see."""
+        return bool(self.image or self.blocks)
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Schema:
+        width = sum(column.width for column in self.columns) + sum(block.width for block in blocks)
+        return replace(self, kind="mixed" if blocks else self.kind, blocks=list(blocks), shape=(width,))
 
     @property
     def fields(self) -> list[Field]:
@@ -83,15 +103,19 @@ class Schema:
     @property
     def column_of_each_input(self) -> list[int]:
         """For each number in a table's row, the place of the column that it comes from."""
-        widths = [column.width for column in self.columns] or [1] * self.shape[0]
+        widths = [column.width for column in self.columns] or [1] * (0 if self.blocks else self.shape[0])
         return [index for index, width in enumerate(widths) for _ in range(width)]
 
     @property
     def inputs(self) -> InputSpec:
-        return self.image or NumberFormat(self.shape)
+        return MixedFormat(tuple(self.blocks)) if self.blocks else self.image or NumberFormat(self.shape)
 
     def to_task(self) -> Task:
-        return make_task(self.classes, self.n_targets, self.rarest)
+        return (
+            MultiLabel(tuple(self.classes), tuple(self.thresholds))
+            if self.task == MultiLabel.name
+            else make_task(self.classes, self.n_targets, self.rarest)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
@@ -106,6 +130,7 @@ class Schema:
             values["shape"] = tuple(values["shape"])
             values["image"] = ImageFormat(**values["image"]) if values.get("image") else None
             values["columns"] = [column_from_dict(column) for column in values.get("columns", ())]
+            values["blocks"] = list(map(_block_from_dict, values.get("blocks", ())))
             values.setdefault("copies_together", False)
             return cls(**values)
         except (KeyError, TypeError) as error:
@@ -115,7 +140,7 @@ class Schema:
         """Return the float32 tensor that training would have seen: unscaled numeric rows, or resized images.
 
         Args:
-            inputs: A pandas, Arrow or polars frame, an array or tensor, or a list of Pillow images or their paths.
+            inputs: A pandas, Arrow or polars frame, an array or tensor, or a list of texts, images or their paths.
         """
         rows = self.read(inputs)[0]
         return rows[torch.arange(len(rows))]
@@ -125,6 +150,8 @@ class Schema:
         pictures = (Image.Image, str, os.PathLike)
         if isinstance(inputs, pictures):
             inputs = [inputs]
+        if len(self.blocks) == 1 and not self.columns and not is_frame(inputs) and np.ndim(inputs[:1]) == 1:
+            inputs = as_table(np.array(list(inputs), object)[:, None], [self.blocks[0].name])
         if isinstance(inputs, list | tuple) and all(isinstance(item, pictures) for item in inputs):
             if not inputs:
                 return ArrayRows(np.empty((0, *self.shape)), np.arange(0)), None
@@ -134,6 +161,14 @@ class Schema:
 
     def encode(self, part: RawSplit) -> Rows:
         """Return a raw split as rows of this schema's shape."""
+        if self.blocks:
+            if not isinstance(part, Table):
+                names = listed(each.name for each in (*self.columns, *self.blocks))  # type: ignore[attr-defined]
+                raise InputError(f"{part.source} has no named columns, but the model reads {names}. Give a table.")
+            plain = ArrayRows(
+                encode_columns(part, self.columns), np.arange(len(part)), None, part.places, part.row_names
+            )
+            return read_blocks(part, plain, self.blocks)
         if isinstance(part, RawImages):
             return ImageRows(part.root, part.names, self._image_format(part.source))
         if self.image:
@@ -208,3 +243,7 @@ class Schema:
         array = encode_columns(table, [ImputedColumn(name, math.nan) for name in names])
         check_numbers(array, table.source, gaps=self.has_column_stage)
         return array
+
+
+def _block_from_dict(stored: Mapping[str, Any]) -> Block:
+    return Block(stored["name"], (TextFormat if "tokenizer" in stored["format"] else ImageFormat)(**stored["format"]))

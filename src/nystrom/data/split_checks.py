@@ -43,7 +43,7 @@ def check_validation(dataset: Dataset, selections: dict[str, Selection], roles: 
 def note_imbalance(dataset: Dataset, train: Selection) -> None:
     """Point out a class so rare that a model without class weights may never predict it."""
     classes = dataset.schema.classes
-    if not classes or train.targets is None:
+    if train.targets is None or not dataset.schema.to_task().are_labels(train.targets):
         return
     totals = train.targets.bincount(train.weights).double()
     rarest, commonest = int(totals.where(totals > 0, torch.inf).argmin()), int(totals.argmax())
@@ -70,7 +70,7 @@ def _note_shared_rows(dataset: Dataset, roles: Roles) -> None:
 
 def _note_late_classes(dataset: Dataset, train: Selection) -> None:
     classes = dataset.schema.classes
-    if not classes or train.targets is None:
+    if train.targets is None or not dataset.schema.to_task().are_labels(train.targets):
         return
     counts = train.targets.bincount(minlength=len(classes)).tolist()
     if late := [name for name, count in zip(classes, counts, strict=True) if not count]:

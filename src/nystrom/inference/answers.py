@@ -116,7 +116,9 @@ class Answerer:
 def answer_inputs(network: Network, inputs: Any, question: Question) -> OutputTable:
     """Answer for what ``preprocess`` takes, or for a path, in this process."""
     schema = network.schema
-    if isinstance(inputs, str | os.PathLike):
+    # os.path.exists, unlike Path's, takes a text that is too long to be a file's name.
+    is_text = isinstance(inputs, str) and schema.is_text and not os.path.exists(inputs) and " " in inputs  # noqa: PTH110
+    if isinstance(inputs, str | os.PathLike) and not is_text:
         rows, table = read_unseen(inputs, schema)
     else:
         rows, table = schema.read(inputs)

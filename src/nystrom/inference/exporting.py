@@ -83,12 +83,14 @@ def export(
     about |= {"outputs": list(expected), "coverage": coverage or None}
     if network.schema.image:
         about["image_steps"] = describe_steps(network.schema.image)
+    free = {0: "batch", 1: "tokens"} if network.schema.is_text else {0: "batch"}
     metadata = {key: json.dumps(value) for key, value in about.items()}
     with replacing(path) as draft, _quiet():
         # Tracing takes sizes of 0 and 1 for constants, so the example has more rows.
-        program = torch.export.export(module, (rows[:3].clone(),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        sizes = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
+        program = torch.export.export(module, (rows[:3].clone(),), dynamic_shapes=(sizes,))
         if is_onnx:
-            run = _write_onnx(program, draft, metadata, list(expected), columns)
+            run = _write_onnx(program, draft, metadata, list(expected), columns, free)
         else:
             run = _write_program(program, draft, metadata)
         _check(run, network, rows, expected)
@@ -142,10 +144,11 @@ def _write_onnx(
     metadata: dict[str, str],
     outputs: list[str],
     columns: RawColumns | None,
+    free: dict[int, str],
 ) -> Runner:
     import onnxruntime
 
-    names = {"input_names": ["input"], "output_names": outputs, "dynamic_shapes": ({0: "batch"},)}
+    names = {"input_names": ["input"], "output_names": outputs, "dynamic_shapes": (free,)}
     converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
     # These hold stack traces too.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nystrom.backbones import Identity
+from nystrom.backbones import ColumnWise, Identity
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
@@ -45,14 +45,17 @@ class Folded(nn.Module):
 
     def features(self, x: Tensor) -> Tensor:
         """Return what the scorer sees."""
+        blocks = None
         if self.columns is not None:
+            if isinstance(self.backbone, ColumnWise):
+                x, blocks = x.tensor_split([len(self.columns.median)], 1)
             x = self.columns(x)
         if self.shift is not None:
             x = x - self.shift
         if self.scale is not None:
             x = x * self.scale
         if self.backbone is not None:
-            x = self.backbone(x)
+            x = self.backbone(x if blocks is None else torch.cat([x, blocks], 1))
         return x.to(self.like.dtype)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -22,7 +22,9 @@ class Influence:
     def __init__(self, network: Network, what: str) -> None:
         schema = network.schema
         if schema.kind != "table":
-            raise InputError(f"{what} needs a table's columns, but the model takes {schema.kind}. Leave it out.")
+            raise InputError(
+                f"{what} needs a table of numbers, categories and dates, but the model takes other inputs."
+            )
         network.evidence.require(what)
         self.task, self.predictor = network.task, Predictor.of_network(network)
         self.sample = network.sample_inputs().float().cpu()
@@ -48,9 +50,9 @@ class Influence:
     def importances(self) -> dict[int, float]:
         """Each column's share in how far shuffling moves the probabilities or quantities, the largest first."""
         x = self.sample[: min(SHUFFLED_ROWS, max(16, SHUFFLED_PREDICTIONS // max(1, len(self.used))))]
-        before = self.task.link(self._outputs(x))
+        before = self.task.chances(self._outputs(x))
         shuffled = self._with_columns(x, self.used, x.roll(1, 0)) if self.used else x[:0]
-        changes = torch.tensor([(self.task.link(after) - before).abs().mean() for after in shuffled])
+        changes = torch.tensor([(self.task.chances(after) - before).abs().mean() for after in shuffled])
         shares = (changes / changes.sum().clamp(min=1e-30)).tolist()
         return dict(sorted(zip(self.used, shares, strict=True), key=lambda pair: -pair[1]))
 
@@ -67,7 +69,7 @@ class Influence:
             ranks = torch.linspace(0.02, 0.98, EFFECT_POINTS) * (len(known) - 1)
             chosen = starts[torch.searchsorted(starts, ranks.long(), right=True) - 1].unique()
         x = self.sample[:EFFECT_ROWS]
-        means = [self.task.link(self._with_columns(x, [column], donor)[0]).mean(0) for donor in known[chosen]]
+        means = [self.task.chances(self._with_columns(x, [column], donor)[0]).mean(0) for donor in known[chosen]]
         return known[chosen, place], torch.stack(means)
 
     @cached_property

@@ -6,21 +6,32 @@ import torch
 from torch import Tensor
 
 from nystrom.backbones import Identity
+from nystrom.core.inputs import Block, TextFormat
 from nystrom.core.slots import SlotModule, parts_of
+from nystrom.data.texts import tokenize
 from nystrom.kernels.base import needs_nonnegative_inputs
 from nystrom.model.network import Network
+
+_WORDS = "this is a good day to ask where my new card is and why it was so late".split()  # noqa: SIM905
 
 
 @torch.no_grad()
 def probes(network: Network, count: int) -> Tensor:
     """Return rows like the training rows. Far from those every kernel value is 0, and any two models agree."""
+    blocks = [_block(block, count) for block in network.schema.blocks]
     if not network.input_scale.numel():
-        return _features(network, count, tuple(network.schema.shape))
+        return torch.cat(blocks, 1) if blocks else _features(network, count, tuple(network.schema.shape))
     scale = network.input_scale
     rows = (
         _features(network, count, tuple(scale.shape)) / scale.masked_fill(scale == 0, torch.inf) + network.input_shift
     )
-    return network.columns.inputs_like(rows) if network.columns.fitted else rows
+    return torch.cat([network.columns.inputs_like(rows) if network.columns.fitted else rows, *blocks], 1)
+
+
+def _block(block: Block, count: int) -> Tensor:
+    if isinstance(block.format, TextFormat):
+        return tokenize([" ".join(_WORDS[start:]) for start in range(count)], block.format)
+    return torch.rand(count, block.width, generator=torch.Generator().manual_seed(0))
 
 
 def _features(network: Network, count: int, shape: tuple[int, ...]) -> Tensor:

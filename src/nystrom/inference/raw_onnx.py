@@ -22,6 +22,9 @@ class RawColumns:
     """One input of shape (n,) for each column that has a say: float32 with NaN for a gap, or strings."""
 
     def __init__(self, schema: Schema, outputs: list[str]) -> None:
+        if schema.blocks:
+            names = listed(block.name for block in schema.blocks)
+            raise InputError(f"raw cannot tokenize texts or decode images, as {names} would need. Export without it.")
         if not schema.columns:
             raise InputError("raw takes a table's named columns, but the model was fitted on none. Leave it out.")
         if not schema.has_column_stage:

@@ -18,6 +18,8 @@ MOST_RAMPS, MOST_ROTATED = 1024, 128
 #: Standardised numbers level off towards this size.
 SOFT_LIMIT = 5.0
 INDICATOR_HEIGHT = 0.5**0.5
+#: A column that gives this many continuous features is an embedding, whose scale starts as for so many numbers.
+LEAST_EMBEDDED, EMBEDDING_COLUMNS = 16, 4
 #: A ramp's own log scale moves at this share of its column's rate.
 RAMP_RATE = 0.3
 #: The deviations of the Gaussian priors on the log scales of all columns together, and of a single ramp.
@@ -28,7 +30,7 @@ class ColumnMetric(Metric):
     """``[s ⊙ z, w ⊙ p, ½]``, for softly clipped numbers ``z`` and centred ramps ``p``, with learned scales.
 
     Ramps make distance follow rank, as a tree's splits do. A column of two values is a single ramp. The constant
-    gives a linear kernel its intercept.
+    gives a linear kernel its intercept. The features of a text or an image share one scale, and have no ramps.
 
     Args:
         ramps: Ramps between the quantiles of each number.
@@ -56,6 +58,12 @@ class ColumnMetric(Metric):
     family_logs: Tensor
     ramp_logs: Tensor
     rotation: Tensor
+    #: The features of embeddings, and for each the number of its embedding, its mean and its first scale.
+    embedded: Tensor
+    embedding_of: Tensor
+    embedded_means: Tensor
+    embedded_scales: Tensor
+    embedding_logs: Tensor
 
     def __init__(
         self,
@@ -79,20 +87,27 @@ class ColumnMetric(Metric):
             self.slot(name)
         for name in ("overall_logs", "number_logs", "family_logs", "ramp_logs", "rotation"):
             self.slot(name, learned=True)
+        for name in ("embedded", "embedding_of", "embedded_means", "embedded_scales"):
+            self.slot(name, optional=True)
+        self.slot("embedding_logs", learned=True, optional=True)
 
     def create(self, data: Examples) -> None:
         data = data.at_most(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.width))
         x = data.read(data.rows).flatten(1)
         column_ids = torch.arange(x.shape[1]) if data.column_ids is None else data.column_ids
         distinct = 1 + (x.sort(0).values.diff(dim=0) > 0).sum(0)
+        in_embedding = (column_ids.bincount((distinct.cpu() > 2).double()) >= LEAST_EMBEDDED)[column_ids].to(x.device)
+        self._place_embeddings(x, in_embedding.nonzero()[:, 0], column_ids.to(x.device))
+        distinct[in_embedding] = 0
         self._place_numbers(x, (distinct > 2).nonzero()[:, 0])
         targets = _standardized_targets(data)
         self._place_ramps(x, distinct.tolist(), column_ids.tolist(), targets)
-        relevance = _relevance(x, targets)
+        relevance = x.new_ones(x.shape[1])
+        relevance[~in_embedding] = _relevance(x[:, ~in_embedding], targets)
         self.fill("relevance", relevance[self.numbers])
         self.heights *= relevance[self.ramp_columns]
 
-        columns = max(1, len(column_ids[distinct.cpu() > 1].unique()))
+        columns = max(1, len(column_ids[distinct.cpu() > 1].unique()) + EMBEDDING_COLUMNS * len(self.embedding_logs))
         self.fill("first_scales", x.new_tensor([self.number_scale, self.ramp_scale]) * 0.5 / math.sqrt(columns))
         count = len(self.numbers)
         self.fill("overall_logs", x.new_zeros(2))
@@ -100,6 +115,16 @@ class ColumnMetric(Metric):
         self.fill("family_logs", x.new_zeros(len(self.families.unique())))
         self.fill("ramp_logs", x.new_zeros(len(self.families)))
         self.fill("rotation", x.new_zeros((count, count) if self.rotate and count <= MOST_ROTATED else 0))
+
+    def _place_embeddings(self, x: Tensor, features: Tensor, column_ids: Tensor) -> None:
+        owners, members = column_ids[features].unique(return_inverse=True)
+        centred = x[:, features] - x[:, features].mean(0)
+        variances = x.new_zeros(len(owners)).index_add_(0, members, centred.square().mean(0))
+        self.fill("embedded", features)
+        self.fill("embedding_of", members)
+        self.fill("embedded_means", x[:, features].mean(0))
+        self.fill("embedded_scales", (EMBEDDING_COLUMNS / variances[members]).sqrt())
+        self.fill("embedding_logs", x.new_zeros(len(owners)))
 
     def _place_numbers(self, x: Tensor, numbers: Tensor) -> None:
         values = x[:, numbers]
@@ -141,7 +166,7 @@ class ColumnMetric(Metric):
 
     @property
     def width(self) -> int:
-        return len(self.numbers) + len(self.ramp_columns) + 1
+        return len(self.numbers) + len(self.ramp_columns) + len(self.embedded) + 1
 
     def forward(self, x: Tensor) -> Tensor:
         number_unit, ramp_unit = self.first_scales * self.overall_logs.exp()
@@ -153,6 +178,9 @@ class ColumnMetric(Metric):
         if len(self.ramp_columns):
             scales = ramp_unit * (self.family_logs[self.families] + self.ramp_logs).exp()
             parts.append((self._rises(x) - self.means) * (self.heights * scales))
+        if len(self.embedded):
+            scales = number_unit * self.embedded_scales * self.embedding_logs.exp()[self.embedding_of]
+            parts.append((x.index_select(1, self.embedded) - self.embedded_means) * scales)
         return torch.cat([*parts, torch.full_like(x[:, :1], 0.5)], 1)
 
     def chosen_settings(self) -> dict[str, float]:
@@ -167,6 +195,7 @@ class ColumnMetric(Metric):
             self.overall_logs / OVERALL_PRIOR,
             self.number_logs / self.prior,
             self.family_logs / self.prior,
+            self.embedding_logs / OVERALL_PRIOR,
             self.ramp_logs / RAMP_PRIOR,
             self.rotation.flatten(),
         )

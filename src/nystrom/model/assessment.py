@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.precision import float32_products
+from nystrom.data.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.kernels.transforms import suits_unit_length
 from nystrom.model.evidence import Evidence
@@ -97,7 +98,8 @@ def score_held_out(network: Network, held: Labelled, *, shares_source: bool) -> 
     inputs, anchors = held.inputs, network.sample_features().flatten(1)
     features = held.features.apply(lambda x: x)
     outputs = Examples.of(features).apply(network.head) if kept is None else kept
-    excess = inputs.apply(lambda x: network.columns.excess(x.to(network.device))) if network.columns.fitted else None
+    plain = replace(inputs, source=plain_columns(inputs.source))
+    excess = plain.apply(lambda x: network.columns.excess(x.to(network.device))) if network.columns.fitted else None
     signals = [
         network.evidence.novelty.signals(
             features[at].flatten(1), outputs[at], anchors, 0 if excess is None else excess[at]

@@ -13,6 +13,7 @@ from nystrom.data.messages import notice
 from nystrom.examples import Examples
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.heads import Head
+from nystrom.model.fine_tuning import fine_tune
 from nystrom.model.network import Network
 from nystrom.solvers.held_out import ScoredRows
 from nystrom.tasks import PerClass
@@ -33,10 +34,11 @@ class FitOptions:
     class_prior: PerClass | None = None
     use_unlabeled: bool = True
     metric: str | None = None
+    backbone_learning_rate: float | None = None
 
 
 def start(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> Examples | None:
-    """Initialise all but the backbone's weights: the scaling, the landmarks, the closed form and its temperature.
+    """Initialise the scaling, any backbone that is tuned first, the landmarks, the closed form and its temperature.
 
     Returns:
         The soft-labelled examples that epochs should train on, if labels were spread.
@@ -45,6 +47,8 @@ def start(network: Network, inputs: Examples, options: FitOptions, encode: Encod
     if not options.use_unlabeled:
         inputs = replace(inputs, unlabeled=inputs.unlabeled[:0])
     network.fit_scaling(inputs)
+    if backbone.tunes_first:
+        fine_tune(network, inputs, options.backbone_learning_rate)
 
     if backbone.trainable:
         _warm_up_batch_norm(network, inputs)
@@ -91,6 +95,8 @@ def finish(
         head.output_shift.add_(shift.to(head.output_shift))
         if shift.any():
             notice(f"For {metric} the outputs lean towards rare classes, whose probabilities are thus too high.")
+    if held and (thresholds := network.task.tune_thresholds(metric, held.scores, held.targets)):
+        network.set_thresholds(thresholds)
     return held
 
 

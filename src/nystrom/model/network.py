@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from nystrom import __version__
-from nystrom.backbones import Backbone, Identity
+from nystrom.backbones import Backbone, ColumnWise, Identity
 from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.checkpoints import FORMAT, KEY, stored_state
@@ -19,6 +20,7 @@ from nystrom.core.slots import SlotModule, parts_of
 from nystrom.core.sources import Source
 from nystrom.core.spec import build, describe
 from nystrom.data import Schema
+from nystrom.data.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import Head
@@ -62,12 +64,12 @@ class Network(SlotModule):
         return self.input_shift.device
 
     def preprocess(self, inputs: Any) -> Tensor:
-        """Turn a frame, an array, or a list of images or their paths into the tensor that the model takes."""
+        """Turn a frame, an array, or a list of texts, images or paths into the tensor that the model takes."""
         return self.schema.preprocess(inputs)
 
     def fit_scaling(self, inputs: Examples | Source) -> None:
         """Fit a table's column stage, and standardise its features. Nothing becomes negative for chi2."""
-        if self.schema.kind != "table":
+        if self.schema.kind != "table" and not self.schema.has_column_stage:
             return
         given, device = Examples.of(inputs), self.device
         if device.type == "mps":
@@ -75,7 +77,7 @@ class Network(SlotModule):
             self.cpu().fit_scaling(inputs)
             self.to(device)
             return
-        data = Examples(given.source, torch.cat([given.rows, given.unlabeled]))
+        data = Examples(plain_columns(given.source), torch.cat([given.rows, given.unlabeled]))
         centred = not needs_nonnegative_inputs(self.head)
         if self.schema.has_column_stage:
             self.columns.fit(data, self.schema.fields)
@@ -88,16 +90,24 @@ class Network(SlotModule):
     @property
     def column_ids(self) -> Tensor | None:
         """For each feature that the head sees, the table's column that it comes from; None unless there is one."""
-        if self.schema.kind != "table" or type(self.backbone) is not Identity:
+        if not (self.schema.blocks or (self.schema.kind == "table" and type(self.backbone) is Identity)):
             return None
-        owners = torch.tensor(self.schema.column_of_each_input)
-        return owners[self.columns.sources.cpu()] if self.columns.fitted else owners
+        owners = torch.tensor(self.schema.column_of_each_input, dtype=torch.long)
+        owners = owners[self.columns.sources.cpu()] if self.columns.fitted else owners
+        if not isinstance(self.backbone, ColumnWise):
+            return owners
+        return torch.cat([owners, len(self.schema.columns) + torch.repeat_interleave(self.backbone.widths.cpu())])
+
+    def scaled(self, x: Tensor) -> Tensor:
+        """Return the features of a table's plain columns."""
+        return (self.columns(x) - self.input_shift) * self.input_scale if self.input_scale.numel() else x
 
     def embed(self, x: Tensor) -> Tensor:
         """Return the features that the head sees."""
         if self.input_scale.numel():
             self._check_shape(x)
-            x = (self.columns(x) - self.input_shift) * self.input_scale
+            plain = len(self.columns.median)
+            x = torch.cat([self.scaled(x[:, :plain]), x[:, plain:]], 1) if self.schema.blocks else self.scaled(x)
         return with_users_precision(self.backbone, x)
 
     def sample_inputs(self) -> Tensor:
@@ -118,6 +128,10 @@ class Network(SlotModule):
         if maps := self.anchored_maps():
             self.fill("landmark_rows", torch.cat([part.rows for part in maps]).unique())
             self.fill("landmark_inputs", inputs[self.landmark_rows.cpu()].to(self.device))
+
+    def set_thresholds(self, thresholds: list[float]) -> None:
+        self.schema = replace(self.schema, thresholds=thresholds)
+        self.task = self.schema.to_task()
 
     def keep_validation(self, inputs: Examples, outputs: Tensor) -> None:
         """Store the ``outputs`` for validation rows that the head is about to be fitted to."""

@@ -29,7 +29,7 @@ def report_far_rows(network: Network, inputs: Examples) -> None:
 
 def _count(network: Network, inputs: Examples, test: Callable[[Tensor], Tensor]) -> tuple[int, int, str]:
     """Return how many cells and how many rows meet a test, and the names of their columns."""
-    if not network.columns.fitted or not len(inputs):
+    if not network.columns.fitted or network.schema.blocks or not len(inputs):
         return 0, 0, ""
     cells, rows = torch.zeros(inputs.width, dtype=torch.long), 0
     for _, x in inputs.chunks():

@@ -1,4 +1,4 @@
-"""Tasks: all that differs between predicting classes and predicting quantities."""
+"""Tasks: all that differs between predicting a class, several labels and quantities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,10 @@ from torch import Tensor
 
 from nystrom.tasks.base import PerClass, Scores, Task
 from nystrom.tasks.classification import Classification
+from nystrom.tasks.multilabel import MultiLabel
 from nystrom.tasks.regression import Regression
 
-__all__ = ["Classification", "PerClass", "Regression", "Scores", "Task", "make_task", "task_of"]
+__all__ = ["Classification", "MultiLabel", "PerClass", "Regression", "Scores", "Task", "make_task", "task_of"]
 
 
 def make_task(classes: Sequence[Any], n_targets: int, rarest: int | None = None) -> Task:

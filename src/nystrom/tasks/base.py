@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
 
 from nystrom.core.errors import check_choice
@@ -44,7 +45,7 @@ class Task(ABC):
     Targets come in the task's own form, such as class indices, unless an argument is called ``dense``.
     """
 
-    name: ClassVar[Literal["classification", "regression"]]
+    name: ClassVar[Literal["classification", "regression", "multilabel"]]
     #: The metrics that can be optimised: 1 where higher is better, and -1 where lower is.
     directions: ClassVar[dict[str, int]]
     #: The metric by which an epoch is chosen, unless the user names one.
@@ -59,6 +60,8 @@ class Task(ABC):
     log_outputs: ClassVar[bool]
     #: Whether errors have a size, which intervals then follow from row to row.
     has_spread: ClassVar[bool]
+    #: Whether labels can be spread over unlabelled rows.
+    spreads_labels: ClassVar[bool] = False
     #: What the model that ignores its inputs answers.
     baseline_name: ClassVar[str]
     #: The method of a ``Predictor`` that gives a user's answer at the least cost.
@@ -72,13 +75,13 @@ class Task(ABC):
 
     # Targets
 
-    @abstractmethod
     def dense(self, targets: Tensor) -> Tensor:
         """Return the targets as (n, c) numbers that least squares can fit."""
+        return targets
 
-    @abstractmethod
     def strata(self, targets: Tensor) -> Tensor:
         """Return each row's group, which samples and splits represent evenly: its class, or 0 for all."""
+        return torch.zeros(len(targets), dtype=torch.long)
 
     def are_labels(self, targets: Tensor) -> bool:
         """Return whether each target is one class, and so can be counted."""
@@ -88,25 +91,27 @@ class Task(ABC):
         """Return a mask of the rows whose target is so far from all others that it must be a mistake."""
         return targets.new_zeros(len(targets)).bool()
 
-    @abstractmethod
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (c,) scale and shift from a head's scores to outputs, with the dtype and device of ``like``."""
+        return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
 
-    @abstractmethod
     def standardize(self, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        """Return targets or outputs in the units in which the loss is taken."""
+        """Return targets or outputs in the units in which the loss is taken. A temperature belongs in the loss."""
+        return values
 
     @abstractmethod
     def require_classes(self, what: str) -> None:
-        """Refuse ``what``, a setting that counts or weighs classes, unless the task has some."""
+        """Refuse ``what``, a setting that counts or weighs classes, unless each row has one."""
 
-    @abstractmethod
     def class_weights(self, class_weight: PerClass, targets: Tensor) -> list[float]:
         """Return a weight for each class; "balanced" gives every class the same total among ``targets``."""
+        self.require_classes("class_weight")
+        raise NotImplementedError
 
-    @abstractmethod
     def class_shares(self, class_prior: PerClass) -> Tensor:
         """Return each class's relative frequency; "uniform" makes them equal."""
+        self.require_classes("class_prior")
+        raise NotImplementedError
 
     # Losses
 
@@ -127,6 +132,10 @@ class Task(ABC):
     @abstractmethod
     def link(self, outputs: Tensor) -> Tensor:
         """Return the dense targets that the outputs expect: probabilities, or the quantities themselves."""
+
+    def chances(self, outputs: Tensor) -> Tensor:
+        """Return what a user reads off the outputs: probabilities, or the quantities themselves."""
+        return self.link(outputs)
 
     @abstractmethod
     def inverse_temperature(
@@ -178,7 +187,7 @@ class Task(ABC):
 
     def probabilities(self, outputs: Tensor) -> OutputTable:
         """Return a column for each class."""
-        shares = self.link(outputs).T
+        shares = self.chances(outputs).T
         columns = {f"probability:{name}": decimals(shares[index]) for index, name in enumerate(self.classes)}
         return OutputTable(columns, list(columns))
 
@@ -221,6 +230,10 @@ class Task(ABC):
     def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
         """Return the (c,) shift of calibrated held-out outputs under which ``decode`` suits a metric, if any."""
         return None
+
+    def tune_thresholds(self, metric: str | None, outputs: Tensor, dense: Tensor) -> list[float]:
+        """Return the thresholds of a task that has any, from calibrated held-out outputs."""
+        return []
 
     @abstractmethod
     def baseline(self, targets: Tensor) -> Tensor:

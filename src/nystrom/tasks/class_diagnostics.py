@@ -24,12 +24,12 @@ def diagnose(shares: np.ndarray, truth: np.ndarray, names: Sequence[str], positi
         exhibits += _curves(shares, truth, names, [positive] if len(names) == 2 else hardest[:CURVE_CLASSES].tolist())
     if len(names) == 2:
         chances, hits, name = shares[:, positive], truth == positive, names[positive]
-        return [*exhibits, _reliability(chances, hits, f"Probability of {name}"), _thresholds(chances, hits, name)]
+        return [*exhibits, reliability(chances, hits, f"Probability of {name}"), _thresholds(chances, hits, name)]
     chances, hits = shares.max(1), shares.argmax(1) == truth
-    return [*exhibits, _reliability(chances, hits, "Confidence"), _abstentions(chances, hits)]
+    return [*exhibits, reliability(chances, hits, "Confidence"), _abstentions(chances, hits)]
 
 
-def _share(part: float, whole: float) -> str:
+def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else ""
 
 
@@ -47,7 +47,7 @@ def _confusion(counts: np.ndarray, names: Sequence[str]) -> Sheet:
 def _by_class(counts: np.ndarray, names: Sequence[str], hardest: np.ndarray) -> Sheet:
     right, true, guessed = counts.diagonal(), counts.sum(1), counts.sum(0)
     rows = [
-        [names[each], f"{true[each]:,}", _share(right[each], true[each]), _share(right[each], guessed[each])]
+        [names[each], f"{true[each]:,}", share(right[each], true[each]), share(right[each], guessed[each])]
         for each in hardest[:LISTED]
     ]
     return Sheet("Classes, the hardest first", ["Class", "Rows", "Recall", "Precision"], rows)
@@ -73,7 +73,7 @@ def _curves(shares: np.ndarray, truth: np.ndarray, names: Sequence[str], chosen:
     ]
 
 
-def _reliability(chances: np.ndarray, hits: np.ndarray, label: str) -> Chart:
+def reliability(chances: np.ndarray, hits: np.ndarray, label: str) -> Chart:
     bins = np.array_split(chances.argsort(), max(1, min(RELIABILITY_BINS, len(chances) // 20)))
     x, y = ([float(values[rows].mean()) for rows in bins] for values in (chances, hits))
     return Chart("Reliability", label, "How often that is so", [Series(x, y), Series(x, y, style="points"), DIAGONAL])
@@ -83,8 +83,8 @@ def _thresholds(chances: np.ndarray, hits: np.ndarray, name: str) -> Sheet:
     rows = []
     for threshold in THRESHOLDS:
         flagged, found = (chances >= threshold).sum(), (hits & (chances >= threshold)).sum()
-        cells = _share(flagged, len(hits)), _share(found, flagged), _share(found, hits.sum())
-        rows.append([str(threshold), *cells, _share(2 * found, flagged + hits.sum())])
+        cells = share(flagged, len(hits)), share(found, flagged), share(found, hits.sum())
+        rows.append([str(threshold), *cells, share(2 * found, flagged + hits.sum())])
     note = f"With predict --threshold, a row is {name} from that probability up."
     return Sheet("Thresholds", ["Threshold", "Rows flagged", "Precision", "Recall", "F1"], rows, note)
 
@@ -92,7 +92,7 @@ def _thresholds(chances: np.ndarray, hits: np.ndarray, name: str) -> Sheet:
 def _abstentions(chances: np.ndarray, hits: np.ndarray) -> Sheet:
     answered = [chances >= threshold for threshold in THRESHOLDS]
     rows = [
-        [str(threshold), _share(kept.sum(), len(hits)), _share(hits[kept].sum(), kept.sum())]
+        [str(threshold), share(kept.sum(), len(hits)), share(hits[kept].sum(), kept.sum())]
         for threshold, kept in zip(THRESHOLDS, answered, strict=True)
     ]
     note = "With predict --threshold, a row gets no prediction below that confidence."

@@ -43,6 +43,7 @@ class Classification(Task):
     has_spread = False
     monitor = "brier"
     has_margins = True
+    spreads_labels = True
     prefers_unit_length = True
     follows_trends = False
     log_outputs = True
@@ -70,13 +71,6 @@ class Classification(Task):
 
     def are_labels(self, targets: Tensor) -> bool:
         return targets.ndim == 1
-
-    def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
-
-    def standardize(self, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        # The scale is the inverse temperature, which belongs in the cross-entropy.
-        return values
 
     def require_classes(self, what: str) -> None:
         pass

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 #: Fits (n, c) targets that have (n,) noise variances, and returns each row's leave-one-out mean and variance.
 Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -137,3 +137,34 @@ class SoftmaxLikelihood(Likelihood):
         return OutputMap(
             point[0].exp().expand_as(level), level, torch.zeros_like(level).bool(), torch.zeros_like(level)
         )
+
+
+class SigmoidLikelihood(Likelihood):
+    """Labels of 1 and -1: least squares on each, standardised, and then a logistic fit to its leave-one-out means."""
+
+    #: The most Newton steps, and the precision of the priors that keep a rare label's gain and level near their start.
+    STEPS, PRIOR = 12, 1.0
+
+    def __init__(self, dense: Tensor, weights: Tensor) -> None:
+        super().__init__(dense, weights)
+        self.present, total = (dense + 1) / 2, weights.sum()
+        rates = (self._mean(self.present) * total + 0.5) / (total + 1)
+        self.observed, self.prior_logits = (self.present - rates) / (rates * (1 - rates)).sqrt(), rates.logit()
+
+    def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
+        logits = means * (2 * calibration[0].exp()) + self.prior_logits + calibration[1:]
+        losses = binary_cross_entropy_with_logits(logits, self.present[rows], reduction="none").sum(1)
+        return self.weights[rows] @ losses / self.weights[rows].sum()
+
+    def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
+        means, _ = solve(self.observed, noise / self.weights)
+        x = torch.stack([means.T, torch.ones_like(means.T)], 2)
+        start = torch.stack([torch.full_like(self.prior_logits, 2.0), self.prior_logits], 1)[:, :, None]
+        point = start * start.new_tensor([[0.0], [1.0]])
+        for _ in range(self.STEPS):
+            chances = (x @ point).sigmoid()
+            gradient = x.mT @ ((chances - self.present.T[:, :, None]) * self.weights[:, None])
+            hessian = x.mT @ (x * chances * (1 - chances) * self.weights[:, None]) + self.PRIOR * torch.eye(2).to(x)
+            point = point - torch.linalg.solve(hessian, gradient + self.PRIOR * (point - start)).clamp(-1, 1)
+        gain, level = point[:, :, 0].T
+        return means, OutputMap(gain, level, torch.zeros_like(level).bool(), torch.zeros_like(level))

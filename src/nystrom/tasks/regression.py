@@ -11,7 +11,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.exhibits import Exhibit
 from nystrom.core.output_table import OutputTable, decimals
 from nystrom.tasks import quantity_diagnostics
-from nystrom.tasks.base import PerClass, Scorer, Scores, Task
+from nystrom.tasks.base import Scorer, Scores, Task
 from nystrom.tasks.likelihoods import GaussianLikelihood, Likelihood
 
 #: A target is wild at this many times the distance from the median within which all but this share of rows lie.
@@ -39,12 +39,6 @@ class Regression(Task):
     def n_outputs(self) -> int:
         return self.n_targets
 
-    def dense(self, targets: Tensor) -> Tensor:
-        return targets
-
-    def strata(self, targets: Tensor) -> Tensor:
-        return torch.zeros(len(targets), dtype=torch.long)
-
     def wild_rows(self, targets: Tensor) -> Tensor:
         deviations = (targets - targets.median(0).values).abs()
         ordinary = deviations.kthvalue(max(1, len(targets) - 1 - int(WILD_SHARE * len(targets))), 0).values
@@ -60,12 +54,6 @@ class Regression(Task):
 
     def require_classes(self, what: str) -> NoReturn:
         raise InputError(f"{what} needs classes, but the task is regression. Leave it out.")
-
-    def class_weights(self, class_weight: PerClass, targets: Tensor) -> NoReturn:
-        self.require_classes("class_weight")
-
-    def class_shares(self, class_prior: PerClass) -> NoReturn:
-        self.require_classes("class_prior")
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return (scores - targets).square().mean(1)

@@ -1,13 +1,15 @@
-"""The feature cache: a frozen backbone's outputs, computed once and read memory-mapped."""
+"""The feature cache: a frozen backbone's outputs, computed once for each item and read memory-mapped."""
 
 import hashlib
 import json
 import logging
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +20,10 @@ from nystrom.backbones import Backbone
 from nystrom.core.files import cache_folder, replacing
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.progress import track
+from nystrom.core.sources import Picked, Source, Stacked
 from nystrom.core.spec import describe
 from nystrom.data import Rows
+from nystrom.data.rows import KEY_BYTES, digest
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches
 
@@ -40,15 +44,15 @@ class Stored:
         return len(self.array)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return torch.from_numpy(np.asarray(self.array[index.numpy()]))
+        return torch.from_numpy(np.ascontiguousarray(self.array[index.numpy()]))
 
 
 def backbone_key(backbone: Backbone, precision: str, scaling: Sequence[Tensor] = ()) -> str:
     """Return a hash of all that decides a backbone's outputs, which for a table includes the columns' ``scaling``."""
-    digest = hashlib.sha256(json.dumps([describe(backbone), precision], sort_keys=True).encode())
+    hashed = hashlib.sha256(json.dumps([describe(backbone), precision], sort_keys=True).encode())
     for tensor in (*backbone.state_dict().values(), *scaling):
-        digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+        hashed.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()
 
 
 def images_in_batch(example: Tensor) -> int:
@@ -58,25 +62,47 @@ def images_in_batch(example: Tensor) -> int:
 
 def cached_features(
     key: str, rows: Rows, encode: Callable[[Tensor], Tensor], world: ProcessGroup, *, writes: bool, workers: int = 0
-) -> Stored:
-    """Return the features of ``rows``, encoding them unless a whole entry is there.
+) -> Source:
+    """Return the features of ``rows``, encoding only the items that no file under ``key`` has.
 
     Every rank encodes a share, and one rank on each machine ``writes`` all of it, so no shared disk is needed.
     """
-    name = hashlib.sha256((key + rows.fingerprint()).encode()).hexdigest()[:32]
-    path = cache_folder() / "features" / f"{name}.npy"
-    if all(world.gather(_is_whole(path))):
-        log.info("Using cached features of %s images.", f"{len(rows):,}")
-    else:
-        log.info("Encoding %s images.", f"{len(rows):,}")
-        blocks = _encoded(rows, encode, world, workers)
+    folder, keys = cache_folder() / "features" / key[:32], rows.row_keys()
+    index = _Index(folder, set(keys))
+    missing = set().union(*world.gather(set(keys) - index.places.keys()))
+    if missing:
+        new = {each: place for place, each in enumerate(keys) if each in missing}
+        log.info("Encoding %s new of %s items.", f"{len(new):,}", f"{len(rows):,}")
+        path = folder / f"{digest(*new).hex()}.npy"
+        blocks = _encoded(rows.subset(torch.tensor(list(new.values()))), encode, world, workers)
         if writes:
-            _write(path, len(rows), blocks)
+            _write(path, list(new), blocks)
         else:
-            for _ in blocks:
-                pass
+            deque(blocks, maxlen=0)
         world.gather(None)
-    return Stored(np.load(path, mmap_mode="r"))
+        index.add(np.load(path, mmap_mode="r"))
+    else:
+        log.info("Using cached features of %s items.", f"{len(rows):,}")
+    return Picked(Stacked(index.files), torch.tensor([index.places[each] for each in keys]))
+
+
+class _Index:
+    """The whole files of a folder that hold any ``wanted`` item, and each item's place in them, end to end."""
+
+    def __init__(self, folder: Path, wanted: set[bytes]) -> None:
+        self.files: list[Stored] = []
+        self.places: dict[bytes, int] = {}
+        for path in sorted(folder.glob("[!.]*.npy")):
+            # A damaged header fails in many ways. Such a file is as good as absent.
+            with suppress(Exception):
+                records = np.load(path, mmap_mode="r")
+                if (wanted - self.places.keys()).intersection(records["key"].tolist()) and _is_whole(path):
+                    self.add(records)
+
+    def add(self, records: np.ndarray) -> None:
+        start = sum(map(len, self.files))
+        self.places |= {each: start + place for place, each in enumerate(records["key"].tolist())}
+        self.files.append(Stored(records["features"]))
 
 
 def _encoded(rows: Rows, encode: Callable[[Tensor], Tensor], world: ProcessGroup, workers: int) -> Iterator[np.ndarray]:
@@ -87,18 +113,21 @@ def _encoded(rows: Rows, encode: Callable[[Tensor], Tensor], world: ProcessGroup
         yield from (block for block in world.gather(mine) if block is not None)
 
 
-def _write(path: Path, count: int, blocks: Iterator[np.ndarray]) -> None:
-    """Write a .npy file followed by its CRC-32. Plain writes report a full disk; a mapped file would crash."""
+def _write(path: Path, keys: list[bytes], blocks: Iterator[np.ndarray]) -> None:
+    """Write a .npy file of keys and features, and its CRC-32. Plain writes report a full disk; mapped ones crash."""
+    remaining = iter(keys)
     for draft in path.parent.glob(".*.partial.npy"):
         with suppress(OSError):
             if draft.stat().st_mtime < time.time() - DAY:
                 draft.unlink()
     with replacing(path) as draft, draft.open("wb+") as file:
         for block in blocks:
+            records = np.empty(len(block), [("key", f"V{KEY_BYTES}"), ("features", block.dtype, block.shape[1:])])
+            records["key"], records["features"] = list(islice(remaining, len(block))), block
             if not file.tell():
-                header = {"descr": block.dtype.str, "fortran_order": False, "shape": (count, *block.shape[1:])}
+                header = {"descr": records.dtype.descr, "fortran_order": False, "shape": (len(keys),)}
                 np.lib.format.write_array_header_1_0(file, header)
-            file.write(block.tobytes())
+            file.write(records.tobytes())
         file.flush()
         file.write(_checksum(draft, file.tell()))
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
@@ -10,11 +11,14 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from nystrom.backbones import Backbone
+from nystrom.backbones.defaults import reads_blocks
 from nystrom.core.errors import InputError, check_count, check_positive, check_seed
-from nystrom.core.inputs import ImageFormat
+from nystrom.core.inputs import Block, ImageFormat
 from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
 from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_named
+from nystrom.data.label_file import LabelFile
 from nystrom.data.reading import read_unseen
 from nystrom.data.roles import NO_ROLES, Roles
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
@@ -32,15 +36,15 @@ ENOUGH_HELD_OUT = 200
 
 
 class DataModule(Configurable, LightningDataModule):
-    """Images or a table, from a path or by name.
+    """Images, texts or a table, from a path or by name.
 
     Args:
         path: A table, an .npz file, a folder of class folders or of IDX files, or a folder of train, val, test and
             unlabeled. It is used in place of ``name``.
         name: digits, mnist, fashion_mnist, svhn, cifar10, cifar100 or usps.
         root: Where a named data set is, or is downloaded to. Left out, the cache folder.
-        target: A table's target column. Left out, the one called label, target, class or y.
-        task: Left out, text and few distinct values are classes.
+        target: A table's target column, or a list of several. Left out, the one called label, target, class or y.
+        task: Left out, text and few distinct values are classes, and joined labels are multilabel.
         groups: Merge classes: each new class, and the labels that it takes in.
         shots: Train on this many rows of each class, and use no other label.
         rest_unlabeled: With shots, use the other training rows as unlabelled ones.
@@ -52,12 +56,13 @@ class DataModule(Configurable, LightningDataModule):
         flip: With augment, also mirror them. Left out, colour images are mirrored.
         num_workers: Threads that decode image files. Left out, up to four spare cores.
         seed: Seeds the splits and the landmarks. Left out, seed_everything.
-        kinds: What some of a table's columns are, whatever they look like: number, category or date.
+        kinds: What some of a table's columns are, whatever they look like: number, category, date, text or image.
         drop: A table's column, or a list of them, to leave out.
         weight: A table's column of row weights. A row of weight 2 counts as two rows, and one of 0 as none.
         split_by: A table's column, such as the customer, whose rows are held out together.
         time: A table's column of dates or numbers. The latest rows are held out.
         id: A table's column that names each row, in predictions and reports. It is no input.
+        labels: A table of id and label, which labels training and unlabelled rows where they lie.
     """
 
     def __init__(
@@ -65,8 +70,8 @@ class DataModule(Configurable, LightningDataModule):
         path: str | None = None,
         name: str | None = None,
         root: str | None = None,
-        target: str | None = None,
-        task: Literal["classification", "regression"] | None = None,
+        target: str | list[str] | None = None,
+        task: Literal["classification", "regression", "multilabel"] | None = None,
         groups: dict[str, list[int | str]] | None = None,
         shots: int | None = None,
         rest_unlabeled: bool = False,
@@ -83,6 +88,7 @@ class DataModule(Configurable, LightningDataModule):
         split_by: str | None = None,
         time: str | None = None,
         id: str | None = None,
+        labels: str | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -97,6 +103,9 @@ class DataModule(Configurable, LightningDataModule):
         self.roles = Roles(weight, split_by, time, id)
         if path is None and self.roles != NO_ROLES:
             raise InputError(f"data.weight, split_by, time and id name columns, but {name} has none. Leave them out.")
+        if path is None and labels is not None:
+            raise InputError(f"data.labels is {labels}, but {name} has its own. Leave it out.")
+        self.labels = labels
         if seed is not None:
             check_seed("data.seed", seed)
         check_count("data.shots", shots)
@@ -138,6 +147,7 @@ class DataModule(Configurable, LightningDataModule):
                 labels_optional=labels_optional,
                 choices=self.choices,
                 roles=self.roles,
+                label_file=LabelFile.read(self.labels) if self.labels else None,
             )
         else:
             dataset = read_named(self.name or "", self.root, schema=schema)
@@ -146,9 +156,15 @@ class DataModule(Configurable, LightningDataModule):
             check_validation(self.dataset, self.selections, self.roles)
         return self
 
+    def read_for(self, backbone: Backbone | None) -> None:
+        """Leave a table's texts and images out if the user's backbone has no way to encode them."""
+        self.choices = replace(self.choices, blocks=reads_blocks(backbone))
+        if self._dataset and self._dataset.schema.blocks and not self.choices.blocks:
+            self._dataset = None
+
     def use_encoding(self, version: int) -> None:
         """Read a table again if a stored study has another version of its encoding."""
-        if self.dataset.schema.kind == "table" and version != self.dataset.schema.version:
+        if self.dataset.schema.kind in ("table", "mixed") and version != self.dataset.schema.version:
             self.choices, self._dataset = replace(self.choices, version=version), None
             self.read()
 
@@ -196,8 +212,10 @@ class DataModule(Configurable, LightningDataModule):
         train = self.dataset.splits.get("train")
         return train.fingerprint(SIGNED_ROWS) if train else None
 
-    def use_format(self, image: ImageFormat | None) -> None:
-        """Give images in the form that a backbone wants."""
+    def use_format(self, image: ImageFormat | None, blocks: Sequence[Block] = ()) -> None:
+        """Give images, and a table's blocks, in the form that a backbone wants."""
+        if blocks and list(blocks) != self.dataset.schema.blocks:
+            self._dataset = self.dataset.with_blocks(blocks)
         if image is not None and image != self.dataset.schema.image:
             self._dataset = self.dataset.with_image_format(image)
 
@@ -286,7 +304,7 @@ class DataModule(Configurable, LightningDataModule):
             unseen = self.read_unseen(schema)[0]
             inputs, lazy = {"predict": Examples.of(unseen)}, unseen.lazy
         else:
-            self.read(schema).use_format(schema.image)
+            self.read(schema).use_format(schema.image, schema.blocks)
             inputs = {name: self.examples(name) for name in ("train", "val", "test") if name in self.selections}
             lazy = any(split.rows.lazy for split in self.dataset.splits.values())
         self._feed = Feed(

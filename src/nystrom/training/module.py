@@ -8,7 +8,8 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from nystrom.backbones import Backbone, Identity, default_backbone
+from nystrom.backbones import Backbone, Identity
+from nystrom.backbones.defaults import backbone_for
 from nystrom.core.checkpoints import KEY, check_finite
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.precision import float32_backward
@@ -42,12 +43,13 @@ class KernelModule(Configurable, LightningModule):
     Under any Trainer, ``fit`` starts from the closed form and ends with a calibrated model.
 
     Args:
-        backbone: Left out: none for tables, LeNet for small grey images, and frozen DINOv2 for other images.
+        backbone: Left out: none for numbers, frozen MiniLM for texts, LeNet for small grey images, and frozen DINOv2
+            for other images.
         head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
             Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
-        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, and otherwise
-            3e-3, or 1e-2 for LeNet.
+        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 2e-4 within a
+            table or for texts, and otherwise 3e-3, or 1e-2 for LeNet.
         weight_decay: Decoupled weight decay.
         schedule: "cycle" warms up and then falls along a cosine.
         patience: Stop after this many epochs without a better validation score. Left out, 5 or a third of all.
@@ -56,7 +58,7 @@ class KernelModule(Configurable, LightningModule):
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
         refit: After scoring, solve head/table again with the rows that were held out by default.
         metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
-            average_precision, loss or brier; for regression r2, rmse, mae or loss.
+            average_precision, loss or brier; for regression r2, rmse, mae or loss; for several labels also micro_f1.
         assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
     """
 
@@ -124,15 +126,19 @@ class KernelModule(Configurable, LightningModule):
 
     def blank_network(self, data: DataModule, backbone: Backbone | None = None) -> Network:
         """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""
+        data.read_for(self.parts[0])
         inputs = data.dataset.schema.inputs
-        backbone = (backbone or self.parts[0] or default_backbone(inputs)).initialize_for(inputs)
-        data.use_format(backbone.image_format)
+        backbone = backbone_for(backbone or self.parts[0], inputs).initialize_for(inputs)
+        data.use_format(backbone.image_format, backbone.blocks_for(data.dataset.schema.blocks))
         return Network(backbone, self.parts[1] or self.usual_head(data), data.dataset.schema)
 
     def usual_head(self, data: DataModule) -> Head:
         """Return the head for a user who names none."""
-        plain_table = data.dataset.schema.kind == "table" and isinstance(self.parts[0], Identity | None)
-        return table_head() if plain_table else default_head()
+        schema = data.dataset.schema
+        plain_table = schema.kind == "table" and isinstance(self.parts[0], Identity | None)
+        # One text or image needs no weights between columns, and the Nyström head learns best from spread labels.
+        lone_block = len(schema.blocks) == 1 and not schema.columns and schema.to_task().spreads_labels
+        return table_head() if plain_table or (schema.blocks and not lone_block) else default_head()
 
     def _encoder(self) -> Encoder:
         trainer, device = self.trainer, self.trainer.strategy.root_device
@@ -147,7 +153,9 @@ class KernelModule(Configurable, LightningModule):
 
     def _fit_arguments(self) -> tuple[Examples, FitOptions, Encode]:
         inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
-        options = FitOptions(self.class_weight, self.class_prior, self.use_unlabeled, self.metric)
+        options = FitOptions(
+            self.class_weight, self.class_prior, self.use_unlabeled, self.metric, self.backbone_learning_rate
+        )
         return inputs, options, self.feed.encoder.encode
 
     def on_fit_start(self) -> None:

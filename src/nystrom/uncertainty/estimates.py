@@ -16,7 +16,7 @@ RESAMPLES = 200
 RESAMPLED_NUMBERS = 2**15
 NORMAL_95 = 1.96
 #: Shares of rows. Where every row is right, all resamples agree, and that is no certainty.
-SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "average_precision")
+SHARES = ("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "auc", "average_precision")
 
 
 @dataclass(frozen=True)

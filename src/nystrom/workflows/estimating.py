@@ -11,6 +11,7 @@ from nystrom.core.messages import hushed
 from nystrom.core.progress import track
 from nystrom.data.messages import counted
 from nystrom.model.assessment import Scored
+from nystrom.model.network import Network
 from nystrom.training import DataModule, KernelModule
 from nystrom.training.assessing import assess, held_out_rows
 from nystrom.training.datamodule import ENOUGH_HELD_OUT
@@ -29,6 +30,8 @@ def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
     data, network = module.data, module.network
     # A fit within a fit cannot share its ranks.
     by_folds = _cross_fit(data, fit_fold) if data.needs_folds and module.world.size == 1 else None
+    if by_folds and not network.backbone.untouched and "val" not in data.selections:
+        by_folds = _with_their_temperature(by_folds, network)
     if assess(network, data, module.feed, by_folds) is None:
         log.info("No labelled row could be held out, so there is no estimate. Label more, or set --data.val_fraction.")
     return network.evidence.estimate(network.task, module.headline)
@@ -55,3 +58,12 @@ def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
         log.info("The model cannot be cross-validated, since on four fifths of the labels: %s", error)
         return None
     return Scored.joined(parts) if parts else None
+
+
+def _with_their_temperature(held: Scored, network: Network) -> Scored:
+    """A trained backbone has learnt its labels by heart, so only the folds can tell how sure to be."""
+    factor = network.task.inverse_temperature(held.outputs, network.task.dense(held.targets).float())
+    if factor != 1:
+        network.head.output_scale.mul_(factor)
+        network.head.output_shift.mul_(factor)
+    return replace(held, outputs=held.outputs * factor)

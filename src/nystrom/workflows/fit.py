@@ -142,7 +142,7 @@ def _fit_fold(config: Config, whole: KernelModule, allow_import: Sequence[str], 
     """Fit a fold as ``whole`` was fitted, but without the user's loggers and callbacks, which are about that fit."""
     settings = {key: value for key, value in config["trainer"].items() if key not in (*ACTING, "enable_progress_bar")}
     backbone = whole.network.backbone
-    options: dict[str, Any] = {"backbone": None if backbone.trainable else backbone, "allow_import": allow_import}
+    options: dict[str, Any] = {"backbone": backbone if backbone.untouched else None, "allow_import": allow_import}
     return fit({**config, "trainer": settings}, data=fold, open_run=nullcontext, saves=False, **options).module
 
 

@@ -57,7 +57,7 @@ def write_report_of(scored: Evaluation, saved: LoadedCheckpoint, output: Path) -
     about = f"Scored on {len(rows):,} {'test' if scored.split == 'test' else 'validation'} rows of {run_name(data)}."
     trained_on = was_trained_on(saved, data)
     about += f" {FLATTERING}" * (trained_on and not scored.own_data)
-    own = data if trained_on or not network.schema.image else _own_data(saved, network)
+    own = data if trained_on or not network.schema.has_items else _own_data(saved, network)
     judged = Judged(rows.ids, selection.targets, scores.outputs.float(), rows, selection.groups)
     Findings(network, module.headline, judged, about, _train(own)).write(output, _title(data))
 

@@ -87,7 +87,7 @@ class FitRunner:
             callbacks=callbacks,
             allow_import=self.allow_import,
         )
-        if not (backbone := outcome.module.network.backbone).trainable:
+        if (backbone := outcome.module.network.backbone).untouched:
             self._frozen[key] = backbone
         return outcome
 

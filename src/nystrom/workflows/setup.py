@@ -51,6 +51,7 @@ def prepare(
         config = with_value(config, "model.backbone.checkpoint", str(resolve_checkpoint(str(earlier))))
     module: KernelModule = construct(KernelModule, config.get("model", {}), allow_import)
     data: DataModule = construct(DataModule, config.get("data", {}))
+    data.read_for(module.parts[0])
     trainer = {key: value for key, value in config.get("trainer", {}).items() if value is not None}
     resolved = {"seed_everything": seed, "model": arguments(module), "data": arguments(data), "trainer": trainer}
     if saved:

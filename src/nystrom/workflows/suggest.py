@@ -4,23 +4,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from nystrom.backbones import Identity, default_backbone
+from nystrom.backbones import Identity
+from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import InputError
 from nystrom.core.sources import Stacked
-from nystrom.data import JoinedRows, Rows
+from nystrom.data import JoinedRows
+from nystrom.data.label_file import LabelFile
 from nystrom.data.selections import POOLS
+from nystrom.examples import Examples
 from nystrom.few_labels.suggestions import suggest
+from nystrom.heads import default_head
+from nystrom.model.network import Network
+from nystrom.reports.labelling import Suggestions
 from nystrom.training.encoder import Encoder
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
-from nystrom.workflows.setup import prepare
+from nystrom.workflows.setup import data_path, prepare
 from nystrom.workflows.trainers import uses_cuda
+
+GUESSING_ROWS = 1000
 
 
 def suggested_rows(
     config: Config, saved: LoadedCheckpoint | None, count: int, allow_import: Sequence[str] = ()
-) -> Rows:
+) -> Suggestions:
     """Return ``count`` unlabelled rows, the most valuable first."""
     module, data, _ = prepare({**config, "data": {**config["data"], "val_fraction": 0}}, saved, allow_import)
     data.read(module.network.schema if saved else None, labels_optional=True)
@@ -30,11 +39,11 @@ def suggested_rows(
     if saved:
         network = module.network
     else:
-        backbone = module.parts[0] or default_backbone(data.dataset.schema.inputs)
+        backbone = backbone_for(module.parts[0], data.dataset.schema.inputs)
         # Pixels say more than the features of an untrained network.
         network = module.blank_network(data, backbone if backbone.pretrained else Identity())
         network.fit_scaling(Stacked([data.rows(name) for name in data.selections if name in ("train", *names)]))
-    network.backbone.trainable = False
+    network.backbone.freeze()
     device = torch.device("cuda" if uses_cuda(config["trainer"]) else "cpu")
     encoder = Encoder(network.to(device).eval(), device, workers=data.workers)
     if "train" in data.selections:
@@ -44,4 +53,20 @@ def suggested_rows(
         examples = replace(examples, rows=examples.rows[:0], unlabeled=examples.rows)
     pools = [data.rows(name) for name in names]
     chosen = suggest(examples, count, network.head if saved else None)
-    return JoinedRows(pools, [name for pool in pools for name in pool.ids], chosen)
+    rows = JoinedRows(pools, [name for pool in pools for name in pool.ids], chosen)
+    guesses = _guesses(network, examples, examples.unlabeled[chosen], trained=saved is not None)
+    earlier = LabelFile.read(data.labels).labels if data.labels else {}
+    return Suggestions(rows, network.schema, guesses, earlier, str(data_path(data) or data.name))
+
+
+def _guesses(network: Network, features: Examples, rows: Tensor, *, trained: bool) -> list[str]:
+    """Return the model's predictions; without a model, those of a quick one on the labels so far."""
+    if not len(features) and not trained:
+        return [""] * len(rows)
+    head = (
+        network.head
+        if trained
+        else default_head().initialize(replace(features.at_most(GUESSING_ROWS), unlabeled=rows[:0]))
+    )
+    outputs = Examples(features.source, rows).apply(head.eval()).cpu()
+    return network.task.describe(network.task.decode(outputs)[0])

@@ -123,6 +123,7 @@ class ColumnStage(SlotModule):
 
     def excess(self, x: Tensor) -> Tensor:
         """Return for each row a squared distance, in about standard deviations, that its wild cells stand for."""
+        x = x[:, : len(self.median)]
         beyond = (self.least - x).maximum(x - self.most) / (self.most - self.least).clamp(min=1e-6)
         return torch.where(self.wild(x) & (self.most > self.least), 4 * beyond.clamp(max=1e15), 0).square().sum(1)
 

@@ -1,29 +1,23 @@
-"""What image backbones share: a blueprint, a cut and pooling."""
+"""What image backbones share: normalisation, a cut and pooling."""
 
-import json
 from abc import abstractmethod
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from nystrom.backbones.base import Backbone
+from nystrom.backbones.blueprints import Blueprint as Blueprint
+from nystrom.backbones.blueprints import BlueprintBackbone
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.inputs import ImageFormat, InputSpec
-
-Blueprint = dict[str, Any]
 
 
 class _Reached(Exception):
     """Ends a forward pass at the cut, carrying that layer's output."""
 
 
-class ImageBackbone(Backbone):
+class ImageBackbone(BlueprintBackbone):
     """An image network, cut at a layer, that takes images in [0, 1].
-
-    The state dict holds a blueprint of the architecture, so loading one needs neither the data nor a download.
-    A stored head was fitted on the features that its blueprint gave then. So whatever changes the features is a new key
-    of the blueprint, and a blueprint that lacks the key behaves as before.
 
     Args:
         trainable: Train it with the head.
@@ -31,26 +25,18 @@ class ImageBackbone(Backbone):
         pool: Average the features over positions or tokens.
     """
 
-    blueprint: Tensor
     mean: Tensor
     std: Tensor
-    body: nn.Module
 
     def __init__(self, trainable: bool = False, layer: str | None = None, pool: bool = True) -> None:
         super().__init__()
         self.trainable, self.layer, self.pool = trainable, layer, pool
-        #: The blueprint, decoded; empty until there is a body.
-        self._blueprint: Blueprint = {}
-        for name in ("blueprint", "mean", "std"):
-            self.slot(name)
+        self.slot("mean")
+        self.slot("std")
 
     @abstractmethod
     def fetch(self, native: ImageFormat) -> tuple[nn.Module, Blueprint]:
         """Return the network with its starting weights, and JSON data with at least "shape", "mean" and "std"."""
-
-    @abstractmethod
-    def construct(self, blueprint: Blueprint) -> nn.Module:
-        """Return the same architecture, with any weights, using no network and no file."""
 
     def initialize(self, native: InputSpec | None) -> Self:
         if not isinstance(native, ImageFormat):
@@ -72,21 +58,7 @@ class ImageBackbone(Backbone):
         if self.layer is not None and self.layer not in names:
             outer = [name for name in names if name.count(".") <= self.layer.count(".")]
             raise InputError(f"{type(self).__name__} has no layer {self.layer!r}. {nearest(self.layer, outer)}")
-        self.body = body.requires_grad_(self.trainable).to(self.mean.device)
-        self._record(blueprint)
-        self.train(self.training)
-
-    def _record(self, blueprint: Blueprint) -> None:
-        text = json.dumps(blueprint)
-        self._blueprint = json.loads(text)
-        self.fill("blueprint", torch.tensor(list(text.encode()), dtype=torch.uint8, device=self.mean.device))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        stored = state_dict.get(prefix + "blueprint")
-        if stored is not None and not torch.equal(stored.cpu(), self.blueprint.cpu()):
-            blueprint = json.loads(bytes(stored.tolist()))
-            self._adopt(self.construct(blueprint), blueprint)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super()._adopt(body, blueprint)
 
     @property
     def image_format(self) -> ImageFormat | None:

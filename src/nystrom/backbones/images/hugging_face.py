@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from nystrom.backbones.blueprints import blank_transformer, inert_config
 from nystrom.backbones.images.base import Blueprint
 from nystrom.backbones.images.pretrained import IMAGENET, PretrainedBackbone
 from nystrom.core.inputs import ImageFormat
@@ -48,7 +49,7 @@ class HuggingFace(PretrainedBackbone):
         return body, {
             **steps,
             "shape": shape,
-            "config": _inert(json.loads(whole.config.to_json_string(use_diff=False))),
+            "config": inert_config(json.loads(whole.config.to_json_string(use_diff=False))),
             # A classifier's weights have no pooler, and a random one would only blur the class token.
             "pooled": not any("pooler" in key for key in report["missing_keys"]),
             "interpolated": can_interpolate and shape != configured,
@@ -71,11 +72,8 @@ class HuggingFace(PretrainedBackbone):
         return {"shape": configured, **{key: values[: configured[0]] for key, values in IMAGENET.items()}}
 
     def construct(self, blueprint: Blueprint) -> nn.Module:
-        import transformers
-
         with self._explaining():
-            config = transformers.AutoConfig.for_model(**_inert(blueprint["config"]))
-            whole = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
+            whole = blank_transformer(blueprint["config"])
         return getattr(whole, "vision_model", whole)
 
     def run(self, x: Tensor) -> Tensor:
@@ -115,15 +113,4 @@ def _measured(processor: Any, configured: list[int]) -> Blueprint:
         "mean": (black / (black - white)).tolist(),
         "std": (1 / (white - black)).tolist(),
         "bgr": int((red - black).abs().argmax()) == 2,
-    }
-
-
-def _inert(config: Any) -> Any:
-    """Drop the settings through which transformers loads code, and those that vary between downloads."""
-    if not isinstance(config, dict):
-        return config
-    return {
-        key: _inert(value)
-        for key, value in config.items()
-        if not key.startswith("_") and "implementation" not in key and key not in ("auto_map", "transformers_version")
     }

@@ -1,19 +1,18 @@
 """What the networks of torchvision, timm and Hugging Face share: a name, an image size, and a check of the features."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from nystrom.backbones.blueprints import Published
 from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.errors import InputError, check_count
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
-class PretrainedBackbone(ImageBackbone):
+class PretrainedBackbone(Published, ImageBackbone):
     """A published network.
 
     Args:
@@ -53,28 +52,10 @@ class PretrainedBackbone(ImageBackbone):
             )
         self._record({**self._blueprint, "channels_last": _is_channels_last(features, height / width)})
 
-    @contextmanager
-    def _explaining(self, action: str = "load") -> Iterator[None]:
-        """Turn whatever the library raises into one line that gives its cause."""
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # Each library has its own errors for a wrong name, file or size.
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".!:")
-            raise InputError(
-                f"Cannot {action} the {type(self).__name__} backbone {self.name!r}: {cause}. {self._advice(error)}"
-            ) from error
-
     def _advice(self, error: Exception) -> str:
-        if isinstance(error, OSError) and self._downloads():
-            return "Check the name and the connection, or give a local folder."
         if self.image_size and not isinstance(error, OSError):
             return f"Check the name and any local files, or change image_size from {self.image_size}."
-        return "Check the name and any local files."
-
-    def _downloads(self) -> bool:
-        return not Path(self.name).exists()
+        return super()._advice(error)
 
 
 def _is_channels_last(features: Tensor, aspect: float) -> bool:

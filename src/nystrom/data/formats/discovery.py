@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
+from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
-from nystrom.data.formats.folders import entries, is_image, read_image_folder, walk
+from nystrom.data.formats.folders import entries, is_image, is_text_file, read_image_folder, read_text_folder, walk
 from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
 from nystrom.data.formats.npz import find_arrays
@@ -19,8 +20,10 @@ from nystrom.data.raw import RawImages, RawSplit, SplitReaders, split_named
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")
 _DELIMITED = (".csv", ".tsv")
-_DATA = (*_LIBSVM, *_DELIMITED, ".txt", ".npz", *PARQUET_SUFFIXES, ".xlsx", ".xlsm")
-_KINDS = "a table (CSV, TSV, Parquet, .xlsx, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
+_DATA = (*_LIBSVM, *_DELIMITED, *json_lines.SUFFIXES, ".txt", ".npz", *PARQUET_SUFFIXES, ".xlsx", ".xlsm")
+_KINDS = (
+    "a table (CSV, TSV, Parquet, .xlsx, JSON Lines, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
+)
 
 
 def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitReaders:
@@ -57,6 +60,10 @@ def _is_file_like(entry: Path) -> bool:
     return not entry.is_dir() or (suffix(entry) in PARQUET_SUFFIXES and "=" not in entry.name)
 
 
+def _is_item(path: Path) -> bool:
+    return is_image(path) or is_text_file(path)
+
+
 def _split_entries(folder: Path) -> dict[str, Path]:
     """Return the entries that are called train, val, test or unlabeled, unless those are just the names of classes."""
     named: list[Path] = []
@@ -68,8 +75,11 @@ def _split_entries(folder: Path) -> dict[str, Path]:
             named.append(entry)
         elif suffix(entry) in _DATA:
             others.append(entry)
-    flat = named and all(entry.is_dir() and any(map(is_image, entries(entry))) for entry in named)
-    if not named or (flat and any(other.is_dir() and any(map(is_image, walk(other))) for other in others)):
+    flat = named and all(entry.is_dir() and any(map(_is_item, entries(entry))) for entry in named)
+    holds_table = any(entry.is_dir() and len(_data_files(entry)) == 1 == len(entries(entry)) for entry in named)
+    if not named or (
+        flat and not holds_table and any(each.is_dir() and any(map(_is_item, walk(each))) for each in others)
+    ):
         return {}
     splits: dict[str, Path] = {}
     for entry in named:
@@ -102,6 +112,9 @@ def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> SplitReaders
     if table_parts(path):
         return {"train": partial(read_parquet, path, expected)}
     files = _data_files(path)
+    # One text file is a table, and several are texts.
+    if sum(map(is_text_file, walk(path))) > bool(files) and all(map(is_text_file, files)):
+        return {"train": partial(read_text_folder, path, root)}
     if len(files) == 1:
         return _find_plain(files[0], root, expected)
     if files:
@@ -121,6 +134,8 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)
     text = read_text(path, f"Give --data.path {_KINDS}, with any text in UTF-8.")
+    if kind in json_lines.SUFFIXES:
+        return json_lines.read_json_lines(text, str(path))
     if kind in _LIBSVM or (kind not in _DELIMITED and looks_like_libsvm(text)):
         return read_libsvm(text, str(path))
     return read_delimited(text, str(path), expected)

@@ -1,6 +1,6 @@
 """What the user says about a table's columns, which overrules what their cells suggest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nystrom.core.errors import InputError, check_choice, nearest
@@ -10,7 +10,7 @@ from nystrom.data.tables.table import Table
 
 #: Version 1 imputed gaps and spread categories itself. Since version 2 the model's column stage does both.
 VERSION = 2
-KINDS = ("number", "category", "date")
+KINDS = ("number", "category", "date", "text", "image")
 DROPPED = "dropped"
 
 #: A column's name, or several. YAML reads a name such as 2024 as a number.
@@ -25,29 +25,26 @@ class ColumnChoices:
         kinds: The kinds of some columns, by name.
         drop: The columns to leave out.
         version: The version of the encoding. A study that the first release began keeps 1.
+        blocks: Whether the model can take texts and images.
     """
 
     kinds: Mapping[str | int, str] = field(default_factory=dict)
     drop: Names = ()
     version: int = VERSION
+    blocks: bool = True
 
     def __post_init__(self) -> None:
         for name, kind in self.kinds.items():
-            if kind in ("text", "image"):
-                raise InputError(
-                    f"--data.kinds makes {quoted(name)} {kind}, but a table's columns cannot be read as that. "
-                    "Give number, category or date, or leave the column out with --data.drop."
-                )
             check_choice(f"--data.kinds for {quoted(name)}", kind, KINDS)
 
     @property
     def dropped(self) -> list[str | int]:
         return [self.drop] if isinstance(self.drop, str | int) else list(self.drop)
 
-    def by_place(self, table: Table, target: str | None) -> dict[int, str]:
+    def by_place(self, table: Table, targets: Collection[str] = ()) -> dict[int, str]:
         """Return the kind, or ``DROPPED``, of each column that was named."""
-        chosen = {_place(table, name, "--data.kinds", target): kind for name, kind in self.kinds.items()}
-        return chosen | dict.fromkeys(named_columns(table, self.drop, "--data.drop", target), DROPPED)
+        chosen = {_place(table, name, "--data.kinds", targets): kind for name, kind in self.kinds.items()}
+        return chosen | dict.fromkeys(named_columns(table, self.drop, "--data.drop", targets), DROPPED)
 
     def refuse_for(self, source: str) -> None:
         """Refuse any choice, for data that has no named columns."""
@@ -59,16 +56,16 @@ class ColumnChoices:
 NO_CHOICES = ColumnChoices()
 
 
-def named_columns(table: Table, names: Names, flag: str, target: str | None = None) -> list[int]:
-    """Return the places of columns other than the ``target``. A text that names none is split at its commas."""
+def named_columns(table: Table, names: Names, flag: str, targets: Collection[str] = ()) -> list[int]:
+    """Return the places of columns other than the ``targets``. A text that names none is split at its commas."""
     places = []
     for name in [names] if isinstance(names, str | int) else names:
         several = isinstance(name, str) and table.find(name) is None
-        places += [_place(table, part, flag, target) for part in (str(name).split(",") if several else [name])]
+        places += [_place(table, part, flag, targets) for part in (str(name).split(",") if several else [name])]
     return places
 
 
-def _place(table: Table, given: str | int, flag: str, target: str | None) -> int:
+def _place(table: Table, given: str | int, flag: str, targets: Collection[str]) -> int:
     name = normalize_text(str(given))
     place = table.find(name)
     if place is None:
@@ -76,6 +73,8 @@ def _place(table: Table, given: str | int, flag: str, target: str | None) -> int
         if len(table.names) > MAX_LISTED and advice.startswith("Choose"):
             advice = f"Choose from {listed(table.names)}."
         raise InputError(f"{flag} names {quoted(name)}, but {table.source} has no such column. {advice}")
-    if table.names[place] == target:
-        raise InputError(f"{flag} names the target, {quoted(target)}. Name only inputs; --data.task sets its kind.")
+    if table.names[place] in targets:
+        raise InputError(
+            f"{flag} names the target, {quoted(table.names[place])}. Name only inputs; --data.task sets its kind."
+        )
     return place

@@ -1,14 +1,18 @@
 """Deciding from the training table what kind each column is, and which are left out."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from nystrom.core.errors import InputError
+from nystrom.core.inputs import Block
 from nystrom.data.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.messages import counted, listed, notice, quoted
+from nystrom.data.tables.blocks import guess_block, make_block, mean_words
 from nystrom.data.tables.categories import CategoryColumn, count_categories
 from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
@@ -18,48 +22,63 @@ from nystrom.data.tables.durations import DurationColumn, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
 from nystrom.data.tables.ids import FEW_DISTINCT, is_plain_id, names_the_rows, numbers_the_rows
 from nystrom.data.tables.numbers import NumberColumn
-from nystrom.data.tables.table import Table
+from nystrom.data.tables.table import TEXT_COLUMN, Table
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
-_IDS, _CONSTANT, _EMPTY = "as ids or free text", "as constant", "as empty"
+_HEADINGS |= {"text": "Texts", "image": "Images"}
+_IDS, _CONSTANT, _EMPTY = "as ids or names", "as constant", "as empty"
 _MOST_SHOWN = 12
 
 
 class _Verdict(NamedTuple):
     """A column, if it has a place in the input tensor, and the reason if it has no say."""
 
-    column: Column | None
+    column: Column | Block | None
     left_out: str | None = None
 
 
-def learn_columns(table: Table, target: str | None, choices: ColumnChoices) -> list[Column]:
-    """Decide how each column but the target is encoded, and say so. The result may be empty."""
-    learn = _learn if choices.version > 1 else _learn_format1
-    chosen, verdicts = choices.by_place(table, target), {}
+def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices) -> tuple[list[Column], list[Block]]:
+    """Decide how each column but the targets is encoded, and say so. The result may be empty."""
+    learn = partial(_learn, blocks=choices.blocks) if choices.version > 1 else _learn_format1
+    chosen, verdicts = choices.by_place(table, targets), {}
     for place, name in enumerate(table.names):
         if chosen.get(place) == DROPPED:
             verdicts[place] = _Verdict(None, "on request")
         elif is_unnamed(name) and place not in chosen:
             if distinct_words(table.cells(place))[0] != [""]:
                 notice(f"Column {place + 1} of {table.source} has no name, like a saved index, and is left out.")
-        elif table.find(name) == place and name != target:
+        elif table.find(name) == place and name not in targets:
             verdicts[place] = learn(table, place, chosen.get(place))
     if all(verdict.left_out for verdict in verdicts.values()):
         # With nothing else to learn from, a running number is the measurement.
         running = [place for place, (column, reason) in verdicts.items() if column and reason == _IDS]
         verdicts |= {place: _learn(table, place, "number") for place in running}
+    if choices.version > 1 and choices.blocks and all(verdict.left_out for verdict in verdicts.values()):
+        # So are what look like names, such as headlines or products.
+        names = [place for place, (_, reason) in verdicts.items() if reason == _IDS]
+        verdicts |= {place: _learn(table, place, "text") for place in names if mean_words(table.texts(place)) > 1.5}
     if choices.version > 1:
         table.question_points(place for place in range(len(table.names)) if chosen.get(place) in (None, "number"))
         _summarize(table, verdicts)
-    return [verdict.column for verdict in verdicts.values() if verdict.column]
+    found = [verdict.column for verdict in verdicts.values()]
+    return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
 
 
 def _learn_format1(table: Table, place: int, kind: str | None) -> _Verdict:
     return _Verdict(learn_imputed_column(table, place))
 
 
-def _learn(table: Table, place: int, kind: str | None) -> _Verdict:
+def _learn(table: Table, place: int, kind: str | None, *, blocks: bool = True) -> _Verdict:
+    if kind is None and table.row_names is not None:
+        kind = "text" if table.names[place] == TEXT_COLUMN else None
+    if kind in ("text", "image"):
+        if not blocks:
+            raise InputError(
+                f"{quoted(table.names[place])} is to be {kind}, but this model has no backbone for that. "
+                "Leave the column out, or use `nystrom fit` with its default backbone."
+            )
+        return _Verdict(make_block(table, place, kind))
     if kind == "category" or (kind is None and table.is_declared_category(place)):
         return _learn_categories(table, place, forced=kind is not None)
     if kind == "number":
@@ -76,6 +95,8 @@ def _learn(table: Table, place: int, kind: str | None) -> _Verdict:
             return _learn_categories(table, place)
     numbers = table.numbers(place)
     if numbers.words.any():
+        if blocks and numbers.words.sum() > np.isfinite(numbers.values).sum() and (block := guess_block(table, place)):
+            return _Verdict(block)
         _check_words(table, place, numbers)
         return _learn_categories(table, place)
     if _has_leading_zeros(table.columns[place], numbers) and (codes := _learn_categories(table, place)).column:

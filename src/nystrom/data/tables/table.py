@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, norma
 from nystrom.data.tables.marks import Evidence, evidence_of, shared_mark
 
 TARGET_NAMES = ("label", "target", "class", "y")
+#: What a folder of text files calls their column.
+TEXT_COLUMN = "text"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Table:
         types: The types that the columns were stored as.
         semicolons: Whether semicolons parted the cells, as is usual with decimal commas.
         first_number: The number of the row below the header, even if that row is empty.
+        row_names: The rows' ids, where they are files.
     """
 
     source: str
@@ -40,6 +44,7 @@ class Table:
     types: list[pa.DataType]
     semicolons: bool = False
     first_number: int = 0
+    row_names: list[str] | None = None
 
     def __post_init__(self) -> None:
         assert len(self.names) == len(self.columns) == len(self.types)
@@ -60,6 +65,11 @@ class Table:
     def places(self) -> np.ndarray:
         """Each row's zero-based place below the header. Rows that were left out keep theirs."""
         return self.row_numbers - self.first_number
+
+    @property
+    def folder(self) -> Path:
+        """Where paths in its cells start from: the file's own folder, or for a frame the current one."""
+        return Path(self.source).parent.absolute()
 
     def without_empty_rows(self) -> Table:
         """Return a table of text without the rows that are empty throughout."""
@@ -113,7 +123,7 @@ class Table:
         return parse_numbers(cells, mark)
 
     def where(self, row: int) -> str:
-        return f"{self.source}, row {self.row_numbers[row]}"
+        return self.row_names[row] if self.row_names else f"{self.source}, row {self.row_numbers[row]}"
 
     def describe(self, place: int, row: int) -> str:
         """Return the start of a message about one cell."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.data.messages import notice, quoted
 from nystrom.data.targets.classes import class_targets, find_classes
+from nystrom.data.targets.label_sets import find_label_names, label_set_targets
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.mistaken_classes import refuse_mistaken_classes
 from nystrom.data.targets.quantities import regression_targets
@@ -17,6 +18,12 @@ from nystrom.data.targets.tasks import TASKS, TaskName, infer_task
 def describe_targets(labels: Labels, given: TaskName | None) -> tuple[TaskName, list[Any], int]:
     """Return the task, inferred unless ``given``, its classes, and the numbers in a row's target."""
     task = given or infer_task(labels)
+    if task == "multilabel":
+        names = find_label_names(labels)
+        if given is None:
+            other = "classification" if labels.width == 1 else "regression"
+            notice(f"Task: multilabel ({len(names):,} labels). Pass --data.task {other} if that is wrong.")
+        return task, names, 1
     classes = find_classes(labels) if task == "classification" else []
     if len(classes) == 1:
         raise InputError(
@@ -37,4 +44,6 @@ def encode_targets(
     """Return each row's target, and whether it has one."""
     if task == "classification":
         return class_targets(labels, classes, groups)
+    if task == "multilabel":
+        return label_set_targets(labels, classes)
     return regression_targets(labels, n_targets)

@@ -15,6 +15,8 @@ from nystrom.data.messages import quoted
 from nystrom.data.tables.cells import MISSING, distinct_words, is_text, name_key, parse_numbers
 from nystrom.data.tables.table import Table
 
+_ANSWERS = {"yes": 1.0, "y": 1.0, "x": 1.0, "no": 0.0, "n": 0.0}
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -26,6 +28,7 @@ class Labels:
         numbers: What each of ``distinct`` is as a number, or NaN; (k, c) if a row has several targets.
         where: Names a row for a message.
         hint: What the source says of them: that they are "classes", that they may be class "indices", or nothing.
+        names: The names of the columns, if there are several.
     """
 
     distinct: Sequence[Any]
@@ -33,11 +36,20 @@ class Labels:
     numbers: np.ndarray
     where: Callable[[int], str]
     hint: str = ""
+    names: Sequence[str] = ()
 
     @classmethod
     def of_text(cls, texts: Sequence[str], where: Callable[[int], str], hint: str = "") -> Labels:
         distinct, codes = distinct_words(pa.array(texts, pa.large_string()))
         return cls(distinct, codes, parse_numbers(pa.array(distinct, pa.large_string())).values, where, hint)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Labels]) -> Labels | None:
+        """Return the labels of several splits as one; None if no row has any."""
+        rows = [(part, row) for part in parts for row in range(len(part))]
+        texts = [text for part in parts for text in part.texts()]
+        labels = cls.of_text(texts, lambda row: rows[row][0].where(rows[row][1]), "indices")
+        return None if labels.is_empty else labels
 
     @classmethod
     def of_array(cls, array: np.ndarray, name: str) -> Labels:
@@ -70,6 +82,24 @@ class Labels:
         return cls(distinct, codes, numbers, table.where, hint)
 
     @classmethod
+    def of_columns(cls, table: Table, places: Sequence[int]) -> Labels:
+        """Return one column's labels, or the numbers of several, among which yes and no are 1 and 0."""
+        if len(places) == 1:
+            return cls.of_column(table, places[0])
+        columns = []
+        for place in places:
+            numbers, (words, codes) = table.numbers(place), distinct_words(table.cells(place))
+            answers = np.array([_ANSWERS.get(word.lower(), np.nan) for word in words])[codes]
+            columns.append(np.where(numbers.words, answers, numbers.values))
+            if (wrong := numbers.words & np.isnan(answers)).any():
+                raise InputError(
+                    f"{table.describe(place, int(wrong.argmax()))}, but several targets must be numbers, or 0 and 1. "
+                    "Correct it, or fit one target at a time."
+                )
+        names = [table.names[place] for place in places]
+        return cls([], np.arange(len(table)), np.column_stack(columns), table.where, names=names)
+
+    @classmethod
     def _of_numbers(cls, array: np.ndarray, where: Callable[[int], str], hint: str) -> Labels:
         values, codes = np.unique(array, return_inverse=True)
         # The shortest text of a float32 is what was typed: 0.1, where widening gives 0.10000000149.
@@ -94,12 +124,12 @@ class Labels:
     @property
     def words(self) -> np.ndarray:
         """The places in ``distinct`` of labels that are neither numbers nor a way to write "not known"."""
-        places = np.flatnonzero(np.isnan(self.numbers)).tolist()
+        places = np.flatnonzero(np.isnan(self.numbers)).tolist() if self.width == 1 else []
         return np.array([place for place in places if self.distinct[place].lower() not in MISSING], dtype=np.int64)
 
     @property
     def is_empty(self) -> bool:
-        return self.width == 1 and all(label == "" for label in self.distinct)
+        return all(label == "" for label in self.distinct) if self.width == 1 else bool(np.isnan(self.numbers).all())
 
     @property
     def is_one_hot(self) -> bool:
@@ -113,7 +143,14 @@ class Labels:
             raise InputError(
                 f"{self.where(0)} has {self.width} targets. Give one class a row, or use --data.task regression."
             )
+        if self.names:
+            return self.of_text([self.names[place] for place in self.numbers.argmax(1)], self.where, "classes")
         return self._of_numbers(self.numbers.argmax(1), self.where, "classes")
+
+    def texts(self) -> list[str]:
+        """Return each row's one label as text."""
+        single = self.single()
+        return [str(single.distinct[code]) for code in single.codes.tolist()]
 
     def describe_first(self, places: Iterable[int]) -> str:
         """Return the start of a message about the first row that has one of the labels at ``places``."""

@@ -18,9 +18,11 @@ def regression_targets(labels: Labels, width: int) -> tuple[Tensor, Tensor]:
             f"{labels.describe_first(words)}, but a regression target is a number. "
             "Correct or empty it, or use --data.task classification."
         )
-    if len(huge := np.flatnonzero(np.abs(labels.numbers) > FLOAT32_MAX)):
-        raise InputError(f"{labels.describe_first(huge)}, not a finite float32 number. Correct or empty it.")
-    if loses_precision(labels.numbers[~np.isnan(labels.numbers)]):
+    columns = labels.numbers.reshape(-1, width)
+    if len(huge := np.flatnonzero((np.abs(columns) > FLOAT32_MAX).any(1))):
+        found = labels.describe_first(huge) if width == 1 else f"{labels.where(huge[0])} has a target that is"
+        raise InputError(f"{found}, not a finite float32 number. Correct or empty it.")
+    if any(loses_precision(column[~np.isnan(column)]) for column in columns.T):
         raise InputError(f"{labels.where(0)}: the target {PRECISION_ADVICE}")
     targets = torch.from_numpy(labels.numbers[labels.codes].astype(np.float32)).reshape(len(labels), width)
-    return targets, ~targets[:, 0].isnan()
+    return targets, ~targets.isnan().any(1)

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from nystrom.data.targets.label_sets import are_label_sets
 from nystrom.data.targets.labels import Labels
 
-TaskName = Literal["classification", "regression"]
-TASKS = ("classification", "regression")
+TaskName = Literal["classification", "regression", "multilabel"]
+TASKS = ("classification", "regression", "multilabel")
 # The task of data that has no labels to infer one from.
 DEFAULT_TASK: TaskName = "classification"
 FEW_VALUES = 20
@@ -18,6 +19,8 @@ _PADDED = re.compile(r"0\d+")
 
 def infer_task(labels: Labels) -> TaskName:
     """Return what the training labels call for: text, few values and class indices are classes."""
+    if are_label_sets(labels):
+        return "multilabel"
     return "classification" if _are_classes(labels) else "regression"
 
 

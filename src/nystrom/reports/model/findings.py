@@ -1,28 +1,25 @@
 """What a report says of a model, given some rows that it was not fitted to."""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from nystrom.core.exhibits import Chart, Exhibit, Series, Sheet
-from nystrom.core.inputs import ImageFormat
 from nystrom.core.messages import shown
 from nystrom.data import Rows
 from nystrom.inference.influence import Influence
 from nystrom.model.network import Network
 from nystrom.reports.model.charts import lay_out
 from nystrom.reports.pages import write_page
+from nystrom.reports.previews import Preview, preview
 from nystrom.uncertainty.estimates import estimate
 
 LISTED_ROWS, LISTED_COLUMNS, DRAWN_COLUMNS, DRAWN_OUTPUTS = 24, 15, 6, 4
-THUMBNAIL = ImageFormat(3, 96, 96)
+THUMBNAIL = 96
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,13 @@ class Judged:
 
 @dataclass(frozen=True)
 class Case:
-    """One row, as a report lists it. ``picture`` is a JPEG in base64."""
+    """One row, as a report lists it."""
 
     id: str
     target: str
     prediction: str
     confidence: str
-    picture: str | None
+    preview: Preview | None
 
 
 @dataclass(frozen=True)
@@ -130,18 +127,10 @@ class Findings:
         predicted, confidences = task.decode(rows.outputs[places])
         sure = ["" if value != value else f"{value:.1%}" for value in confidences.tolist()]
         texts = task.describe(rows.targets[places]), task.describe(predicted), sure
-        cases = map(Case, ids, *texts, self._pictures(rows.source, ids))
+        cases = map(Case, ids, *texts, self._previews(rows.source, ids))
         return [case for case in cases if case.target != case.prediction]
 
-    def _pictures(self, source: Rows | None, ids: Sequence[str]) -> list[str | None]:
-        if source is None or self.network.schema.image is None:
-            return [None] * len(ids)
-        places, small = {name: place for place, name in enumerate(source.ids)}, source.with_image_format(THUMBNAIL)
-        return [jpeg_text(small[torch.tensor([places[name]])][0]) if name in places else None for name in ids]
-
-
-def jpeg_text(image: Tensor) -> str:
-    """Return a (3, height, width) image in [0, 1] as a JPEG file in base64."""
-    file = io.BytesIO()
-    Image.fromarray((255 * image).round().byte().permute(1, 2, 0).numpy()).save(file, "JPEG", quality=85)
-    return base64.b64encode(file.getvalue()).decode()
+    def _previews(self, source: Rows | None, ids: Sequence[str]) -> list[Preview | None]:
+        schema = self.network.schema
+        places = {name: place for place, name in enumerate(source.ids)} if source and schema.has_items else {}
+        return [preview(source, places[name], schema, THUMBNAIL) if source and name in places else None for name in ids]

@@ -46,7 +46,7 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
     runner = FitRunner(config, allow_import)
     runner.data.encodes_all = True
     schema, identity = runner.data.dataset.schema, runner.data_identity(test=True)
-    if grid.heads is USUAL_HEADS and schema.kind == "table":
+    if grid.heads is USUAL_HEADS and schema.kind in ("table", "mixed"):
         grid = replace(grid, heads=[*TABLE_HEADS, *USUAL_HEADS])
     for cell in grid.cells(runner.config, runner.task):
         check_names(cell.config, allow_import)
@@ -108,7 +108,8 @@ def _with_frozen_backbone(runner: FitRunner, identity: str, output: Path, parent
     backbone = build(config["model"].get("backbone"), runner.allow_import) or default_backbone(
         runner.data.dataset.schema.inputs
     )
-    if not backbone.trainable:
+    # Within a table each fit tunes its own.
+    if not backbone.trainable or runner.data.dataset.schema.blocks:
         return config, []
     training = stack(["head/dense"], config)
     checkpoint = output / f"backbone-{_digest(identity, training)}.ckpt"

@@ -49,7 +49,11 @@ class Peers:
 
     def _options(self, data: DataModule) -> dict[str, Any]:
         schema = data.dataset.schema
-        coded = [0 < field.n_categories <= MOST_CATEGORIES for field in schema.fields] if schema.columns else None
+        coded = (
+            [0 < field.n_categories <= MOST_CATEGORIES for field in schema.fields]
+            if schema.columns and not schema.blocks
+            else None
+        )
         return {"categorical_features": coded, "random_state": data.seed}
 
     def _features(self, data: DataModule, split: str) -> Examples:
@@ -57,7 +61,7 @@ class Peers:
         if schema.kind == "table":
             ignored = [place for place, field in enumerate(schema.fields) if field.role == "ignored"]
             return data.examples(split).mapped(lambda x: x.index_fill(1, x.new_tensor(ignored).long(), 0))
-        data.use_format(self._network.schema.image)
+        data.use_format(self._network.schema.image, self._network.schema.blocks)
         return Encoder(self._network, opened=data.features).encode(data.examples(split))
 
     @cached_property

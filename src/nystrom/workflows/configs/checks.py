@@ -17,7 +17,7 @@ LIGHTNING_PARTS = tuple(
     for part in ("accelerators", "callbacks", "loggers", "plugins", "profilers", "strategies")
 )
 #: The data settings that may change when a run or a study is resumed.
-FREE_ON_RESUME = ("path", "root", "batch_size", "num_workers")
+FREE_ON_RESUME = ("path", "root", "labels", "batch_size", "num_workers")
 
 
 def check_names(config: Config, allow_import: Sequence[str] = (), extra_keys: Sequence[str] = ()) -> None:

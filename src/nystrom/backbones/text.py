@@ -1,0 +1,139 @@
+"""Text encoders from Hugging Face."""
+
+import json
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from nystrom.backbones.blueprints import Blueprint, BlueprintBackbone, Published, blank_transformer, inert_config
+from nystrom.backbones.sentence_files import SentenceFiles
+from nystrom.core.errors import InputError, check_choice, check_count
+from nystrom.core.inputs import PADDING, InputSpec, TextFormat
+from nystrom.ops.dispatch import is_traced
+
+#: For a model that states no length. Attention is quadratic, and longer rows cost memory even when they are empty.
+USUAL_LENGTH = 512
+#: One pass takes at most this many tokens, and texts no shorter than this share of its longest, bar a few tokens.
+TOKENS_IN_PASS, LEAST_FILL, SLACK_TOKENS = 4096, 0.75, 4
+
+
+class Text(Published, BlueprintBackbone):
+    """A text encoder, pooled as sentence-transformers would. Code from a model's repository is never run.
+
+    Args:
+        name: The model's name, or a folder that holds it.
+        trainable: Fine-tune it through the landmarks, before the head is solved.
+        pooling: Left out, the model's own, or else the mean.
+        prompt: What goes before every text. Left out, the model's default or its prompt for classification.
+        max_length: The tokens that a text is cut to. Left out, the model's own.
+    """
+
+    pretrained = True
+    input_kinds = (TextFormat,)
+
+    def __init__(
+        self,
+        name: str = "sentence-transformers/all-MiniLM-L6-v2",
+        trainable: bool = False,
+        pooling: Literal["mean", "cls", "max", "last"] | None = None,
+        prompt: str | None = None,
+        max_length: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("pooling", pooling, [None, "mean", "cls", "max", "last"])
+        check_count("max_length", max_length, least=4)
+        self.name, self.trainable = name, trainable
+        self.pooling, self.prompt, self.max_length = pooling, prompt, max_length
+
+    def initialize(self, native: InputSpec | None) -> Self:
+        if not isinstance(native, TextFormat):
+            raise InputError(
+                "The Text backbone takes texts, but the data has none. "
+                "Name their column with --data.kinds '{COLUMN: text}', or leave the backbone out."
+            )
+        if not self._blueprint:
+            with self._explaining():
+                self._adopt(*self._fetch())
+        return self
+
+    def _fetch(self) -> tuple[nn.Module, Blueprint]:
+        import transformers
+
+        whole = transformers.AutoModel.from_pretrained(self.name, trust_remote_code=False, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
+        files, positions = SentenceFiles(self.name), getattr(whole.config, "max_position_embeddings", None)
+        most = min(tokenizer.model_max_length, positions or tokenizer.model_max_length)
+        if (self.max_length or 0) > most:
+            raise InputError(f"max_length is {self.max_length}, but {self.name} takes at most {most} tokens. Lower it.")
+        prompt, layers = files.prompt if self.prompt is None else self.prompt, files.dense_layers()
+        blueprint = {
+            "config": inert_config(json.loads(whole.config.to_json_string(use_diff=False))),
+            "tokenizer": tokenizer.backend_tokenizer.to_str(),
+            "length": self.max_length or files.settings.get("max_seq_length") or min(most, USUAL_LENGTH),
+            "prompt": prompt,
+            "lowercase": bool(files.settings.get("do_lower_case")),
+            "pooling": self.pooling or files.pooling,
+            # The last of the prompt's own tokens is the one that ends a text.
+            "unpooled": 0 if files.pools_prompt or not prompt else len(tokenizer(prompt)["input_ids"]) - 1,
+            "layers": [about for about, _ in layers],
+            "normalize": files.normalizes,
+        }
+        body = _assemble(whole, blueprint)
+        for layer, (_, weights) in zip(body["layers"].children(), layers, strict=True):
+            layer[0].load_state_dict(weights)  # type: ignore[index]
+        return body, blueprint
+
+    def construct(self, blueprint: Blueprint) -> nn.Module:
+        with self._explaining():
+            return _assemble(blank_transformer(blueprint["config"]), blueprint)
+
+    @property
+    def text_format(self) -> TextFormat:
+        """The form that texts must be given in."""
+        return TextFormat(*(self._blueprint[key] for key in ("tokenizer", "length", "prompt", "lowercase")))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if is_traced():
+            return self._encode(x)
+        lengths, order = (x != PADDING).sum(1).clamp(min=1).cpu().sort(descending=True, stable=True)
+        parts, start = [], 0
+        while start < len(x):
+            longest = int(lengths[start])
+            alike = int((lengths >= min(LEAST_FILL * longest, longest - SLACK_TOKENS)).sum())
+            stop = min(alike, start + max(1, TOKENS_IN_PASS // longest))
+            parts.append(self._encode(x[order[start:stop], :longest]))
+            start = stop
+        return torch.cat(parts)[order.argsort()] if parts else self._encode(x.new_zeros(1, 1))[:0]
+
+    def _encode(self, x: Tensor) -> Tensor:
+        about, mask = self._blueprint, (x != PADDING).long()
+        ids = torch.where(x != PADDING, x, about["config"].get("pad_token_id") or 0).long()
+        states = self.body.get_submodule("encoder")(input_ids=ids, attention_mask=mask).last_hidden_state
+        features = self.body.get_submodule("layers")(_pool(states, mask, about["pooling"], about["unpooled"]))
+        return nn.functional.normalize(features) if about["normalize"] else features
+
+
+def _assemble(whole: Any, blueprint: Blueprint) -> nn.ModuleDict:
+    encoder = whole.get_encoder() if whole.config.is_encoder_decoder else whole
+    # The pooler is never used, and is random where the weights lack one, which would change the cache's key.
+    if getattr(encoder, "pooler", None) is not None:
+        for parameter in encoder.pooler.parameters():
+            nn.init.zeros_(parameter)
+    layers = [
+        nn.Sequential(nn.Linear(*layer["sizes"]), nn.Tanh() if layer["tanh"] else nn.Identity())
+        for layer in blueprint["layers"]
+    ]
+    return nn.ModuleDict({"encoder": encoder, "layers": nn.Sequential(*layers)})
+
+
+def _pool(states: Tensor, mask: Tensor, pooling: str, unpooled: int) -> Tensor:
+    places = mask.cumsum(1) * mask
+    if pooling in ("cls", "last"):
+        chosen = places == (1 if pooling == "cls" else places.amax(1, keepdim=True))
+    else:
+        chosen = places > unpooled
+    if pooling == "max":
+        return states.masked_fill(~chosen[:, :, None], -1e9).amax(1)
+    weights = chosen.to(states.dtype)[:, :, None]
+    return (states * weights).sum(1) / weights.sum(1).clamp(min=1)

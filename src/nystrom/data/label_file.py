@@ -1,0 +1,79 @@
+"""``--data.labels``: a file of ids and labels, for rows and files that stay where they are."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from nystrom.core.errors import InputError
+from nystrom.data.formats.discovery import find_splits
+from nystrom.data.messages import counted, listed, notice, quoted
+from nystrom.data.output import unescape_formula
+from nystrom.data.rows import Rows
+from nystrom.data.tables.cells import normalize_text
+from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.targets.labels import Labels
+
+#: The splits that the file can label.
+LABELLED_SPLITS = ("train", "unlabeled")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """Each id's label, as typed."""
+
+    source: str
+    labels: Mapping[str, str]
+
+    @classmethod
+    def read(cls, path: str) -> "LabelFile":
+        if not Path(path).expanduser().is_file():
+            raise InputError(f"--data.labels is {path}, which is no file. Give a table with the columns id and label.")
+        table = next(iter(find_splits(path, ["id", *TARGET_NAMES]).values()))()
+        id_place = table.find("id") if isinstance(table, Table) else None
+        if not isinstance(table, Table) or id_place is None or (label_place := _label_place(table, id_place)) is None:
+            raise InputError(f"{path} lacks the column id or label. Give --data.labels a table that starts `id,label`.")
+        labels: dict[str, str] = {}
+        cells = (map(unescape_formula, table.texts(place)) for place in (id_place, label_place))
+        for row, (name, label) in enumerate(zip(*cells, strict=True)):
+            if label and labels.setdefault(name, label) != label:
+                raise InputError(
+                    f"{table.where(row)} labels {quoted(name)} as {quoted(label)}, and an earlier row as "
+                    f"{quoted(labels[name])}. Keep one; several labels go in one cell, joined by |."
+                )
+        return cls(path, labels)
+
+    def apply(self, rows: Mapping[str, Rows], own: Mapping[str, Labels | None]) -> dict[str, Labels]:
+        """Return the labels of those splits that it can label: the file's, and otherwise the data's ``own``."""
+        wanted, used, merged = {_key(name): label for name, label in self.labels.items()}, set(), {}
+        for split in (name for name in LABELLED_SPLITS if name in rows):
+            prefix = "train:" * (split == "train" and "unlabeled" in rows and rows[split].numbered)
+            ids = [prefix + name for name in rows[split].ids]
+            keys, labels = list(map(_key, ids)), own.get(split)
+            earlier = labels.texts() if labels else [""] * len(ids)
+            texts = [wanted.get(key, label) for key, label in zip(keys, earlier, strict=True)]
+            merged[split] = Labels.of_text(texts, partial(self._where, ids), "indices")
+            used |= wanted.keys() & keys
+            if changed := sum(old not in ("", new) for old, new in zip(earlier, texts, strict=True)):
+                notice(f"{self.source} replaces {counted(changed, 'label')} of the data's own.")
+        if unknown := [name for name in self.labels if _key(name) not in used]:
+            example = next(rows[split].ids[0] for split in merged)
+            raise InputError(
+                f"{self.source} has {counted(len(unknown), 'id')} that no training or unlabelled row has: "
+                f"{listed(unknown, 3)}. Correct or remove those; ids look like {quoted(example)}."
+            )
+        return merged
+
+    def _where(self, ids: Sequence[str], row: int) -> str:
+        return f"{self.source}, id {ids[row]}"
+
+
+def _label_place(table: Table, id_place: int) -> int | None:
+    named = (place for name in TARGET_NAMES if (place := table.find(name)) is not None)
+    return next(named, 1 - id_place if len(table.names) == 2 else None)
+
+
+def _key(name: str) -> str:
+    """Windows writes paths with backslashes, and macOS takes accents apart."""
+    return re.sub(r"^\./", "", normalize_text(name).replace("\\", "/"))

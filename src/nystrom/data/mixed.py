@@ -1,0 +1,96 @@
+"""The rows of a table that has texts or images beside its plain columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.inputs import Block, TextFormat
+from nystrom.core.sources import SideBySide, Source, Stacked
+from nystrom.data.messages import counted, listed, notice, quoted
+from nystrom.data.rows import ImageRows, Rows
+from nystrom.data.tables.table import TEXT_COLUMN, Table
+from nystrom.data.texts import TextRows
+
+
+@dataclass(frozen=True, eq=False)
+class MixedRows(Rows):
+    """The ``plain`` columns, which may be none and which hold the ids, and the ``parts`` of the blocks after them."""
+
+    plain: Rows
+    parts: Sequence[Rows]
+
+    def __len__(self) -> int:
+        return len(self.plain)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return SideBySide(self.blocks())[index]
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.plain.ids
+
+    @property
+    def numbered(self) -> bool:
+        return self.plain.numbered
+
+    @property
+    def lazy(self) -> bool:
+        return True
+
+    def subset(self, index: Tensor) -> Rows:
+        return MixedRows(self.plain.subset(index), [part.subset(index) for part in self.parts])
+
+    def named(self, names: Sequence[str]) -> Rows:
+        return replace(self, plain=self.plain.named(names))
+
+    def blocks(self) -> Sequence[Rows]:
+        return [self.plain, *self.parts]
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Rows:
+        return replace(self, parts=list(map(_in_format, self.parts, blocks)))
+
+    def hashes(self) -> np.ndarray:
+        keys = zip(*(part.row_keys() for part in self.blocks()), strict=True)
+        return np.fromiter(map(hash, keys), np.int64, len(self))
+
+    def _contents(self) -> Iterator[bytes]:
+        return (part.fingerprint().encode() for part in self.blocks())
+
+
+def _in_format(rows: Rows, block: Block) -> Rows:
+    if not isinstance(block.format, TextFormat):
+        return rows.with_image_format(block.format)
+    assert isinstance(rows, TextRows)
+    rows = replace(rows, format=block.format)
+    if block.format.tokenizer and (cut := rows.count_cut()):
+        notice(f"Of {counted(len(rows), 'text')} in {quoted(block.name)}, {cut:,} are cut to {block.width} tokens.")
+    return rows
+
+
+def read_blocks(table: Table, plain: Rows, blocks: Sequence[Block]) -> Rows:
+    """Return a table's rows, given those of its plain columns. Images are named from the table's own folder."""
+    parts: list[Rows] = []
+    for block in blocks:
+        place = table.find(block.name)
+        if place is None and len(blocks) == 1 and table.row_names is not None:
+            place = table.find(TEXT_COLUMN)
+        if place is None:
+            raise InputError(
+                f"{table.source} lacks the {block.kind} column {quoted(block.name)} of the training table. "
+                f"It has {listed(table.names)}. Add or rename a column to match."
+            )
+        cells, form = table.texts(place), block.format
+        parts.append(TextRows(cells, form) if isinstance(form, TextFormat) else ImageRows(table.folder, cells, form))
+    return MixedRows(plain, parts).with_blocks(blocks)
+
+
+def plain_columns(source: Source) -> Source:
+    """Return a source of rows without their blocks, which are slow to read."""
+    if isinstance(source, Stacked):
+        return Stacked(list(map(plain_columns, source.sources)))
+    return source.blocks()[0] if isinstance(source, Rows) else source

@@ -1,0 +1,86 @@
+"""Several labels a row: joined in one cell, or as columns of 0 and 1."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.data.messages import listed, quoted
+from nystrom.data.targets.classes import label_key, sort_classes
+from nystrom.data.targets.labels import Labels
+
+_SEPARATORS = "|;,"
+_LIST = re.compile(r"\[(.*)\]")
+
+
+def are_label_sets(labels: Labels) -> bool:
+    """Whether named columns hold only 0 and 1, or cells join labels that also occur in other company."""
+    if labels.width > 1:
+        return bool(labels.names) and not labels.is_one_hot and _is_binary(labels)
+    if labels.hint == "classes" or not len(labels.words):
+        return False
+    separator = _separator(labels)
+    joined = [parts for label in labels.distinct if len(parts := _split(label, separator)) > 1]
+    alone = {parts[0] for label in labels.distinct if len(parts := _split(label, separator)) == 1}
+    # In a hierarchy such as "Dogs, large" no label stands both alone and second, or both first and second.
+    leading = alone | {parts[0] for parts in joined}
+    return bool(joined) and 2 * sum(bool(leading & set(parts[1:])) for parts in joined) >= len(joined)
+
+
+def find_label_names(labels: Labels) -> list[Any]:
+    """Return the sorted labels, or the names of their columns."""
+    if labels.width > 1:
+        return list(labels.names or range(labels.width))
+    separator = _separator(labels)
+    spellings = {label_key(part): part for label in labels.distinct for part in _split(label, separator)}
+    return sort_classes(spellings.values())
+
+
+def label_set_targets(labels: Labels, names: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """Return (n, c) targets of 1 and -1, and whether each row is labelled."""
+    if labels.width > 1:
+        if labels.width != len(names) or not _is_binary(labels):
+            raise InputError(
+                f"{labels.where(0)} and on: several labels need {len(names)} columns of only 0 and 1. "
+                "Correct them, or use --data.task regression."
+            )
+        # Beside a 1, an empty cell is how people write 0.
+        present, labelled = labels.numbers == 1, ~np.isnan(labels.numbers).all(1)
+    else:
+        places = {label_key(name): place for place, name in enumerate(names)}
+        # Data may lack joined cells altogether, and a label may hold a comma.
+        separator = _separator(labels, places)
+        present = np.zeros((len(labels.distinct), len(names)), bool)
+        for row, label in enumerate(labels.distinct):
+            for part in _split(label, separator):
+                if label_key(part) not in places:
+                    raise InputError(
+                        f"{labels.describe_first([row])}, but the training data has no {quoted(part)} "
+                        f"({listed(names)}). Correct it, remove it, or train with examples of it."
+                    )
+                present[row, places[label_key(part)]] = True
+        labelled = np.array([label != "" for label in labels.distinct])
+    return torch.from_numpy(present[labels.codes] * 2 - 1).float(), torch.from_numpy(labelled[labels.codes])
+
+
+def _is_binary(labels: Labels) -> bool:
+    return bool((np.isin(labels.numbers, (0, 1)) | np.isnan(labels.numbers)).all())
+
+
+def _separator(labels: Labels, known: Collection[str] = ()) -> str:
+    texts = [str(label) for label in labels.distinct if label_key(label) not in known]
+    found = Counter(mark for text in texts for mark in _SEPARATORS if mark in text)
+    return next((mark for mark in _SEPARATORS if found[mark]), _SEPARATORS[0])
+
+
+def _split(label: object, separator: str) -> list[str]:
+    """Return the labels in a cell, which may also be a list as Python prints it."""
+    text, strip = str(label), " "
+    if listing := _LIST.fullmatch(text):
+        text, strip = listing[1], " '\""
+    return [part.strip(strip) for part in text.split(separator) if part.strip(strip)]

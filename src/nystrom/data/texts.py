@@ -1,0 +1,82 @@
+"""Texts as rows of token ids."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.inputs import PADDING, TextFormat
+from nystrom.data.rows import Rows, digest, positions
+
+#: No tokenizer adds more special tokens than this.
+_SPECIAL_TOKENS = 8
+
+
+@lru_cache(4)
+def _tokenizer(wanted: TextFormat) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(wanted.tokenizer)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(wanted.length)
+    return tokenizer
+
+
+def _encodings(texts: Sequence[str], wanted: TextFormat) -> list[Any]:
+    prompted = [wanted.prompt + text for text in texts]
+    return _tokenizer(wanted).encode_batch([text.lower() for text in prompted] if wanted.lowercase else prompted)
+
+
+def tokenize(texts: Sequence[str], wanted: TextFormat) -> Tensor:
+    """Return (n, length) token ids."""
+    rows = np.full((len(texts), wanted.length), PADDING, np.float32)
+    for row, encoding in zip(rows, _encodings(texts, wanted), strict=True):
+        row[: len(encoding)] = encoding.ids
+    return torch.from_numpy(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class TextRows(Rows):
+    """Texts, tokenized when asked for."""
+
+    texts: Sequence[str]
+    format: TextFormat
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return tokenize([self.texts[place] for place in positions(index)], self.format)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return list(map(str, range(len(self))))
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, texts=[self.texts[place] for place in positions(index)])
+
+    def typed(self) -> Sequence[str]:
+        return self.texts
+
+    def count_cut(self) -> int:
+        """Return how many texts have more tokens than a row holds."""
+        # A token covers a byte at least.
+        room = self.format.length - len(self.format.prompt.encode()) - _SPECIAL_TOKENS
+        long = [text for text in self.texts if len(text.encode()) > room]
+        return sum(bool(encoding.overflowing) for encoding in _encodings(long, self.format))
+
+    def row_keys(self) -> list[bytes]:
+        # The format is the backbone's, whose own key covers it.
+        return [digest(text.encode()) for text in self.texts]
+
+    def hashes(self) -> np.ndarray:
+        return np.fromiter(map(hash, self.texts), np.int64, len(self))
+
+    def _contents(self) -> Iterator[bytes]:
+        return iter(self.row_keys())

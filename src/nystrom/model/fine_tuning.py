@@ -1,0 +1,69 @@
+"""Fine-tuning an encoder through the landmarks, from as little as two labels a class."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.core.progress import track
+from nystrom.core.sampling import round_robin
+from nystrom.examples import Examples
+from nystrom.model.network import Network
+from nystrom.solvers.optimizers import one_cycle
+
+LEARNING_RATE = 2e-4
+BATCH_ROWS, LEAST_IN_CLASS = 64, 4
+#: The passes over the labelled rows, within these numbers of steps.
+EPOCHS, LEAST_STEPS, MOST_STEPS = 3, 30, 1000
+#: The kernel's ``γ`` over the mean squared distance, and the ridge penalty.
+SCALE, PENALTY = 1.0, 0.1
+
+
+def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = None) -> None:
+    """Train the backbone, and then freeze it.
+
+    Every row of a batch is a landmark, and is predicted by the closed-form head on the others. A row that met itself
+    among the landmarks would be fitted at once, and teach the backbone nothing. Gradients reach the backbone through
+    the row, the landmarks and the solve.
+    """
+    if int(inputs.strata.bincount().max()) < 2:
+        raise InputError("Fine-tuning needs two or more labels a class. Label more, or leave the backbone frozen.")
+    backbone, generator = network.backbone, inputs.generator()
+    steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), LEAST_STEPS), MOST_STEPS)
+    rate = LEARNING_RATE if learning_rate is None else learning_rate
+    trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW([{"params": trained, "lr": rate, "peak": rate}], fused=True)
+    schedule = one_cycle(optimizer, steps)
+    backbone.train()
+    # The ranks would each take the same steps, so the first does, and shares the result.
+    for _ in track(range(steps if inputs.world.rank == 0 else 0), "Fine-tuning"):
+        batch = inputs.select(_draw(inputs.strata, generator))
+        with torch.enable_grad():
+            _left_out_loss(network.embed(batch.read(batch.rows).to(network.device)), batch).backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    backbone.end_tuning()
+    inputs.world.share(backbone)
+
+
+def _draw(strata: Tensor, generator: torch.Generator) -> Tensor:
+    """Return rows of so few classes that each has company."""
+    classes = strata.unique()
+    chosen = classes[torch.randperm(len(classes), generator=generator)[: BATCH_ROWS // LEAST_IN_CLASS]]
+    members = torch.isin(strata, chosen).nonzero()[:, 0]
+    return members[round_robin(strata[members], generator)[:BATCH_ROWS]]
+
+
+def _left_out_loss(features: Tensor, batch: Examples) -> Tensor:
+    targets, weights = batch.dense_targets().to(features), batch.dense_weights().to(features)
+    targets = targets - targets.mean(0)
+    centred = features - features.mean(0)
+    squares = centred.square().sum(1)
+    distances = squares + squares[:, None] - 2 * centred @ centred.T
+    gram = (-SCALE * distances / distances.mean().clamp(min=1e-12)).exp()
+    inverse = torch.linalg.inv(gram + PENALTY * torch.eye(len(gram)).to(gram))
+    residuals = inverse @ targets / inverse.diagonal()[:, None]
+    return weights @ residuals.square().sum(1) / (weights @ targets.square().sum(1)).clamp(min=1e-12)

@@ -1,0 +1,83 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from nystrom.data import read_dataset
+from nystrom.data.label_file import LabelFile
+from tests.data.checks import labels, refused
+from tests.samples import read_csv, write_images
+from tests.texts.conftest import sentences
+
+
+def save_sheet(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(download.value.suggested_filename)
+    return {row["id"]: row["label"] for row in read_csv("labels.csv")}
+
+
+def test_a_whole_round_in_a_browser(cli, page, text, capsys):
+    rows, names = sentences(45), {"food": "food", "sport": '<b>"x", y</b>', "money": "=1+1"}
+    (rows.text + " </script><b>").to_frame().to_csv("pool.csv", index=False)
+    truth, data = rows.label.map(names).rename(str), ["--data.path", "pool.csv", *text]
+    cli("suggest", *data, "--count", 9)
+    page.goto(Path("next.html").absolute().as_uri())
+    first = [row["id"] for row in read_csv("next.csv")]
+    assert page.locator("blockquote").first.inner_text() == rows.text[int(first[0])] + " </script><b>"
+    for place, name in enumerate(first):
+        if place == 4:
+            page.reload()
+        page.keyboard.type(truth[name] + "\n")
+    assert page.locator("b").count() == 0
+    assert save_sheet(page) == truth[first].replace("=1+1", "'=1+1").to_dict()
+
+    capsys.readouterr()
+    assert cli("fit", *data, "--data.labels", "labels.csv", "--model.assess", "false")["metrics"]["train/samples"] == 9
+    assert "Encoding" not in capsys.readouterr().err
+    cli("suggest", "--ckpt_path", "latest", "--count", 3)
+    page.goto(Path("next.html").absolute().as_uri())
+    second, guess = (
+        [row["id"] for row in read_csv("next.csv")],
+        page.locator("input").first.get_attribute("placeholder"),
+    )
+    page.keyboard.press("Enter")
+    save_sheet(page)
+    assert guess in names.values() and not set(first) & set(second)
+    assert LabelFile.read("labels.csv").labels == {**truth[first], second[0]: guess}
+
+
+def test_only_new_images_are_encoded(cli, capsys):
+    write_images("photos", unlabeled=3)
+    flags = ["--data.path", "photos", "--config", "backbone/lenet", "--model.backbone.trainable", "false"]
+    flags += ["--config", "head/prototypes", "--model.assess", "false"]
+    cli("fit", *flags)
+    shutil.move("photos/unlabeled/red0.png", "photos/train/red/moved.png")
+    shutil.move("photos/test/red/0.png", "photos/train/red/added.png")
+    Path("labels.csv").write_text("id;label\r\nunlabeled\\blue1.png;blue\r\n")
+    capsys.readouterr()
+    assert cli("fit", *flags, "--data.labels", "labels.csv")["metrics"]["train/samples"] == 27
+    assert [line for line in capsys.readouterr().err.splitlines() if "Encoding" in line] == [
+        "Encoding 1 new of 27 items."
+    ]
+
+
+def test_ids_are_those_of_suggest_in_both_splits(tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5, 2.7], "label": ["a", "b", ""]}).to_csv(tmp_path / "train.csv", index=False)
+    pd.DataFrame({"x": [3.5, 4.5]}).to_csv(tmp_path / "unlabeled.csv", index=False)
+    dataset = read_dataset(tmp_path, label_file=LabelFile("file", {"1": "c", "train:2": "a", "train:0": "b"}))
+    found = dict(zip(dataset.splits["train"].rows.ids, labels(dataset), strict=True))
+    assert found == {"1": "c", "train:0": "b", "train:1": "b", "train:2": "a"}
+    assert dataset.splits["unlabeled"].rows.ids == ["0"]
+    with refused("1 id that no training or unlabelled row has: '2'"):
+        read_dataset(tmp_path, label_file=LabelFile("file", {"2": "a"}))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("id,label\n1,a\n1,b\n", "earlier row"), ("a,b\n1,x\n", "lacks the column")]
+)
+def test_a_label_file_that_is_unclear_is_refused(tmp_path, content, message):
+    (tmp_path / "labels.csv").write_text(content)
+    with refused(message):
+        LabelFile.read(str(tmp_path / "labels.csv"))
