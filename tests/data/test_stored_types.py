@@ -48,3 +48,8 @@ def test_copies_stay_together_beside_a_running_number(tmp_path, settings):
     )
     selections = DataModule(str(tmp_path / "t.csv"), val_fraction=0.101, **settings).read().selections
     assert len(selections["val"].index) and not np.isin(x[selections["val"].index], x[selections["train"].index]).any()
+
+
+def test_a_very_wide_sparse_file_is_only_standardised(tmp_path):
+    (tmp_path / "t.libsvm").write_text("1 1:1 200000:1\n-1 2:1\n")
+    assert not read_dataset(tmp_path / "t.libsvm").schema.has_column_stage

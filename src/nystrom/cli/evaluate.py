@@ -23,4 +23,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
         recalls = sorted((name for name in outcome.metrics if "/recall/" in name), key=outcome.metrics.__getitem__)
         shown = {name: value for name, value in outcome.metrics.items() if name not in recalls[SHOWN_RECALLS:]}
         lines = {"report": short_path(outcome.report)} if outcome.report else {}
-        print_summary(f"Run {outcome.run_id}" if outcome.run_id else "Scores", shown, **lines, next="nystrom ui")
+        print_summary(
+            f"Scores of the model of run {outcome.run_id}" if outcome.run_id else "Scores",
+            shown,
+            **lines,
+            next="nystrom ui",
+        )

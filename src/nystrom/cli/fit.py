@@ -21,10 +21,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
     except Interrupted as stop:
         stop.add_note("Once a checkpoint is saved, `nystrom fit --ckpt_path latest` resumes from it.")
         raise
-    _report_fit(outcome, request.options.results)
+    _report_fit(outcome, request.options.results, request.options.allow_import)
 
 
-def _report_fit(outcome: Outcome, results: str | None) -> None:
+def _report_fit(outcome: Outcome, results: str | None, allow_import: Sequence[str]) -> None:
     if not outcome.main or outcome.checkpoint is None:
         return
     write_results(results, outcome.run_id, outcome.checkpoint, metrics=outcome.metrics)
@@ -33,7 +33,7 @@ def _report_fit(outcome: Outcome, results: str | None) -> None:
         {name: outcome.metrics[name] for name in HEADLINES if name in outcome.metrics},
         **estimate_line(outcome),
         checkpoint=short_path(outcome.checkpoint),
-        next=next_step(outcome),
+        next=next_step(outcome) + "".join(f" --allow_import {package}" for package in allow_import),
     )
 
 

@@ -24,6 +24,8 @@ class Chart:
     y_label: str
     series: Sequence[Series]
     x_names: Sequence[str] = ()
+    #: Heights that the vertical axis must reach.
+    y_range: Sequence[float] = ()
 
 
 @dataclass(frozen=True)

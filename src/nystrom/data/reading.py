@@ -22,13 +22,16 @@ from nystrom.data.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
 from nystrom.data.roles import NO_ROLES, Roles
 from nystrom.data.rows import Rows, join_unlabeled
 from nystrom.data.schema import Schema
-from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices, Names
+from nystrom.data.tables.choices import NO_CHOICES, VERSION, ColumnChoices, Names
 from nystrom.data.tables.columns import Column, IgnoredColumn
 from nystrom.data.tables.kinds import learn_columns
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.tasks import DEFAULT_TASK, TASKS, TaskName
+
+#: A wider LIBSVM file is only standardised, as in version 1: a profile and a metric for each column would take hours.
+MOST_COLUMNS = 100_000
 
 
 def read_dataset(
@@ -161,7 +164,7 @@ def assemble(
         raise no_labels_error(first, target or (schema.target if schema else None))
     if schema is None:
         schema = _describe_inputs(first, raw_splits, target, roles.choose_inputs(first, choices))
-        schema = replace(schema, version=choices.version, id_column=roles.id)
+        schema = replace(schema, version=min(choices.version, schema.version), id_column=roles.id)
     training = labels.get("train")
     if fresh and not label_file:
         # Wrong labels are refused before the inputs, which may be many, are encoded.
@@ -214,7 +217,9 @@ def _describe_inputs(
         width = max(raw.matrix.shape[1] for raw in files) - base
         if width < 1:
             raise InputError(f"{first.source} has labels, but no index:value pairs. Add the features.")
-        return Schema("table", DEFAULT_TASK, [], (width,), index_base=base)
+        return Schema(
+            "table", DEFAULT_TASK, [], (width,), index_base=base, version=VERSION if width <= MOST_COLUMNS else 1
+        )
     if isinstance(first, RawImages):
         image = typical_format([first.root / name for name in first.names])
         return Schema("images", DEFAULT_TASK, [], image.shape, image)

@@ -48,7 +48,9 @@ class RobustHead(Head):
         if (wild := data.task.wild_rows(data.require_targets())).any() and not data.keep_metric:
             example = data.task.describe(data.require_targets()[wild][:1])[0]
             log.info(
-                "Left out %s training rows whose targets lie far from all others, such as %s.", int(wild.sum()), example
+                "Left out %s of the training rows, for targets far from all others, such as %s.",
+                int(wild.sum()),
+                example,
             )
         # Leave-one-out lets the rows of a group predict each other, so a temperature from other groups is kept.
         keeps_temperature = data.keep_metric and data.task.log_outputs and (data.groups is not None or _is_wide(data))

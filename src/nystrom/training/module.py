@@ -135,7 +135,7 @@ class KernelModule(Configurable, LightningModule):
     def usual_head(self, data: DataModule) -> Head:
         """Return the head for a user who names none."""
         schema = data.dataset.schema
-        plain_table = schema.kind == "table" and isinstance(self.parts[0], Identity | None)
+        plain_table = schema.has_column_stage and isinstance(self.parts[0], Identity | None)
         # One text or image needs no weights between columns, and the Nyström head learns best from spread labels.
         lone_block = len(schema.blocks) == 1 and not schema.columns and schema.to_task().spreads_labels
         return table_head() if plain_table or (schema.blocks and not lone_block) else default_head()

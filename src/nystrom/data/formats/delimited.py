@@ -17,7 +17,7 @@ import pyarrow.csv
 from nystrom.core.errors import InputError
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
-from nystrom.data.messages import counted, notice, quoted, reason
+from nystrom.data.messages import counted, listed, notice, quoted, reason
 from nystrom.data.tables.table import Table
 
 # In a tie the first wins: commas also turn up inside numbers and text.
@@ -51,7 +51,10 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     table = replace(table, semicolons=separator == ";", first_number=header + 2)
     _refuse_second_header(table)
     if "," in table.decimals:
-        notice(f"{source} is read with decimal commas: 1,5 is one and a half.")
+        names = listed(name for name, mark in zip(table.names, table.decimals, strict=True) if mark == ",")
+        notice(
+            f"{source} is read with decimal commas{'' if table.shared_decimal else f' in {names}'}: 1,5 is one and a half."
+        )
     return table
 
 

@@ -24,7 +24,7 @@ class Layout:
 
 def lay_out(chart: Chart) -> Layout:
     x, y = (np.concatenate([getattr(series, axis) for series in chart.series]) for axis in "xy")
-    x_ticks, y_ticks = _ticks(x), _ticks(y)
+    x_ticks, y_ticks = _ticks(x), _ticks(np.append(y, chart.y_range))
     x_ends = (-0.5, len(chart.x_names) - 0.5) if chart.x_names else x_ticks[[0, -1]]
 
     def across(values: object) -> list[float]:

@@ -1,7 +1,7 @@
 """What a report says of a model, given some rows that it was not fitted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from nystrom.uncertainty.estimates import estimate
 
 LISTED_ROWS, LISTED_COLUMNS, DRAWN_COLUMNS, DRAWN_OUTPUTS = 24, 15, 6, 4
 THUMBNAIL = 96
+#: Shuffling each of more columns than this would hold up every `nystrom test`.
+MOST_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ class Findings:
 
     @cached_property
     def _influence(self) -> Influence | None:
-        known = self.network.schema.kind == "table" and self.network.evidence.sample.count
+        schema = self.network.schema
+        known = schema.kind == "table" and schema.shape[0] <= MOST_COLUMNS and self.network.evidence.sample.count
         return Influence(self.network, "The report") if known else None
 
     def importances(self) -> list[tuple[str, float]]:
@@ -93,10 +96,12 @@ class Findings:
         return [(influence.names[column], share) for column, share in influence.importances.items()][:LISTED_COLUMNS]
 
     def effects(self) -> list[Chart]:
-        influence = self._influence
-        return (
-            [self._effect(influence, each) for each in list(influence.importances)[:DRAWN_COLUMNS]] if influence else []
-        )
+        """Return the charts of the most important columns, on one scale so that their sizes compare."""
+        if not (influence := self._influence):
+            return []
+        charts = [self._effect(influence, each) for each in list(influence.importances)[:DRAWN_COLUMNS]]
+        heights = [height for chart in charts for series in chart.series for height in series.y]
+        return [replace(chart, y_range=(min(heights), max(heights))) for chart in charts]
 
     def _effect(self, influence: Influence, column: int) -> Chart:
         values, means = influence.effect(column)
