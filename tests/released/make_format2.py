@@ -12,8 +12,10 @@ import numpy as np
 import torch
 
 import nystrom
+from nystrom.backbones import Text
 from nystrom.workflows.configs import read_config, with_value
 from tests.samples import customers, shrunk
+from tests.texts.conftest import sentences, write_encoder
 
 OUTPUT = Path(__file__).absolute().with_name("format2") / "models.tar.xz"
 QUESTION = {"coverage": 0.8, "novelty": True, "explain": 2}
@@ -25,7 +27,7 @@ def table(count, seed):
     rows["since"] = (np.datetime64("2020-01-01") + random.integers(0, 1500, count)).astype(str)
     rows["waited"] = [f"{minutes} min" for minutes in random.integers(1, 300, count)]
     rows.loc[::7, ["size", "plan"]], rows.loc[1, "noise"] = None, 9999
-    return rows
+    return rows.join(sentences(count, seed)).assign(tags=lambda rows: rows.label + "|" + rows.churned)
 
 
 def head(name, **settings):
@@ -36,7 +38,10 @@ def head(name, **settings):
 
 
 def models():
-    train, churn = table(120, 0), {"target": "churned", "drop": "price", "id": "customer"}
+    train, churn = (
+        table(120, 0).drop(columns=["text", "label", "tags"]),
+        {"target": "churned", "drop": "price", "id": "customer"},
+    )
     sizes = {"max_exact_rows": 60, "leaf_rows": 50}
     leaves = {f"head.members.{member}.{key}": size for member in (0, 1) for key, size in sizes.items()}
     yield "table", nystrom.fit(train, head=head("head/table"), **churn)
@@ -44,6 +49,8 @@ def models():
     yield "compact", nystrom.fit(train, head=head("head/table_compact"), **churn)
     yield "projected", nystrom.fit(train, head=head("head/projected"), **churn)
     yield "guessed", nystrom.fit(train, head=head("head/nystrom"), shots=10, rest_unlabeled=True, **churn)
+    backbone, mixed = Text(str(write_encoder(Path("encoder"), 16))), table(120, 0)[["text", "size", "tags"]]
+    yield "mixed", nystrom.fit(mixed, "tags", task="multilabel", backbone=backbone, head=head("head/table"))
 
 
 def main():
@@ -55,7 +62,7 @@ def main():
             checkpoint["nystrom"] |= {"data_path": None, "project": None}
             torch.save(checkpoint, f"{name}.ckpt")
             model.predict("new.csv", **QUESTION).to_csv(f"{name}.csv", index=False)
-        for path in sorted(Path().iterdir()):
+        for path in sorted(Path().glob("*.*")):
             archive.add(path, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", mtime=0))
 
 

@@ -18,7 +18,7 @@ def models(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["table", "leaves", "compact", "projected", "guessed"])
+@pytest.mark.parametrize("name", ["table", "leaves", "compact", "projected", "guessed", "mixed"])
 def test_a_checkpoint_answers_as_before(models, name):
     found = nystrom.load(models / f"{name}.ckpt").predict(models / "new.csv", coverage=0.8, novelty=True, explain=2)
     found, stored = pd.read_csv(io.StringIO(found.to_csv(index=False))), pd.read_csv(models / f"{name}.csv")

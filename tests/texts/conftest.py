@@ -20,13 +20,12 @@ def sentences(count, seed=0):
     return pd.DataFrame(rows)
 
 
-@pytest.fixture(scope="session")
-def encoder(tmp_path_factory):
-    """The folder of a tiny BERT with random weights, saved as sentence-transformers saves one."""
+def write_encoder(folder, width=64):
+    """Save a tiny BERT with random weights as sentence-transformers would."""
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-    folder, words = tmp_path_factory.mktemp("encoder"), " ".join([*SPECIALS, *TOPICS.values(), FILLERS]).split()
+    words = " ".join([*SPECIALS, *TOPICS.values(), FILLERS]).split()
     tokenizer = Tokenizer(models.WordLevel({word: place for place, word in enumerate(words)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -34,7 +33,7 @@ def encoder(tmp_path_factory):
     )
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]").save_pretrained(folder)
     torch.manual_seed(0)
-    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes = {"hidden_size": width, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=32, **sizes)).save_pretrained(folder)
     kinds = {"": "Transformer", "1_Pooling": "Pooling"}
     files = {
@@ -48,6 +47,11 @@ def encoder(tmp_path_factory):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
     return folder
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture

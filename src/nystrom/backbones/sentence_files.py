@@ -22,7 +22,9 @@ class SentenceFiles:
         if unknown := {kind for kind, _ in self._modules} - {"Transformer", "Pooling", "Dense", "Normalize"}:
             raise InputError(f"{name} has a {min(unknown)} module, which is not supported. Choose another encoder.")
         self.settings = self._json("sentence_bert_config.json") if self._modules else {}
-        pooling = next((self._json(f"{path}/config.json") for kind, path in self._modules if kind == "Pooling"), {})
+        pooling: Any = next(
+            (self._json(f"{path}/config.json") for kind, path in self._modules if kind == "Pooling"), {}
+        )
         self.pools_prompt, self._pooling = pooling.get("include_prompt", True), pooling
 
     def _file(self, path: str) -> str | None:

@@ -51,10 +51,9 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     table = replace(table, semicolons=separator == ";", first_number=header + 2)
     _refuse_second_header(table)
     if "," in table.decimals:
-        names = listed(name for name, mark in zip(table.names, table.decimals, strict=True) if mark == ",")
-        notice(
-            f"{source} is read with decimal commas{'' if table.shared_decimal else f' in {names}'}: 1,5 is one and a half."
-        )
+        commas = [name for name, mark in zip(table.names, table.decimals, strict=True) if mark == ","]
+        where = "" if table.shared_decimal else f" in {listed(commas)}"
+        notice(f"{source} is read with decimal commas{where}: 1,5 is one and a half.")
     return table
 
 
