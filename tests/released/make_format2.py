@@ -3,6 +3,7 @@
 python -m tests.released.make_format2
 """
 
+import io
 import tarfile
 from contextlib import chdir
 from pathlib import Path
@@ -63,7 +64,9 @@ def main():
             torch.save(checkpoint, f"{name}.ckpt")
             model.predict("new.csv", **QUESTION).to_csv(f"{name}.csv", index=False)
         for path in sorted(Path().glob("*.*")):
-            archive.add(path, filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", mtime=0))
+            entry = tarfile.TarInfo(path.name)
+            entry.size = path.stat().st_size
+            archive.addfile(entry, io.BytesIO(path.read_bytes()))
 
 
 if __name__ == "__main__":
