@@ -2,9 +2,9 @@
 
     python benchmarks/few_labels.py DATA_DIR [--seeds 10] [--only shots animals] [--plot docs/images/few-labels.png]
 
-DATA_DIR holds ``cifar100-dinov2.npz`` and the image folder ``animals``. Every result is kept in ``--work`` as soon
-as it is known, and seeds run one after another, so a run can be stopped and resumed; ``--report`` only prints what is
-there. Delete ``results.json`` in that folder after changing the method.
+DATA_DIR holds ``cifar100-dinov2.npz``, ``animals`` and ``text``. Every result is kept in ``--work`` as soon as it is
+known, and seeds run one after another, so a run can be stopped and resumed; ``--report`` only prints what is there.
+Delete ``results.json`` in that folder after changing the method.
 """
 
 import argparse
@@ -16,16 +16,18 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nystrom.backbones import HuggingFace, Timm
+from nystrom.backbones import HuggingFace, Text, Timm
 from nystrom.core.files import cache_folder, replacing
-from nystrom.core.inputs import ImageFormat
+from nystrom.core.inputs import ImageFormat, TextFormat
 from nystrom.core.sampling import round_robin
 from nystrom.data.images import load_images
+from nystrom.data.texts import tokenize
 from nystrom.examples import Examples
 from nystrom.few_labels import spreading
 from nystrom.few_labels.graph import Graph
@@ -36,6 +38,7 @@ from nystrom.tasks import Classification, task_of
 
 BACKBONES = {"dinov2": lambda: HuggingFace("facebook/dinov2-small"), "resnet18": lambda: Timm("resnet18.a1_in1k")}
 SHOTS = (1, 5, 20)
+TEXTS, TEXT_SHOTS = ("banking77", "trec", "sst5"), (1, 5, 10)
 BUDGET = 200
 PEERS = ("probe", "prototypes")
 #: For each table, its cases and the methods that run on them.
@@ -43,7 +46,8 @@ TABLES = {
     "shots": ([f"balanced/{shots}" for shots in SHOTS], (*PEERS, "labels only", "default", "uniform")),
     "pools": ([f"{pool}/{shots}" for pool in ("10:1", "half unknown") for shots in SHOTS], (*PEERS, "default")),
     "animals": ([f"animals/{name}" for name in BACKBONES], (*PEERS, "labels only", "default", "uniform")),
-    "suggest": ([f"{choice}/{BUDGET}" for choice in ("random", "suggested")], (*PEERS, "labels only")),
+    "suggest": ([f"{choice}/{BUDGET}" for choice in ("random", "suggested")], (*PEERS, "labels only", "default")),
+    "texts": ([f"{name}/{shots}" for name in TEXTS for shots in TEXT_SHOTS], (*PEERS, "labels only", "default")),
 }
 Results = dict[str, dict[str, list[float]]]
 
@@ -80,7 +84,21 @@ def animals(folder: Path, backbone: str, work: Path, seed: int) -> Draw:
     return Draw(train, arrays["x_test"], arrays["y_test"])
 
 
-def cifar(path: Path, kind: str, count: int, seed: int) -> Draw:
+def embedded(folder: Path, work: Path) -> Path:
+    """Return a file with the texts of ``folder`` as MiniLM encodes them."""
+    stored = work / f"{folder.name}.npz"
+    if not stored.exists():
+        network, arrays = Text().initialize(TextFormat()).eval(), {}
+        for split in ("train", "test"):
+            rows = pd.read_csv(folder / f"{split}.csv.xz")
+            arrays[f"x_{split}"] = network(tokenize(list(rows.text), network.text_format)).numpy()
+            arrays[f"y_{split}"] = np.unique(rows.label, return_inverse=True)[1]
+        with replacing(stored) as draft:
+            np.savez(draft, **arrays)
+    return stored
+
+
+def drawn(path: Path, kind: str, count: int, seed: int) -> Draw:
     """Label ``count`` training rows a class, or ``count`` in all for "random" and "suggested"."""
     arrays, generator = read_arrays(path), torch.Generator().manual_seed(seed)
     x, y, x_test, y_test = (arrays[key] for key in ("x_train", "y_train", "x_test", "y_test"))
@@ -88,7 +106,8 @@ def cifar(path: Path, kind: str, count: int, seed: int) -> Draw:
     if kind in ("random", "suggested"):
         nothing = Examples(x, pool[:0], unlabeled=pool, seed=seed)
         rows = suggest(nothing, count) if kind == "suggested" else torch.randperm(len(y), generator=generator)[:count]
-        return Draw(Examples(x, rows, y[rows], Classification(tuple(range(classes))), seed=seed), x_test, y_test)
+        rest = pool[~torch.isin(pool, rows)]
+        return Draw(Examples(x, rows, y[rows], task_of(y)[0], unlabeled=rest, seed=seed), x_test, y_test)
 
     renamed = torch.randperm(classes, generator=generator)
     y, y_test = renamed[y], renamed[y_test]
@@ -152,8 +171,10 @@ def run(options: argparse.Namespace, results: Results) -> None:
             kind, detail = case.split("/")
             if kind == "animals":
                 draw = animals(options.data / "animals", detail, options.work, seed)
+            elif kind in TEXTS:
+                draw = drawn(embedded(options.data / "text" / kind, options.work), kind, int(detail), seed)
             else:
-                draw = cifar(options.data / "cifar100-dinov2.npz", kind, int(detail), seed)
+                draw = drawn(options.data / "cifar100-dinov2.npz", kind, int(detail), seed)
             for method in missing:
                 figures = results.setdefault(f"{case}/{method}", {})[str(seed)] = measure(method, draw)
                 print(f"seed {seed}, {case}, {method}: {figures[0]:.1f} ({figures[1]:.1f})", flush=True)

@@ -10,7 +10,7 @@ from nystrom.backbones import Identity
 from nystrom.data import Schema
 from nystrom.estimators import NystromFeatures, NystromRegressor
 from nystrom.features import FastNystrom, Nystrom, PseudoLandmarks
-from nystrom.few_labels.graph import nearest_neighbors
+from nystrom.few_labels.neighbors import nearest_neighbors
 from nystrom.heads import LinearHead, PartitionedHead
 from nystrom.inference import Predictor, export
 from nystrom.kernels import Gaussian
@@ -67,7 +67,7 @@ def test_ordinary_rows_keep_the_matrix_product(monkeypatch):
     monkeypatch.setattr(distances, "exact_squared_distances", None)
     x = 1000 + torch.randn(300, 20, generator=torch.Generator().manual_seed(0))
     head = LinearHead(Nystrom(Gaussian(scale=16.0), 50), Ridge()).initialize(x, x[:, :1]).eval()
-    assert Predictor(head)._plan.exact is None
+    assert Predictor(head).compile()._fused.whole.plan.exact is None
     assert not head.features.kernel._traces_exactly
 
 
@@ -75,8 +75,8 @@ def test_ordinary_rows_keep_the_matrix_product(monkeypatch):
 def test_float32_fits_and_predicts_as_float64_does(name):
     x, y = groups()
     head = HEADS[name]().initialize(x, y).eval()
-    predictor = Predictor(head)
-    assert (predictor._plan is None) == (name == "pseudo")
+    predictor = Predictor(head).compile()
+    assert predictor._fused.whole.plan.exact.any()
     with torch.no_grad():
         found, wanted = head(x), head.double()(x.double()).float()
     assert (wanted - y).square().mean() < 0.15 * y.var()

@@ -87,7 +87,6 @@ def test_the_user_overrules_the_guess():
         ({"drop": "sizes"}, "--data.drop names 'sizes'.*Did you mean 'size'"),
         ({"drop": ["label"]}, "names the target"),
         ({"kinds": {"city": "categroy"}}, "Did you mean 'category'"),
-        ({"kinds": {"city": "text"}}, "'city' text.*--data.drop"),
         ({"kinds": {"city": "number"}}, "'Bern', not a number"),
         ({"kinds": {"city": "date"}}, "'Bern', not a date"),
         ({"drop": "size,city"}, "no input columns"),

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from nystrom.examples import Examples
-from nystrom.few_labels import graph
-from nystrom.few_labels.graph import Graph, embed, nearest_neighbors
+from nystrom.few_labels import graph, neighbors
+from nystrom.few_labels.graph import Graph, embed, with_class_directions
+from nystrom.few_labels.neighbors import nearest_neighbors
 
 
 def noise(*shape):
@@ -11,7 +12,7 @@ def noise(*shape):
 
 
 def test_chunked_search_finds_the_true_neighbours(monkeypatch):
-    monkeypatch.setattr(graph, "CHUNK_NUMBERS", 1400)
+    monkeypatch.setattr(neighbors, "CHUNK_NUMBERS", 1400)
     points = noise(100, 5)
     expected = torch.cdist(points, points).square().fill_diagonal_(torch.inf).topk(4, largest=False)
     distances, indices = nearest_neighbors(points, 4)
@@ -43,3 +44,25 @@ def test_very_wide_rows_keep_their_distances(monkeypatch):
     monkeypatch.setattr(graph, "GRAPH_WIDTH", 5000)
     assert hashed.shape == (20, 2048)
     torch.testing.assert_close(torch.pdist(hashed), torch.pdist(embed(data, rows)), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("width", [3, 64])
+def test_the_index_finds_nearly_all_neighbours_and_never_the_row_itself(monkeypatch, width):
+    points = noise(1500, 3) @ noise(3, width)
+    points[:300] = points[0]
+    wanted, _ = nearest_neighbors(points, 10)
+    monkeypatch.setattr(neighbors, "EXACT_ROWS", 10)
+    distances, indices = nearest_neighbors(points, 10)
+    assert (indices != torch.arange(1500)[:, None]).all() and indices.equal(nearest_neighbors(points, 10)[1])
+    torch.testing.assert_close(distances, (points[indices] - points[:, None]).square().sum(2))
+    assert torch.isclose(distances, wanted, atol=1e-3, rtol=0.02).float().mean() > 0.97
+
+
+def test_class_directions_join_a_class_across_what_varies_within_it():
+    classes, x = torch.arange(300) % 3, 0.3 * noise(300, 64)
+    x[:, 3:13] *= 8
+    x[:, :3] += 2 * torch.eye(3)[classes]
+    points = embed(Examples.of(x), torch.arange(300))
+    before, after = (Graph(each).agreement(classes) for each in (points, with_class_directions(points, classes)))
+    assert before < 0.6 and after > 0.8
+    assert abs(Graph(points).agreement(torch.arange(300) // 100)) < 0.1

@@ -171,7 +171,7 @@ def test_the_kernel_is_left_open_for_the_next_fit():
 
 
 def test_a_million_rows_cost_no_more_reads_than_the_graph_holds(monkeypatch):
-    monkeypatch.setattr(soft_labels, "GRAPH_ROWS", 300)
+    monkeypatch.setattr(soft_labels, "LABEL_NUMBERS", 2 * 296)
     x, reads = blobs([500] * 2, 1).data.source, []
 
     def read(rows):

@@ -42,7 +42,7 @@ def test_all_rows_can_be_asked_for(size, noise):
 
 
 def test_more_rows_than_candidates(monkeypatch):
-    monkeypatch.setattr(suggestions, "GRAPH_ROWS", 60)
+    monkeypatch.setattr(suggestions, "POOL_ROWS", 30)
     monkeypatch.setattr(suggestions, "CANDIDATES", 10)
     assert len(suggest(blobs([100], 0).data, 50).unique()) == 50
 

@@ -5,7 +5,7 @@ from nystrom.examples import Examples
 from nystrom.heads import default_head
 from nystrom.solvers import Ridge
 from nystrom.solvers.base import Solution
-from nystrom.solvers.levelling import levelled, levelled_scores, uneven_by_chance
+from nystrom.solvers.levelling import SHARES_SHARPNESS, even_shares, levelled, levelled_scores, uneven_by_chance
 from nystrom.tasks import Classification
 from tests import naive
 
@@ -51,3 +51,10 @@ def test_levelling_helps_the_default_head_on_uneven_labels(monkeypatch):
     with_levelling = accuracy()
     monkeypatch.setattr("nystrom.solvers.ridge_scoring.uneven_by_chance", lambda counts: False)
     assert with_levelling > accuracy() + 0.05
+
+
+def test_a_tight_class_does_not_take_the_rows_of_scattered_ones():
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.rand(30, 3, generator=generator, dtype=torch.float64) + torch.tensor([0.4, 0, 0])
+    shares = ((scores + even_shares(scores)) * SHARES_SHARPNESS).softmax(1).mean(0)
+    assert shares.tolist() == pytest.approx([1 / 3] * 3, abs=1e-3)

@@ -90,7 +90,7 @@ def test_a_mixed_table_learns_which_blocks_count(project, encoder):
 
     head = small_head("head/table")
     model, new = nystrom.fit(table(300, 0), backbone=Text(str(encoder)), head=head, val_fraction=0.1), table(100, 1)
-    assert (model.predict(new, coverage=0.8, novelty=True).prediction == new.label.astype(str)).mean() > 0.85
+    assert (model.predict(new, coverage=0.8, novelty=True).prediction == new.label).mean() > 0.85
     useful, useless = model.head.head.members[0].expansion.kernel.kernels[0].metric.embedding_logs
     assert useful > useless + 0.3
     x = model.preprocess(new[:5])
@@ -121,7 +121,7 @@ def test_fine_tuning_finds_classes_that_are_no_topics(project, encoder):
 
     new, scores = table(200, 1), []
     for trainable in (False, True):
-        model = nystrom.fit(table(40, 0), backbone=Text(str(encoder), trainable), backbone_learning_rate=3e-3, **QUICK)
+        model = nystrom.fit(table(12, 0), backbone=Text(str(encoder), trainable), backbone_learning_rate=3e-3, **QUICK)
         scores.append((model.predict(new).prediction == new.label).mean())
     assert 1 - scores[1] < (1 - scores[0]) / 2
     assert not model.backbone.trainable and not model.backbone.untouched

@@ -11,6 +11,7 @@ from nystrom.backbones.sentence_files import SentenceFiles
 from nystrom.core.errors import InputError, check_choice, check_count
 from nystrom.core.inputs import PADDING, InputSpec, TextFormat
 from nystrom.ops.dispatch import is_traced
+from nystrom.ops.products import fast_linear_layers
 
 #: For a model that states no length. Attention is quadratic, and longer rows cost memory even when they are empty.
 USUAL_LENGTH = 512
@@ -109,7 +110,8 @@ class Text(Published, BlueprintBackbone):
     def _encode(self, x: Tensor) -> Tensor:
         about, mask = self._blueprint, (x != PADDING).long()
         ids = torch.where(x != PADDING, x, about["config"].get("pad_token_id") or 0).long()
-        states = self.body.get_submodule("encoder")(input_ids=ids, attention_mask=mask).last_hidden_state
+        with fast_linear_layers(x):
+            states = self.body.get_submodule("encoder")(input_ids=ids, attention_mask=mask).last_hidden_state
         features = self.body.get_submodule("layers")(_pool(states, mask, about["pooling"], about["unpooled"]))
         return nn.functional.normalize(features) if about["normalize"] else features
 

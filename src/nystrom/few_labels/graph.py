@@ -1,21 +1,17 @@
 """The nearest-neighbour graph of a pool of rows, and diffusion over it."""
 
-import math
-
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from nystrom.core.progress import track
-from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.examples import Examples
+from nystrom.few_labels.neighbors import nearest_neighbors
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
-from nystrom.ops.distances import exact_squared_distances
+from nystrom.ops.products import products
 
 NEIGHBORS = 10
-#: The search is quadratic, and a head of a few thousand landmarks gains little from more rows than this.
-GRAPH_ROWS = 32_768
 GRAPH_WIDTH = 2048
 
 
@@ -42,24 +38,19 @@ def _narrowed(x: Tensor) -> Tensor:
     return padded.unflatten(1, (-1, GRAPH_WIDTH)).sum(1)
 
 
-def nearest_neighbors(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Return the squared distances and indices (n, count) of each point's nearest other points, nearest first."""
-    squares = points.square().sum(1)
-    size = max(1, CHUNK_NUMBERS // 2 // len(points))
-    distances, indices = [], []
-    for start in track(range(0, len(points), size), "Finding neighbours"):
-        # A row's own length does not change its ranking, so it is added to the few that are kept.
-        partial = torch.addmm(squares, points[start : start + size], points.T, alpha=-2)
-        partial.diagonal(start).fill_(math.inf)
-        nearest = partial.topk(count, largest=False)
-        distances.append(nearest.values + squares[start : start + size, None])
-        indices.append(nearest.indices)
-    found, neighbors = torch.cat(distances).clamp(min=0), torch.cat(indices)
-    # Where groups lie far apart, the expanded square's rounding error outweighs the distances within one.
-    for rows in (found[:, -1] < 1e-5 * squares).nonzero()[:, 0].split(size):
-        exact = exact_squared_distances(points[rows], points).scatter_(1, rows[:, None], math.inf)
-        found[rows], neighbors[rows] = exact.topk(count, largest=False)
-    return found.cpu(), neighbors.cpu()
+def with_class_directions(points: Tensor, classes: Tensor) -> Tensor:
+    """Return each unit-length point beside its place among the classes' means, and at unit length again.
+
+    That place is measured after whitening by the classes' pooled covariance, so what varies within a class counts less.
+    """
+    counts = classes.bincount().to(points)
+    means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, classes.to(points.device), points)
+    means /= counts.clamp(min=1)[:, None]
+    scatter = products(points.T, points.T) - (means.T * counts) @ means
+    variances, directions = torch.linalg.eigh(scatter.cpu().double() / len(points))
+    whitening = (directions * (variances + variances.mean()).clamp(min=1e-8).rsqrt()).to(points)
+    span = torch.linalg.svd(means @ whitening, full_matrices=False).Vh
+    return torch.cat([points, normalize(products(points, span @ whitening.T))], 1).mul_(0.5**0.5)
 
 
 class Graph:
@@ -86,6 +77,12 @@ class Graph:
         hops = sparse.csgraph.dijkstra(self.edges, indices=sources.numpy(), unweighted=True, min_only=True)
         reached = hops[np.isfinite(hops) & (hops > 0)]
         return float(reached.mean()) if len(reached) else 1.0
+
+    def agreement(self, classes: Tensor) -> float:
+        """Return Cohen's kappa between the classes at the two ends of an edge: 0 by chance, and 1 if always equal."""
+        starts, ends = (classes.numpy()[side] for side in self.edges.nonzero())
+        chance = float((classes.bincount() / len(classes)).square().sum())
+        return (float(np.mean(starts == ends)) - chance) / max(1 - chance, 1e-6)
 
     def diffuse(self, values: Tensor, steps: float) -> Tensor:
         """Return ``(I - αS)⁻¹ values / steps`` with ``α = 1 - 1 / steps``: a random walk of that mean length.

@@ -8,12 +8,17 @@ from torch import Tensor
 
 from nystrom.core.sampling import round_robin
 from nystrom.examples import Examples
-from nystrom.few_labels.graph import GRAPH_ROWS, embed
+from nystrom.few_labels.graph import GRAPH_WIDTH, embed
 from nystrom.few_labels.spreading import LEAST_HELD_OUT, Guess, spread_labels
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.tasks import PerClass
 
 log = logging.getLogger("nystrom")
+
+#: The most numbers that the pool's points may take, and the most for each of its soft labels' working copies.
+POINT_NUMBERS, LABEL_NUMBERS = 2**30, 2**28
+#: The most labelled rows that join the graph. With more, a guess counts for next to nothing.
+LABELLED_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,10 @@ def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None
         return None
     log.info("Spreading %s labels over %s unlabelled rows.", f"{len(data):,}", f"{len(data.unlabeled):,}")
     generator = data.generator()
-    taken = round_robin(labels, generator)[: max(GRAPH_ROWS // 2, len(classes))]
-    room = max(GRAPH_ROWS - len(taken), GRAPH_ROWS // 2)
+    taken = round_robin(labels, generator)[: max(LABELLED_ROWS, len(classes))]
+    room = min(POINT_NUMBERS // min(data.width, GRAPH_WIDTH), LABEL_NUMBERS // data.n_outputs)
+    if room < len(data.unlabeled):
+        log.info("To bound the memory, a sample of %s of them is used.", f"{room:,}")
     drawn = data.unlabeled[torch.randperm(len(data.unlabeled), generator=generator)[:room]]
     # In the source's own order, a file is read front to back.
     rows, order = torch.cat([data.rows[taken], drawn]).sort(stable=True)

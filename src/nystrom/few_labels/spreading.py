@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from nystrom.core.sampling import round_robin
-from nystrom.few_labels.graph import Graph
+from nystrom.few_labels.graph import Graph, with_class_directions
+from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.ops.distances import squared_distances
 
 RIDGE_ROWS = 2048
@@ -19,6 +20,9 @@ SMOOTHING_STEPS = 4.0
 PRIOR_STRENGTH = 0.6
 #: At this many labels a class, a guessed label counts half as much as a given one.
 HALF_TRUST = 20
+#: Where neighbours agree on the ridge fit's classes less than this, the graph follows something else, such as topics.
+LEAST_AGREEMENT = 0.5
+BLOCK_ROWS = 4096
 FOLDS = 5
 ENOUGH_HELD_OUT = 1000
 LEAST_HELD_OUT = 8
@@ -45,7 +49,7 @@ class Guess:
 def spread_labels(
     points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None, generator: torch.Generator
 ) -> Guess | None:
-    """Guess the unlabelled points' classes, or return None if held-out labels show that the graph misleads.
+    """Guess the unlabelled points' classes, or return None if the graph would mislead.
 
     Args:
         points: The pool, as ``embed`` returns it.
@@ -54,18 +58,26 @@ def spread_labels(
         prior: The classes' shares of the pool, where they are known.
         generator: Draws the calibration rows.
     """
-    graph = Graph(points)
-    spreader = _Spreader(points, graph, known, labels, prior)
+    spreader, everything = _Spreader(points, Graph(points), known, labels, prior), torch.ones_like(known).bool()
     held_out = spreader.cross_validate()
-    if held_out and held_out.spreading_is_worse:
+    probabilities, scores = spreader.run(everything)
+    follows_classes = spreader.graph.agreement(scores.argmax(1)) >= LEAST_AGREEMENT
+    lead = _lead(held_out.hits, held_out.ridge_hits) if held_out else 0.0
+    if lead < (-2 if follows_classes else 2):
         return None
-    probabilities, _ = spreader.run(torch.ones(len(known), dtype=torch.bool))
+    if follows_classes and points.shape[1] >= NORMALIZE_MIN_WIDTH:
+        points = with_class_directions(points, probabilities.argmax(1))
+        second = _Spreader(points, Graph(points), known, labels, prior)
+        # Every label has shaped the second graph, so hidden ones can only speak against it, and cannot score it.
+        again = second.cross_validate()
+        if not (held_out and again and _lead(again.hits, held_out.hits) < 0):
+            probabilities, _ = second.run(everything)
     guessed = probabilities[spreader.unknown]
     count = min(CALIBRATION_ROWS, len(guessed) // 8)
     if held_out:
         accuracy, drawn = _share_of(held_out.hits), held_out.draw_alike(guessed, count, generator)
     else:
-        accuracy = _simulated_accuracy(points, graph, probabilities.argmax(1), prior, generator)
+        accuracy = _simulated_accuracy(spreader.points, spreader.graph, probabilities.argmax(1), prior, generator)
         drawn = torch.randperm(len(guessed), generator=generator)[:count]
     mask = torch.zeros(len(guessed), dtype=torch.bool).index_fill_(0, drawn, True)
     return Guess(guessed, spreader.weights(probabilities), mask, accuracy)
@@ -94,6 +106,12 @@ def _simulated_accuracy(
     return _share_of(torch.cat(hits))
 
 
+def _lead(hits: Tensor, others: Tensor) -> float:
+    """Return by how many standard errors of McNemar's test the first guesses are right more often."""
+    gains = hits.float() - others.float()
+    return float(gains.sum() / gains.abs().sum().clamp(min=1).sqrt())
+
+
 def _share_of(hits: Tensor) -> float:
     """Return the share of hits by Jeffreys' rule: a few rows that are all right do not prove certainty."""
     return (float(hits.sum()) + 0.5) / (len(hits) + 1)
@@ -112,10 +130,8 @@ class _HeldOut:
         return self.probabilities.argmax(1) == self.labels
 
     @property
-    def spreading_is_worse(self) -> bool:
-        """Whether the ridge fit alone was right more often, by two standard errors of McNemar's test."""
-        losses = (self.ridge_choices == self.labels).float() - self.hits.float()
-        return bool(losses.sum() > 2 * losses.abs().sum().sqrt())
+    def ridge_hits(self) -> Tensor:
+        return self.ridge_choices == self.labels
 
     def draw_alike(self, probabilities: Tensor, count: int, generator: torch.Generator) -> Tensor:
         """Draw other guesses so that each quarter of these, by confidence, is matched by a quarter of the draw."""
@@ -125,17 +141,12 @@ class _HeldOut:
 
 
 class _Spreader:
-    """The graph and the kernel of one pool, which runs on different subsets of the labels share."""
+    """One pool and its graph, which runs on different subsets of the labels share."""
 
     def __init__(self, points: Tensor, graph: Graph, known: Tensor, labels: Tensor, prior: Tensor | None) -> None:
         self.known, self.labels, self.targets = known, labels, one_hot(labels).float()
         self.unknown = torch.ones(len(points), dtype=torch.bool).index_fill_(0, known, False)
-        self.graph = graph
-        classes = self.targets.shape[1]
-        # The mean squared distance between embedded points is 2.
-        anchors = points[known[: max(RIDGE_ROWS, classes)]]
-        self.kernel = squared_distances(points, anchors).mul_(-0.5).exp_().cpu()
-
+        self.points, self.graph, classes = points, graph, self.targets.shape[1]
         self.trust = HALF_TRUST / (HALF_TRUST + len(known) / classes)
         self.prior = normalize(self.targets.sum(0) + 2 if prior is None else prior, p=1, dim=0)
         # A small pool strays from the prior by chance alone.
@@ -170,13 +181,19 @@ class _Spreader:
 
     def _ridge_scores(self, shown: Tensor) -> Tensor:
         """Return every point's scores, summing to zero, under exact kernel ridge regression with an intercept."""
-        anchors = shown[: self.kernel.shape[1]].nonzero()[:, 0]
-        gram, targets = self.kernel[self.known[anchors]][:, anchors], self.targets[anchors]
+        chosen = shown.nonzero()[: max(RIDGE_ROWS, len(self.prior)), 0]
+        anchors, targets = self.points[self.known[chosen]], self.targets[chosen]
+
+        def kernel(points: Tensor) -> Tensor:
+            # The mean squared distance between embedded points is 2.
+            return squared_distances(points, anchors).mul_(-0.5).exp_().cpu()
+
+        gram = kernel(anchors)
         mean = gram.mean(0)
         system = gram - mean - mean[:, None] + mean.mean() + RIDGE_PENALTY * torch.eye(len(anchors))
-        duals = torch.zeros(self.kernel.shape[1], targets.shape[1])
-        duals[anchors] = torch.linalg.solve(system, targets - targets.mean(0))
-        scores = self.kernel @ duals - mean @ duals[anchors] + targets.mean(0)
+        duals = torch.linalg.solve(system, targets - targets.mean(0))
+        scores = torch.cat([kernel(block) @ duals for block in self.points.split(BLOCK_ROWS)])
+        scores += targets.mean(0) - mean @ duals
         return scores - scores.mean(1, keepdim=True)
 
     def cross_validate(self) -> _HeldOut | None:

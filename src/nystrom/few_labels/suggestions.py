@@ -10,12 +10,14 @@ from torch import Tensor
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.precision import float32_products
 from nystrom.examples import Examples
-from nystrom.few_labels.graph import GRAPH_ROWS, Graph, embed
+from nystrom.few_labels.graph import Graph, embed
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.ops.distances import squared_distances
 
 #: Every pair of candidates has its similarity in memory.
 CANDIDATES = 4096
+#: A larger sample of the pool shows the same large groups.
+POOL_ROWS = 16_384
 SMOOTHING_STEPS = 2.5
 #: ``γ`` of the similarity, over the mean squared distance.
 SCALE = 3.0
@@ -39,7 +41,7 @@ def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | Non
     order = torch.randperm(len(data.unlabeled), generator=data.generator())
     if len(order) == 1:
         return order
-    given, drawn = data.at_most(CANDIDATES).rows, data.unlabeled[order[: GRAPH_ROWS // 2]]
+    given, drawn = data.at_most(CANDIDATES).rows, data.unlabeled[order[:POOL_ROWS]]
     points = embed(data, torch.cat([given, drawn]))
     labelled, pool = _smoothed(points).split([len(given), len(drawn)])
     need = torch.ones(len(drawn))

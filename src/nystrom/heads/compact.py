@@ -61,7 +61,7 @@ class CompactHead(Head):
         self.synthetic_rows = synthetic_rows
         # In a list, the teacher stays out of the state dict.
         self._teacher = [teacher]
-        self.student = _Student(Sum(copy.deepcopy(self._local_kernels())), refinement or Refinement(1500, noise=0.0))
+        self.student = Student(Sum(copy.deepcopy(self._local_kernels())), refinement or Refinement(1500, noise=0.0))
 
     def _local_kernels(self) -> list[Kernel]:
         kernels = parts_of(self._teacher[0], Sum)[0].kernels
@@ -107,7 +107,7 @@ class CompactHead(Head):
         return self._teacher[0].gains_from_refit
 
 
-class _Student(Head):
+class Student(Head):
     """``k(P u, L) @ weight + u @ linear + level``, for rows ``u`` in the space of a fixed ``kernel``."""
 
     unit: Tensor
@@ -162,7 +162,7 @@ class _Student(Head):
 class _InSpace(nn.Module):
     """A student that takes rows which are in its space already, so that training embeds each row once."""
 
-    def __init__(self, student: _Student) -> None:
+    def __init__(self, student: Student) -> None:
         super().__init__()
         self.student = student
 

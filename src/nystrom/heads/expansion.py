@@ -65,7 +65,8 @@ class Expansion(SlotModule):
     def _route(self, transformed: Tensor) -> Tensor:
         return squared_distances(self.kernel.positions(transformed), self.centres).argmin(1)
 
-    def _landmarks(self, leaf: int) -> Tensor:
+    def landmarks(self, leaf: int) -> Tensor:
+        """Return a leaf's landmarks, transformed."""
         return self._transformed(self.rows(self.members[leaf]))
 
     def _grow_leaves(self, data: Examples, leaf_rows: int) -> None:
@@ -87,7 +88,7 @@ class Expansion(SlotModule):
 
     def _gram(self, leaf: int) -> Tensor:
         """Return the upper triangle of a leaf's kernel matrix."""
-        landmarks = self._landmarks(leaf)
+        landmarks = self.landmarks(leaf)
         gram = landmarks.new_zeros(len(landmarks), len(landmarks))
         for start in range(0, len(landmarks), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
@@ -125,10 +126,18 @@ class Expansion(SlotModule):
             local = x.new_zeros(len(x), self.duals.shape[2])
             for leaf in leaves.unique().tolist():
                 local[leaves == leaf] = self._expand(x[leaves == leaf], leaf)
-        return local + self.kernel.linear_columns(x) @ self.shared if len(self.shared) else local
+        return local + self._trend(x) if len(self.shared) else local
+
+    def _trend(self, transformed: Tensor) -> Tensor:
+        return self.kernel.linear_columns(transformed) @ self.shared
+
+    def leaves_and_trend(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's leaf, and the part of its output that all leaves share."""
+        x = self._transformed(x)
+        return self._route(x), self._trend(x) if len(self.shared) else x.new_zeros(len(x), self.duals.shape[2])
 
     def _expand(self, x: Tensor, leaf: int) -> Tensor:
-        landmarks, blocks = self._landmarks(leaf), [x] if is_traced() else x.split(2 * BLOCK_ROWS)
+        landmarks, blocks = self.landmarks(leaf), [x] if is_traced() else x.split(2 * BLOCK_ROWS)
         return torch.cat([self.kernel.evaluate(block, landmarks) @ self.duals[leaf] for block in blocks])
 
     def _expand_each(self, x: Tensor, leaves: Tensor) -> Tensor:

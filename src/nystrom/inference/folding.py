@@ -11,8 +11,10 @@ from nystrom.backbones import ColumnWise, Identity
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
+from nystrom.features import FastNystrom, Nystrom, Plain
+from nystrom.features.random import RandomMap
 from nystrom.heads import Head
-from nystrom.heads.folded import Readout
+from nystrom.heads.folded import Extrapolated, Logged, Readout, Routed
 from nystrom.model.network import Network
 
 
@@ -42,6 +44,20 @@ class Folded(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A predictor that the first release pickled has no column stage.
         super().__setstate__(state if "columns" in state["_modules"] else {"columns": None, **state})
+
+    def input_width(self) -> int | None:
+        """Return how many numbers a row has, if the module tells and has no backbone."""
+        if self.backbone is not None or self.columns is not None:
+            return len(self.columns.median) if self.backbone is None and self.columns is not None else None
+        scorer = self.scorer.inner if isinstance(self.scorer, Logged) else self.scorer
+        if isinstance(scorer, Extrapolated | Routed):
+            return len(scorer.low if isinstance(scorer, Extrapolated) else scorer.origin)
+        features = scorer.features if isinstance(scorer, Readout) else None
+        if isinstance(features, Plain):
+            return len(scorer.get_buffer("weight"))
+        if isinstance(features, Nystrom) and not features.kernel.metric:
+            return features.points[0].numel()
+        return len(features.origin) if isinstance(features, FastNystrom | RandomMap) else None
 
     def features(self, x: Tensor) -> Tensor:
         """Return what the scorer sees."""
@@ -90,8 +106,11 @@ def fold_around_features(network: Network, *, absorb_scale: bool = False) -> Fol
 
 def stored_numbers(head: Head) -> int:
     """Return how many numbers the folded head keeps."""
-    folded = fold(head)
-    return sum(tensor.numel() for tensor in chain(folded.parameters(), folded.buffers()))
+    return count_numbers(fold(head))
+
+
+def count_numbers(module: nn.Module) -> int:
+    return sum(tensor.numel() for tensor in chain(module.parameters(), module.buffers()))
 
 
 @torch.no_grad()

@@ -169,19 +169,31 @@ class ColumnMetric(Metric):
         return len(self.numbers) + len(self.ramp_columns) + len(self.embedded) + 1
 
     def forward(self, x: Tensor) -> Tensor:
+        # An exported graph is spared the parts that have no columns.
+        clipped = rises = embedded = x[:, :1]
+        if len(self.numbers):
+            z = (x.index_select(1, self.numbers) - self.medians) / self.spreads
+            clipped = z * (1 + (z / SOFT_LIMIT).square()).rsqrt()
+        if len(self.ramp_columns):
+            rises = self._rises(x)
+        if len(self.embedded):
+            embedded = x.index_select(1, self.embedded)
+        return self.scaled(clipped, rises, embedded)
+
+    def scaled(self, clipped: Tensor, rises: Tensor, embedded: Tensor) -> Tensor:
+        """Return the output, which is affine in the softly clipped numbers, the ramps' rises and the embeddings."""
         number_unit, ramp_unit = self.first_scales * self.overall_logs.exp()
         parts = []
         if len(self.numbers):
-            z = (x.index_select(1, self.numbers) - self.medians) / self.spreads
-            z = z * (1 + (z / SOFT_LIMIT).square()).rsqrt() * (number_unit * self.relevance * self.number_logs.exp())
+            z = clipped * (number_unit * self.relevance * self.number_logs.exp())
             parts.append(z + z @ self.rotation.to(z.dtype) / math.sqrt(z.shape[1]) if self.rotation.numel() else z)
         if len(self.ramp_columns):
             scales = ramp_unit * (self.family_logs[self.families] + self.ramp_logs).exp()
-            parts.append((self._rises(x) - self.means) * (self.heights * scales))
+            parts.append((rises - self.means) * (self.heights * scales))
         if len(self.embedded):
             scales = number_unit * self.embedded_scales * self.embedding_logs.exp()[self.embedding_of]
-            parts.append((x.index_select(1, self.embedded) - self.embedded_means) * scales)
-        return torch.cat([*parts, torch.full_like(x[:, :1], 0.5)], 1)
+            parts.append((embedded - self.embedded_means) * scales)
+        return torch.cat([*parts, clipped.new_full((clipped.shape[0], 1), 0.5)], 1)
 
     def chosen_settings(self) -> dict[str, float]:
         numbers, ramps = (self.first_scales * self.overall_logs.exp()).tolist()

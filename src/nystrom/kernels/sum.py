@@ -51,7 +51,7 @@ class Sum(Kernel):
     def transform(self, x: Tensor) -> Tensor:
         return torch.cat([kernel.transform(x) for kernel in self.kernels], -1)
 
-    def _terms(self, x: Tensor) -> list[tuple[Kernel, Tensor, Tensor]]:
+    def terms(self, x: Tensor) -> list[tuple[Kernel, Tensor, Tensor]]:
         """Return each kernel with its amplitude, and its own columns of the transformed rows."""
         learned = [kernel.metric.width for kernel in self.kernels if kernel.metric]
         plain = (x.shape[-1] - sum(learned)) // max(1, len(self.kernels) - len(learned))
@@ -59,22 +59,22 @@ class Sum(Kernel):
         return list(zip(self.kernels, self.log_amplitudes.exp(), x.split(widths, -1), strict=True))
 
     def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
-        pairs = zip(self._terms(x), self._terms(z), strict=True)
+        pairs = zip(self.terms(x), self.terms(z), strict=True)
         values = (amplitude * kernel.evaluate(left, right) for (kernel, amplitude, left), (_, _, right) in pairs)
         return sum(values, next(values))
 
     def gram(self, x: Tensor) -> Tensor:
-        values = (amplitude * kernel.gram(own) for kernel, amplitude, own in self._terms(x))
+        values = (amplitude * kernel.gram(own) for kernel, amplitude, own in self.terms(x))
         return sum(values, next(values))
 
     def linear_columns(self, x: Tensor) -> Tensor:
         """Return the columns of transformed rows whose products are the linear terms; there may be none."""
-        own = [amplitude.sqrt() * part for kernel, amplitude, part in self._terms(x) if isinstance(kernel, Linear)]
+        own = [amplitude.sqrt() * part for kernel, amplitude, part in self.terms(x) if isinstance(kernel, Linear)]
         return torch.cat(own, -1) if own else x[..., :0]
 
     def positions(self, x: Tensor) -> Tensor:
         """Return the columns of transformed rows in which the other terms measure nearness."""
-        own = [part for kernel, _, part in self._terms(x) if not isinstance(kernel, Linear)]
+        own = [part for kernel, _, part in self.terms(x) if not isinstance(kernel, Linear)]
         return torch.cat(own, -1) if own else x
 
     def prior_penalty(self) -> Tensor:

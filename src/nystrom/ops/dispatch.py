@@ -2,6 +2,9 @@
 
 import importlib
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, reduce
 from types import ModuleType
 
@@ -9,6 +12,8 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import warn
+
+_compiles = ContextVar("compiles", default=True)
 
 
 def is_traced() -> bool:
@@ -43,12 +48,22 @@ def _has_triton() -> bool:
     return True
 
 
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Within the block, run the references. A kernel takes seconds to compile, which little work never repays."""
+    token = _compiles.set(False)
+    try:
+        yield
+    finally:
+        _compiles.reset(token)
+
+
 def tuned(family: str, *tensors: Tensor) -> ModuleType | None:
     """Return the module of tuned kernels for these tensors, or None where the reference must run.
 
     The modules are imported here, on first use, because Numba and Triton are slow to import.
     """
-    if not values_are_known() or not all(tensor.numel() for tensor in tensors):
+    if not values_are_known() or not _compiles.get() or not all(tensor.numel() for tensor in tensors):
         return None
     if all(tensor.is_cpu for tensor in tensors):
         return importlib.import_module(f"nystrom.ops.cpu.{family}")

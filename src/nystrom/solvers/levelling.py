@@ -1,7 +1,8 @@
-"""Giving every class a read-out of the same length, where few labels are shared out unevenly.
+"""Keeping ridge from favouring a class where labels are few.
 
 Ridge gives a class with three labels a longer read-out and a higher bias than a class with one. Among so few labels
-the counts are mostly chance, and the larger class then takes the rows of the smaller.
+the counts are mostly chance, and the larger class then takes the rows of the smaller. With equal counts, a class whose
+labels are much alike gets the highest scores, and takes the rows of the scattered ones.
 """
 
 from dataclasses import replace
@@ -12,6 +13,8 @@ from torch import Tensor
 from nystrom.solvers.base import Solution
 
 SIGNIFICANCE = 0.05
+#: The inverse temperature, on scores of one-hot targets, under which the classes' shares are counted.
+SHARES_SHARPNESS = 8.0
 
 
 def uneven_by_chance(counts: Tensor) -> bool:
@@ -19,6 +22,15 @@ def uneven_by_chance(counts: Tensor) -> bool:
     from scipy.stats import chisquare
 
     return len(counts[counts > 0].unique()) > 1 and chisquare(counts.cpu()).pvalue > SIGNIFICANCE
+
+
+def even_shares(scores: Tensor) -> Tensor:
+    """Return the shift (c,) after which the classes share these rows evenly, as a logistic intercept would."""
+    shift = torch.zeros_like(scores[0])
+    for _ in range(50):
+        shares = ((scores + shift) * SHARES_SHARPNESS).softmax(1).mean(0)
+        shift -= (shares * len(shares)).clamp(min=1e-3).log() / SHARES_SHARPNESS
+    return shift - shift.mean()
 
 
 def levelled(solution: Solution, mean: Tensor, penalty: Tensor | None, counts: Tensor) -> Solution:

@@ -8,7 +8,7 @@ from torch import Tensor
 from nystrom.examples import Examples
 from nystrom.solvers.base import Solution
 from nystrom.solvers.held_out import SCORED_ROWS, SEEN_SMOOTHING, score_held_out, score_seen
-from nystrom.solvers.levelling import levelled, levelled_scores, uneven_by_chance
+from nystrom.solvers.levelling import even_shares, levelled, levelled_scores, uneven_by_chance
 from nystrom.solvers.moments import Moments
 
 LEFT_OUT_ROWS = 1024
@@ -37,13 +37,24 @@ class HeldOutScorer:
         return replace(solution, scored=score_held_out(scores, self.rows, validation=not self.leave_one_out))
 
     def level(self, solution: Solution, factor: Tensor, penalty: Tensor | None) -> Solution:
-        """Return the levelled solution, if the labels are uneven by chance and it is not clearly worse."""
+        """Return a solution that favours no class, if few labels show no class to be commoner than another."""
         if not (self.sees_all_labels and self.intercept):
             return solution
+        counts = self.rows.dense_targets().double().sum(0)
+        if uneven_by_chance(counts):
+            return self._with_equal_lengths(solution, factor, penalty)
+        scored = solution.scored
+        if len(counts.unique()) > 1 or self.one_row_per_class or scored is None or self.rows.weights is not None:
+            return solution
+        shift = even_shares(scored.scores)
+        scored = score_held_out(scored.scores + shift, self.rows, validation=False)
+        even = replace(solution, bias=solution.bias + shift.to(solution.bias), scored=scored)
+        return solution if solution.beats(even) else even
+
+    def _with_equal_lengths(self, solution: Solution, factor: Tensor, penalty: Tensor | None) -> Solution:
+        """Return the levelled solution, unless it is clearly worse."""
         targets, weights = self.rows.dense_targets().double(), self.rows.dense_weights().double()[:, None]
         counts = targets.sum(0)
-        if not uneven_by_chance(counts):
-            return solution
         even = levelled(solution, self.moments.mean, penalty, counts)
         if self.one_row_per_class:
             return self(even, factor)

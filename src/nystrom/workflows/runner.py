@@ -95,7 +95,7 @@ class FitRunner:
 def prediction_microseconds(module: KernelModule) -> float:
     """Return the folded head's time for a row of features: the best of three passes that take 20 ms or 65,536 rows."""
     train = module.feed.examples("train").at_most(512)
-    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(module.network.head)
+    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(module.network.head).compile()
     predict = getattr(predictor, module.network.task.predictor_method)
     predict(rows[:2])
     copies = min(0.02 / timeit.timeit(lambda: predict(rows), number=1), 2**16 / len(rows), 2**23 / rows.size)

@@ -10,6 +10,7 @@ from nystrom.backbones.blueprints import Blueprint as Blueprint
 from nystrom.backbones.blueprints import BlueprintBackbone
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.inputs import ImageFormat, InputSpec
+from nystrom.ops.products import fast_linear_layers
 
 
 class _Reached(Exception):
@@ -81,7 +82,8 @@ class ImageBackbone(BlueprintBackbone):
         if self._blueprint.get("bgr"):
             x = x.flip(1)
         x = (x - self.mean) / self.std
-        return self.run(x) if self.layer is None else self._run_until(self.layer, x)
+        with fast_linear_layers(x):
+            return self.run(x) if self.layer is None else self._run_until(self.layer, x)
 
     def _run_until(self, layer: str, x: Tensor) -> Tensor:
         def stop(module: nn.Module, inputs: Any, output: Any) -> None:

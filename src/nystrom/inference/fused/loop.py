@@ -3,17 +3,20 @@
 Row numbers move by comparisons alone, so no value in the input, NaN included, can lead outside an array.
 """
 
+import threading
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from nystrom.inference.fused import stages
+from nystrom.inference.fused.experts import GAUSSIAN, LINEAR
 from nystrom.inference.fused.plan import PANEL, FusedPlan, Leaves, Tree
 from nystrom.inference.fused.stages import consecutive, gather
-from nystrom.ops.cpu.runtime import allocate, in_parallel, inlined, kernel
-from nystrom.ops.cpu.simd import LANES, Pointer, at, load, store
+from nystrom.ops.cpu.runtime import in_parallel, inlined, kernel, zeros
+from nystrom.ops.cpu.simd import WIDE, Pointer, at, load_wide, splat_wide, store
 from nystrom.ops.cpu.tiles import TILE
-from nystrom.ops.cpu.transforms import seeded_row
+from nystrom.ops.cpu.transforms import FASTFOOD, fastfood_row, seeded_row
 
 # A block is read once for each level of the tree, so it should fit in the second-level cache.
 _BLOCK_NUMBERS = 2**15
@@ -52,8 +55,9 @@ def _scaled(x: Pointer, count: int, width: int, tree: Tree, block: Pointer, d: i
         x = block
     if tree.shift.size:
         for i in range(0, count * d, d):
-            for k in range(0, d, LANES):
-                store(block, i + k, (load(x, i + k) - load(at(tree.shift, 0), k)) * load(at(tree.scale, 0), k))
+            for k in range(0, d, WIDE):
+                shift, scale = load_wide(at(tree.shift, 0), k), load_wide(at(tree.scale, 0), k)
+                store(block, i + k, (load_wide(x, i + k) - shift) * scale)
         x = block
     return x
 
@@ -93,20 +97,27 @@ def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, s
 
 @inlined
 def _dense_products(count: int, leaves: Leaves, leaf: int, ahead: Pointer, scratch: Scratch) -> None:
-    d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
-    for j in range(0, m, PANEL):
-        panel = at(leaves.landmarks, (leaf * panels * PANEL + j) * d)
-        for i in range(0, count, TILE):
-            rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
-            columns = at(scratch.columns, i // TILE * (d + 1))
-            stages.products(rows, columns, columns[d], panel, values, j + LANES < m, at(ahead, i * d))
+    d, panels, stride = leaves.centres.shape[1], leaves.landmarks.shape[1], scratch.values.shape[1]
+    folds, m = leaves.folds, leaves.gains.shape[1]
+    seeds, summed = (m, d) if folds == 1 else (m // folds, d // folds)
+    for fold in range(folds):
+        for j in range(0, seeds, PANEL):
+            panel = at(leaves.landmarks, (leaf * panels * PANEL + j) * d)
+            for i in range(0, count, TILE):
+                rows = consecutive(at(scratch.rows, i * d), d)
+                values = consecutive(at(scratch.values, i * stride + fold * seeds + j), stride)
+                columns = at(scratch.columns, i // TILE * (d + 1) + fold * summed)
+                listed = columns[d] if leaves.sparse else summed
+                stages.products(rows, columns, listed, panel, values, j + WIDE < seeds, at(ahead, i * d))
+    for i in range(count + -count % TILE if folds > 1 else 0):
+        stages.mix_folds(at(scratch.values, i * stride), folds, m)
 
 
 @inlined
 def _exact_exponents(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
     """Write whole exponents where the products would go, and so leave no squared lengths to subtract."""
     d, m, panels = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape[1]
-    for j in range(0, m, LANES):
+    for j in range(0, m, WIDE):
         half_panel = at(leaves.landmarks, (leaf * panels + j // PANEL) * PANEL * d + j % PANEL)
         for i in range(0, count, TILE):
             rows, values = consecutive(at(scratch.rows, i * d), d), consecutive(at(scratch.values, i * m + j), m)
@@ -120,22 +131,38 @@ def _structured_products(code: int, count: int, leaves: Leaves, leaf: int, scrat
     d, m, (_, seeds, width) = leaves.centres.shape[1], leaves.gains.shape[1], leaves.landmarks.shape
     vectors, spare = at(leaves.landmarks, leaf * seeds * width), at(scratch.transform, 0)
     for i in range(count + -count % TILE):
-        row, values = at(scratch.rows, i * d), at(scratch.values, i * m)
-        seeded_row(code, row, d, vectors, seeds, width, values, leaves.rows, spare)
+        row, values = at(scratch.rows, i * d), at(scratch.values, i * scratch.values.shape[1])
+        # The padding must not keep an earlier row's NaN.
+        store(values, m - WIDE, splat_wide(0, values))
+        if code == FASTFOOD:
+            fastfood_row(row, d, vectors, seeds // 2, width, at(leaves.permutations, leaf * m), values, spare)
+        else:
+            seeded_row(code, row, d, vectors, seeds, width, values, leaves.rows, spare)
 
 
 @inlined
-def _finish(out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
-    """Turn a group's products into scores, and write those to the rows' own places."""
-    _, outputs, m = leaves.weights.shape
+def _apply_function(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> None:
+    m, stride = leaves.gains.shape[1], scratch.values.shape[1]
     gains, bases = at(leaves.gains, leaf * m), at(leaves.bases, leaf * m)
+    if leaves.function == GAUSSIAN:
+        for i in range(0, count, TILE):
+            stages.gaussian(consecutive(at(scratch.values, i * m), m), at(scratch.squares, i), gains, bases, m)
+    else:
+        for i in range(count + -count % TILE):
+            row = at(scratch.values, i * stride)
+            stages.apply_function(leaves.function, leaves.power, row, scratch.squares[i], gains, bases, m)
+
+
+@inlined
+def _read_out(columns: Pointer, out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int) -> None:
+    """Write a group's scores to the rows' own places."""
+    _, outputs, m = leaves.weights.shape
     for i in range(0, count, TILE):
-        values = consecutive(at(scratch.values, i * m), m)
-        stages.apply_kernel(values, at(scratch.squares, i), gains, bases, leaves.degree, m)
-    weights, biases = at(leaves.weights, leaf * outputs * m), at(leaves.biases, leaf * outputs)
-    for i in range(0, count, TILE):
-        values = consecutive(at(scratch.values, i * m), m)
-        stages.read_out(values, weights, biases, gather(out, order, i, count, outputs), outputs, m)
+        values, places = consecutive(at(columns, i * m), m), gather(out, order, i, count, outputs)
+        for output in range(outputs):
+            own = leaf * outputs + output
+            weights, pairs, bias = at(leaves.weights, own * m), at(leaves.pairs, own * m * m), at(leaves.biases, own)
+            stages.scatter(stages.read_out(values, m, weights, pairs, leaves.pairs.size > 0, bias[0]), places, output)
 
 
 @kernel
@@ -164,39 +191,52 @@ def _predict(
                     _exact_exponents(count, leaves, leaf, scratch)
                 else:
                     _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
-                _finish(at(out, first * out.shape[1]), order, count, leaves, leaf, scratch)
+                _apply_function(count, leaves, leaf, scratch)
+                columns = at(scratch.rows, 0) if leaves.function == LINEAR else at(scratch.values, 0)
+                _read_out(columns, at(out, first * out.shape[1]), order, count, leaves, leaf)
 
 
-def _scratch(plan: FusedPlan, n: int) -> Scratch:
-    (parts, d), m, dtype = plan.leaves.centres.shape, plan.leaves.gains.shape[1], plan.leaves.gains.dtype
+def _scratch(plan: FusedPlan) -> Scratch:
+    leaves = plan.leaves
+    (parts, d), dtype = leaves.centres.shape, leaves.gains.dtype
     # Tiles are seldom full unless a block brings each leaf several.
-    size = min(n, max(_BLOCK_NUMBERS // d // _GROUP, parts) * _GROUP)
-    group = min(_GROUP, n + -n % TILE)
-    columns = np.empty((group // TILE, d + 1), np.int32)
-    columns[:] = np.arange(d + 1)
+    size = max(_BLOCK_NUMBERS // d // _GROUP, parts) * _GROUP
+    columns = np.zeros((_GROUP // TILE, d + 1), np.int32)
+    columns[:, :d] = np.arange(d).reshape(-1, leaves.folds).T.flatten()
     return Scratch(
-        np.zeros((size, d), dtype),
+        zeros((size, d), dtype),
         np.empty((2, size), np.int32),
         np.empty((2 * parts - 1, 3), np.int64),
-        allocate((group, d), dtype),
-        np.empty(group + LANES, dtype),
-        np.zeros((group, m), dtype),
+        zeros((_GROUP, d), dtype),
+        zeros((_GROUP + WIDE,), dtype),
+        zeros((_GROUP, leaves.weights.shape[2]), dtype),
         columns,
-        np.zeros(0 if plan.transform is None else 3 * plan.leaves.landmarks.shape[2], dtype),
+        zeros((0 if plan.transform is None else 3 * leaves.landmarks.shape[2],), dtype),
     )
 
 
-def scores(plan: FusedPlan, x: np.ndarray) -> np.ndarray:
-    """Return the scores of contiguous (n, width) rows of the plan's dtype."""
-    out = np.empty((len(x), plan.leaves.biases.shape[1]), x.dtype)
-    # Numba compiles afresh for read-only arrays, such as memory maps, unless all look alike.
-    x = x.view()
-    x.flags.writeable = False
+class FusedScorer:
+    """A plan with its machine code. Each thread keeps its own working memory."""
 
-    def work(start: int, stop: int) -> None:
-        scratch = _scratch(plan, stop - start)
-        _predict(x[start:stop], plan.tree, plan.leaves, plan.transform, plan.exact, out[start:stop], scratch)
+    def __init__(self, plan: FusedPlan) -> None:
+        self.plan, self.dtype, self._threads = plan, plan.leaves.gains.dtype, threading.local()
+        self._outputs, self._arguments = plan.leaves.biases.shape[1], plan[:4]
+        self.operations = (plan.leaves.gains.shape[1] + self._outputs) * (plan.width + 32) // 4
+        rows = np.empty((0, 0), self.dtype)
+        # Numba would work out the arguments' types at every call, which takes longer than scoring a row.
+        self._run = _predict.compile(tuple(map(numba.typeof, (rows, *self._arguments, rows, _scratch(plan)))))  # type: ignore[attr-defined]
 
-    if len(x):
-        in_parallel(work, len(x), len(x) * plan.leaves.gains.shape[1] * (plan.width + 32) // 2)
-    return out
+    def in_this_thread(self, x: np.ndarray) -> np.ndarray:
+        """Return the scores of contiguous, aligned (n, width) rows of the plan's dtype. Nothing checks that."""
+        if not hasattr(self._threads, "scratch"):
+            self._threads.scratch = _scratch(self.plan)
+        out = np.empty((len(x), self._outputs), self.dtype)
+        self._run(x, *self._arguments, out, self._threads.scratch)
+        return out
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Do the same on all threads."""
+        if len(x) <= _GROUP:
+            return self.in_this_thread(x)
+        shares = in_parallel(lambda start, stop: self.in_this_thread(x[start:stop]), len(x), len(x) * self.operations)
+        return np.concatenate(shares) if shares[1:] else shares[0]

@@ -83,6 +83,12 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    result = allocate(shape, dtype)
+    result.fill(0)
+    return result
+
+
 def as_array(tensor: Tensor) -> np.ndarray:
     """Return a contiguous array of the tensor's values, without a copy where it can."""
     return tensor.detach().contiguous().numpy()

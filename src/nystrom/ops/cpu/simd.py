@@ -1,4 +1,4 @@
-"""Vectors of eight floats, and pointers, for Numba kernels.
+"""Vectors of floats, and pointers, for Numba kernels.
 
 LLVM's automatic vectoriser will not keep a tile of sums in registers or shuffle lanes, and a small change to a loop
 can silently switch it off. These vectors are LLVM's portable ones, so they compile to AVX, SSE or NEON alike.
@@ -9,52 +9,58 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
-from numpy.polynomial import Chebyshev, Polynomial
 
 LANES = 8
+#: Code that shuffles no lanes takes the widest vectors that the processor has.
+WIDE = 16 if binding.get_host_cpu_features().get("avx512f") else LANES
 
 # Inside a kernel these are Numba's values, which Python's type checkers cannot describe.
 Vector = Any
 Pointer = Any
 
 _INDEX = ir.IntType(32)
-_INDICES = ir.VectorType(_INDEX, LANES)
+
+
+def _indices(lanes: Any) -> Any:
+    return ir.VectorType(_INDEX, len(lanes))(list(lanes))
 
 
 class _VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _VectorType) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _repeat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, _INDEX(0))
-    return builder.shuffle_vector(first, first, _INDICES([0] * LANES))
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _INDEX(0))
+    return builder.shuffle_vector(first, first, _indices([0] * lanes))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
-    return value if given == wanted else _repeat(builder, context.cast(builder, value, given, wanted.dtype))
+    if given == wanted:
+        return value
+    return _repeat(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
 
 
 def _read(builder: Any, kind: Any, pointer: Any, offset: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer()), align=1, typ=kind)
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
+def call(builder: Any, name: str, *vectors: Any) -> Any:
+    """Emit one of LLVM's functions of vectors."""
     kind = vectors[0].type
-    name = f"llvm.{name}.v{LANES}{kind.element.intrinsic_name}"
+    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(vectors)), name)
     return builder.call(function, vectors)
 
@@ -74,14 +80,15 @@ def at(_: Any, base: Any, offset: Any) -> Any:
     return types.CPointer(base.dtype)(base, types.intp), emit
 
 
-@intrinsic
-def load(_: Any, pointer: Any, offset: Any) -> Any:
-    """Return ``pointer[offset : offset + LANES]``."""
-
+def _loader(lanes: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _read(builder, context.get_value_type(signature.return_type), *values)
 
-    return _VectorType(pointer.dtype)(pointer, types.intp), emit
+    return intrinsic(lambda _, pointer, offset: (_VectorType(pointer.dtype, lanes)(pointer, types.intp), emit))
+
+
+#: The vector that starts at ``pointer[offset]``.
+load, load_wide = _loader(LANES), _loader(WIDE)
 
 
 @intrinsic
@@ -90,20 +97,20 @@ def load_half_twice(_: Any, pointer: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         half = _read(builder, ir.VectorType(context.get_value_type(pointer.dtype), LANES // 2), *values)
-        return builder.shuffle_vector(half, half, _INDICES([0, 1, 2, 3] * 2))
+        return builder.shuffle_vector(half, half, _indices([0, 1, 2, 3] * 2))
 
     return _VectorType(pointer.dtype)(pointer, types.intp), emit
 
 
 @intrinsic
 def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
-    """Set ``pointer[offset : offset + LANES]``."""
+    """Write the vector from ``pointer[offset]`` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
         builder.store(values[2], address, align=1)
 
-    return types.void(pointer, types.intp, _VectorType(pointer.dtype)), emit
+    return types.void(pointer, types.intp, _VectorType(pointer.dtype, vector.lanes)), emit
 
 
 @intrinsic
@@ -120,14 +127,27 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
     return types.void(pointer, types.intp), emit
 
 
-@intrinsic
-def splat(_: Any, value: Any, like: Any) -> Any:
-    """Return ``value`` in every lane, in the precision of the vector, pointer or array ``like``."""
-
+def _splatter(lanes: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _as_vector(context, builder, values[0], signature.args[0], signature.return_type)
 
-    return _VectorType(like.dtype)(types.unliteral(value), like), emit
+    return intrinsic(lambda _, value, like: (_VectorType(like.dtype, lanes)(types.unliteral(value), like), emit))
+
+
+#: ``value`` in every lane, in the precision of the vector, pointer or array ``like``.
+splat, splat_wide = _splatter(LANES), _splatter(WIDE)
+
+
+@intrinsic
+def narrowed(_: Any, vector: Any) -> Any:
+    """Return a vector of ``LANES`` with the same sum as a wide one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        starts = range(0, vector.lanes, LANES)
+        parts = [builder.shuffle_vector(*values, *values, _indices(range(start, start + LANES))) for start in starts]
+        return builder.fadd(*parts) if parts[1:] else parts[0]
+
+    return _VectorType(vector.dtype)(vector), emit
 
 
 @intrinsic
@@ -151,7 +171,7 @@ def shuffle(*lanes: int) -> Any:
     """Make a function of two vectors that picks these of their sixteen lanes."""
 
     def typed(_: Any, first: Any, second: Any) -> Any:
-        return first(first, second), lambda _, builder, __, values: builder.shuffle_vector(*values, _INDICES(lanes))
+        return first(first, second), lambda _, builder, __, values: builder.shuffle_vector(*values, _indices(lanes))
 
     return intrinsic(typed)
 
@@ -166,7 +186,7 @@ def _lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
-def _unary(operation: Callable[[Any, Any], Any]) -> Any:
+def unary(operation: Callable[[Any, Any], Any]) -> Any:
     return intrinsic(lambda _, vector: (vector(vector), _lanewise(operation)))
 
 
@@ -197,8 +217,12 @@ _define_operator("fmul", operator.mul, operator.imul)
 _define_operator("fdiv", operator.truediv)
 
 
-def _at_least(builder: Any, vector: Any, least: Any) -> Any:
+def raised(builder: Any, vector: Any, least: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", vector, least), least, vector)
+
+
+def lowered(builder: Any, vector: Any, most: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", vector, most), most, vector)
 
 
 def _sign(builder: Any, vector: Any) -> Any:
@@ -206,32 +230,8 @@ def _sign(builder: Any, vector: Any) -> Any:
     return builder.select(above, vector.type(1.0), builder.select(below, vector.type(-1.0), vector.type(0.0)))
 
 
-absolute = _unary(lambda builder, vector: _call(builder, "fabs", vector))
-sign = _unary(_sign)
+absolute = unary(lambda builder, vector: call(builder, "fabs", vector))
+sign = unary(_sign)
 # A NaN in the first operand comes through.
-at_least = _binary(_at_least)
-at_most = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
-
-
-def _exp2(builder: Any, t: Any) -> Any:
-    """``2^t = 2^n 2^f`` for the nearest integer n: a polynomial in f, with n written into the exponent's bits."""
-    kind = t.type
-    bits, mantissa, bias, degree = (32, 23, 127, 5) if isinstance(kind.element, ir.FloatType) else (64, 52, 1023, 12)
-    # Stopping short of the smallest normal number keeps later products clear of slow denormals.
-    t = _at_least(builder, t, kind(-0.75 * bias))
-    # Adding this rounds away the fraction, and leaves the biased exponent in the low bits.
-    rounder = kind(1.5 * 2**mantissa + bias)
-    rounded = builder.fadd(t, rounder)
-    fraction = builder.fsub(t, builder.fsub(rounded, rounder))
-    coefficients = Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5]).convert(kind=Polynomial).coef.tolist()
-    result = kind(coefficients.pop())
-    while coefficients:
-        result = _call(builder, "fmuladd", result, fraction, kind(coefficients.pop()))
-    integers = ir.VectorType(ir.IntType(bits), LANES)
-    return builder.fmul(
-        result, builder.bitcast(builder.shl(builder.bitcast(rounded, integers), integers(mantissa)), kind)
-    )
-
-
-#: ``2^t`` for ``t <= 0``, to a few units in the last place.
-exp2 = _unary(_exp2)
+at_least = _binary(raised)
+at_most = _binary(lowered)

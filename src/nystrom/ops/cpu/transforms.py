@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel, routine
+from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel, routine, zeros
 from nystrom.ops.cpu.simd import LANES, Pointer, Vector, at, load, load_half_twice, shuffle, splat, store
 from nystrom.ops.reference import Transform
 
 NARROWEST, WIDEST = 8 * LANES, math.inf
 
-HADAMARD, HAAR, HAAR_TRANSPOSED = range(3)
+HADAMARD, HAAR, HAAR_TRANSPOSED, FASTFOOD = range(4)
 
 _swap_ones = shuffle(1, 0, 3, 2, 5, 4, 7, 6)
 _swap_twos = shuffle(2, 3, 0, 1, 6, 7, 4, 5)
@@ -151,6 +151,19 @@ def seeded_row(
             _copy(whole, result, rows)
 
 
+@routine
+def fastfood_row(
+    x: Pointer, d: int, vectors: Pointer, stacks: int, width: int, permutation: Pointer, out: Pointer, scratch: Pointer
+) -> None:
+    """Write ``H G Π H B x`` for each stack. ``vectors`` is every ``B`` and then every ``G``."""
+    scaled, mixed = at(scratch, width), at(scratch, 2 * width)
+    for g in range(0, stacks * width, width):
+        seeded_row(HADAMARD, x, d, at(vectors, g), 1, width, mixed, width, scratch)
+        for i in range(width):
+            scaled[i] = mixed[permutation[g + i]] * vectors[stacks * width + g + i]
+        _hadamard(scaled, at(out, g), width)
+
+
 @kernel
 def _transform(code: int, x: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
     n, width = x.shape
@@ -200,12 +213,6 @@ def code_of(transform: Transform, transposed: bool = False) -> int:
     return HADAMARD if transform == "hadamard" else HAAR_TRANSPOSED if transposed else HAAR
 
 
-def _zeros(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
-    result = allocate(shape, like.dtype)
-    result.fill(0)
-    return result
-
-
 def transform(name: Transform, x: Tensor, transposed: bool) -> Tensor:
     rows = as_array(x)
     out = allocate(rows.shape, rows.dtype)
@@ -222,7 +229,7 @@ def seeded_forward(name: Transform, x: Tensor, seeds: Tensor, rows: int) -> Tens
     out = allocate((len(inputs), len(factors) * rows), inputs.dtype)
 
     def work(start: int, stop: int) -> None:
-        _seeded(code_of(name), inputs[start:stop], factors, out[start:stop], _zeros((3, seeds.shape[1]), out))
+        _seeded(code_of(name), inputs[start:stop], factors, out[start:stop], zeros((3, seeds.shape[1]), out.dtype))
 
     in_parallel(work, len(inputs), 4 * len(inputs) * factors.size)
     return torch.from_numpy(out)
@@ -235,8 +242,8 @@ def seeded_backward(
     x_grad = allocate(inputs.shape if wants_x else (0, 0), inputs.dtype)
 
     def work(start: int, stop: int) -> Tensor:
-        share, scratch = slice(start, stop), _zeros((4, seeds.shape[1]), inputs)
-        seeds_grad = _zeros(factors.shape if wants_seeds else (0, 0), inputs)
+        share, scratch = slice(start, stop), zeros((4, seeds.shape[1]), inputs.dtype)
+        seeds_grad = zeros(factors.shape if wants_seeds else (0, 0), inputs.dtype)
         code = code_of(name, transposed=True)
         _seeded_backward(code, above[share], inputs[share], factors, x_grad[share], seeds_grad, scratch)
         return torch.from_numpy(seeds_grad)

@@ -1,0 +1,68 @@
+"""Each point's nearest neighbours: exactly among few points, and from an HNSW index among many."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nystrom.core.progress import track
+from nystrom.core.sources import CHUNK_NUMBERS
+from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
+from nystrom.ops.distances import exact_squared_distances
+from nystrom.ops.products import products
+
+#: The exact search is quadratic, and the faster one up to this many points.
+EXACT_ROWS = 32_768
+#: How many candidates the index keeps while it adds a point, and while it searches.
+ADDING_BEAM, SEARCHING_BEAM = 48, 32
+INDEX_BLOCK_ROWS = 4096
+
+
+def nearest_neighbors(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return the squared distances and indices (n, count) of each point's nearest other points, nearest first."""
+    return _exact(points, count) if len(points) <= EXACT_ROWS else _indexed(points.cpu(), count)
+
+
+def _exact(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    squares = points.square().sum(1)
+    size = max(1, CHUNK_NUMBERS // 2 // len(points))
+    distances, indices = [], []
+    for start in track(range(0, len(points), size), "Finding neighbours"):
+        # A row's own length does not change its ranking, so it is added to the few that are kept.
+        partial = products(-2 * points[start : start + size], points).add_(squares)
+        partial.diagonal(start).fill_(math.inf)
+        nearest = partial.topk(count, largest=False)
+        distances.append(nearest.values + squares[start : start + size, None])
+        indices.append(nearest.indices)
+    found, neighbors = torch.cat(distances).clamp(min=0), torch.cat(indices)
+    # Where groups lie far apart, the expanded square's rounding error outweighs the distances within one.
+    for rows in (found[:, -1] < 1e-5 * squares).nonzero()[:, 0].split(size):
+        exact = exact_squared_distances(points[rows], points).scatter_(1, rows[:, None], math.inf)
+        found[rows], neighbors[rows] = exact.topk(count, largest=False)
+    return found.cpu(), neighbors.cpu()
+
+
+def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    from usearch.index import Index
+
+    # Over many columns the rounding errors of half precision average out.
+    dtype = "bf16" if points.shape[1] >= NORMALIZE_MIN_WIDTH else "f32"
+    beams = {"expansion_add": ADDING_BEAM, "expansion_search": SEARCHING_BEAM}
+    index = Index(ndim=points.shape[1], metric="l2sq", dtype=dtype, **beams)
+    # Sorted rows would build a poor index, and a second thread another one each time.
+    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    for rows in track(shuffled.split(INDEX_BLOCK_ROWS), "Indexing"):
+        index.add(rows.numpy(), points[rows].numpy(), threads=1)
+    distances, indices = [], []
+    for rows in track(torch.arange(len(points)).tensor_split(len(points) // 512 + 1), "Finding neighbours"):
+        matches = index.search(points[rows].numpy(), count + 1, threads=torch.get_num_threads())
+        # Among many copies a search may come back short. Other rows then stand in, at their true distance.
+        found = torch.from_numpy(np.arange(count + 1) < matches.counts[:, None])
+        stand_ins = (rows[:, None] + torch.arange(1, count + 2)) % len(points)
+        keys = torch.from_numpy(matches.keys.astype(np.int64)).where(found, stand_ins)
+        squares = (points[keys] - points[rows, None]).square().sum(2).masked_fill(keys == rows[:, None], math.inf)
+        nearest = squares.topk(count, largest=False)
+        distances.append(nearest.values)
+        indices.append(keys.gather(1, nearest.indices))
+    return torch.cat(distances), torch.cat(indices)
