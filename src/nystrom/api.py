@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 
-from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, names_a_run, read_checkpoint, write_checkpoint
+from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.messages import hushed
+from nystrom.core.references import names_a_run
 from nystrom.core.signals import Interrupted
 from nystrom.core.spec import describe
 from nystrom.data import as_table
 from nystrom.data.tables.choices import Names, named_columns
+from nystrom.features.whitened import without_held_mixings
 from nystrom.model.network import Network, restore_network
 from nystrom.uncertainty.estimates import Estimate
 
@@ -106,7 +108,8 @@ class Model(Network):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a checkpoint that ``nystrom.load`` and every command can read, and return its path."""
-        state = {NETWORK_PREFIX + key: value.cpu() for key, value in self.state_dict().items()}
+        stored = without_held_mixings(self, self.state_dict())
+        state = {NETWORK_PREFIX + key: value.cpu() for key, value in stored.items()}
         about = {**self._stored[KEY], **self.description()}
         write_checkpoint({**self._stored, "state_dict": state, KEY: about}, path)
         return Path(path)

@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from sklearn.metrics import silhouette_score
 
 import nystrom
 from nystrom.backbones import LeNet, Text
@@ -119,9 +120,10 @@ def test_fine_tuning_finds_classes_that_are_no_topics(project, encoder):
         cue = np.random.default_rng(seed).choice(["good", "old"], count)
         return pd.DataFrame({"text": rows.text.str.replace("good|old", "a", regex=True) + " " + cue, "label": cue})
 
-    new, scores = table(200, 1), []
+    new, separations = table(200, 1), []
     for trainable in (False, True):
         model = nystrom.fit(table(12, 0), backbone=Text(str(encoder), trainable), backbone_learning_rate=3e-3, **QUICK)
-        scores.append((model.predict(new).prediction == new.label).mean())
-    assert 1 - scores[1] < (1 - scores[0]) / 2
+        separations.append(silhouette_score(model.backbone(model.preprocess(new)), new.label))
+    assert separations[0] < 0.2 and separations[1] > 0.5
+    assert (model.predict(new).prediction == new.label).mean() > 0.95
     assert not model.backbone.trainable and not model.backbone.untouched

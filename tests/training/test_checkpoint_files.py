@@ -8,6 +8,7 @@ import torch
 import nystrom
 from nystrom.core.checkpoints import KEY, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
+from tests.samples import rings, write_tables
 
 RELEASED = Path(__file__).parents[1] / "released" / "format1" / "format1.ckpt"
 
@@ -48,3 +49,22 @@ def test_weights_that_are_not_finite_are_neither_written_nor_read(weight, tmp_pa
     torch.save(checkpoint_of(1.0, weight), path)
     with pytest.raises(InputError, match="not finite"):
         read_checkpoint(path)
+
+
+@pytest.mark.parametrize("head", ["head/adaptive_nystrom", "head/nystrom"])
+def test_a_large_w_is_neither_stored_nor_trained(cli, head):
+    data = ["--data.path", write_tables("data", train=700, draw=rings), "--model.assess", "false"]
+    fitted = cli("fit", *data, "--config", head, "--trainer.max_epochs", 2)
+    assert fitted["metrics"]["head/trained_parameters"] < 2000
+    assert all(path.stat().st_size < 200_000 for path in Path("mlruns").rglob("*.ckpt"))
+    scores = cli("validate", "--ckpt_path", "latest")["metrics"]
+    assert scores["val/loss"] == pytest.approx(fitted["metrics"]["val/loss"], rel=1e-5)
+    assert (
+        cli("fit", "--ckpt_path", "latest", "--trainer.max_epochs", 3)["metrics"]["val/loss"]
+        < 1.01 * scores["val/loss"]
+    )
+
+    model = nystrom.load("latest")
+    assert model.save("same.ckpt").stat().st_size < 200_000
+    model.head.features.mixing.data[0, 0] += 1
+    assert nystrom.load(model.save("changed.ckpt")).head.features.mixing.equal(model.head.features.mixing)

@@ -46,9 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: there is no command {command!r}. {nearest(command, COMMANDS)}", file=sys.stderr)
         raise SystemExit(2)
     else:
+        from nystrom.cli.early import refuse_missing_files
         from nystrom.cli.terminal import terminal
 
         with terminal():
+            refuse_missing_files(rest)
             importlib.import_module(f"nystrom.cli.{COMMANDS[command][0]}").main(command, rest)
 
 

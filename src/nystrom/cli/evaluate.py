@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from nystrom.cli.request import make_parser, parse_request
 from nystrom.cli.terminal import print_summary, short_path, write_results
-from nystrom.workflows.evaluate import evaluate
 
 #: Of more classes than this, only the hardest have their recall printed.
 SHOWN_RECALLS = 10
@@ -14,6 +13,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser = make_parser(command)
     parser.add_results_flag()
     request = parse_request(command, parser, arguments)
+
+    from nystrom.workflows.evaluate import evaluate
+
     options, config, saved = request.options, request.config, request.require_checkpoint(command)
     request.check_output(options.results)
     split = "test" if command == "test" else "val"

@@ -8,9 +8,6 @@ import yaml
 
 from nystrom.cli.request import make_parser, parse_request
 from nystrom.cli.terminal import short_path
-from nystrom.data.output import check_format, write_table
-from nystrom.inference.answers import Question
-from nystrom.workflows.predict import predict
 
 
 def _names(text: str) -> list[str] | str:
@@ -45,6 +42,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
         "--explain", type=int, default=0, metavar="K", help="Add K similar training rows, and a table's K main columns."
     )
     request = parse_request(command, parser, arguments)
+
+    from nystrom.data.output import check_format, write_table
+    from nystrom.inference.answers import Question
+    from nystrom.workflows.predict import predict
+
     request.check_output(request.options.output)
     check_format(request.options.output)
     question = Question(**{field.name: getattr(request.options, field.name) for field in fields(Question)})

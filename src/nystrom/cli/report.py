@@ -6,13 +6,15 @@ from pathlib import Path
 from nystrom.cli.request import make_parser, parse_request
 from nystrom.cli.terminal import short_path
 from nystrom.core.errors import InputError
-from nystrom.workflows.report import report
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
     parser = make_parser(command)
     parser.add_argument("--output", default="report.html", help="The page to write (default: %(default)s).")
     request = parse_request(command, parser, arguments)
+
+    from nystrom.workflows.report import report
+
     options, saved = request.options, request.require_checkpoint(command)
     request.check_output(options.output)
     if (output := Path(options.output)).suffix.lower() not in (".html", ".htm"):

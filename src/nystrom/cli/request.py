@@ -1,19 +1,29 @@
 """The arguments that ``fit``, ``validate``, ``test`` and ``predict`` share."""
 
+from __future__ import annotations
+
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nystrom.cli import COMMANDS
-from nystrom.cli.settings import resolve
+from nystrom.cli.early import is_plain_path
 from nystrom.cli.terminal import Parser, check_output, short_path
 from nystrom.core.errors import InputError
-from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config, leave_head_open, stack, with_value
 
+if TYPE_CHECKING:
+    from nystrom.workflows.checkpoints import LoadedCheckpoint
+
 log = logging.getLogger("nystrom")
+
+_SETTINGS = (
+    "--data.path names the data; left out, it is that of the fit. --trainer.devices and the other settings that "
+    "`nystrom fit --help` lists are flags too."
+)
 
 
 @dataclass(frozen=True)
@@ -39,37 +49,48 @@ class Request:
     def check_output(self, output: str | None) -> None:
         """Refuse an output that would replace one of the command's inputs."""
         stored = [self.saved.path, self.saved.config["data"].get("path")] if self.saved else []
-        check_output(output, self.config["data"]["path"], self.config["data"]["labels"], *self.options.config, *stored)
+        check_output(
+            output, self.config["data"]["path"], self.config["data"].get("labels"), *self.options.config, *stored
+        )
 
 
 def make_parser(command: str) -> Parser:
     parser = Parser(command, COMMANDS[command][1] + ".")
     parser.add_config_flags()
-    parser.epilog = None
-    parser.add_argument("--ckpt_path", help='A checkpoint file, a run id or "latest". With fit, it resumes.')
+    resumes = " It resumes that fit." * (command == "fit")
+    parser.add_argument("--ckpt_path", help=f'A checkpoint file, a run id or "latest".{resumes}')
+    parser.epilog = None if command == "fit" else _SETTINGS
     return parser
 
 
 def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Request:
     """Stack the checkpoint's config, the ``--config`` files and the flags. ``--help`` prints and exits."""
-    if {"-h", "--help"} & set(arguments):
+    if command == "fit" and {"-h", "--help"} & set(arguments):
         print(parser.format_help() + "\nSettings, which a config file may hold too:\n")
-        resolve(command, {}, ["--help"], ())
+        _resolve(command, {}, ["--help"], ())
     options, flags = parser.parse_known_args(arguments)
     if not options.ckpt_path:
         config = leave_head_open(stack(options.config), options.config, flags)
-        return Request(options, flags, resolve(command, config, flags, options.allow_import), None)
+        return Request(options, flags, _resolve(command, config, flags, options.allow_import), None)
+
+    from nystrom.workflows.checkpoints import LoadedCheckpoint
+
     resume = command == "fit"
     saved = LoadedCheckpoint.find(options.ckpt_path, resume=resume)
     # How a model was trained says nothing of the machine that uses it.
     trainer, cut = saved.trainer_settings(options.allow_import) if resume else ({}, [])
-    config = resolve(command, stack(options.config, {**saved.config, "trainer": trainer}), flags, options.allow_import)
+    config = stack(options.config, {**saved.config, "trainer": trainer})
+    path = _lone_data_path(flags) if flags else config["data"].get("path")
+    if command == "predict" and path and not options.config:
+        config = with_value(config, "data.path", path)
+    else:
+        config = _resolve(command, config, flags, options.allow_import)
     stored = saved.config["data"]
     other_data = config["data"]["path"] != stored.get("path")
     if (
         other_data
         and not resume
-        and config["data"]["labels"] == stored.get("labels")
+        and config["data"].get("labels") == stored.get("labels")
         and not _has_flag(flags, "--data.labels")
     ):
         # The ids of the fit's labels mean other rows in other data.
@@ -84,3 +105,16 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
 
 def _has_flag(flags: Sequence[str], name: str) -> bool:
     return any(flag.partition("=")[0] == name for flag in flags)
+
+
+def _lone_data_path(flags: Sequence[str]) -> str | None:
+    """Return the path if the flags give that and nothing else. Checking it needs no parser of settings."""
+    words = flags[0].split("=", 1) if len(flags) == 1 else flags
+    return words[1] if len(words) == 2 and words[0] == "--data.path" and is_plain_path(words[1]) else None
+
+
+def _resolve(command: str, config: Config, flags: Sequence[str], allow_import: Sequence[str]) -> Config:
+    # Lightning is slow to import.
+    from nystrom.cli.settings import resolve
+
+    return resolve(command, config, flags, allow_import)

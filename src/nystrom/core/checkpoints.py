@@ -2,16 +2,15 @@
 
 import io
 import os
-import re
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.references import require_checkpoint_file
 
 #: Raise this with any change that older code would misread, and migrate older files in ``read_checkpoint``.
 #: Format 2 added the column stage and the evidence. Format 1 needs no rewriting: those slots are optional, so they
@@ -25,15 +24,9 @@ BEST, LAST = "model/best.ckpt", "checkpoints/last.ckpt"
 _FOLDER_ATTRIBUTE = 0x10
 
 
-def names_a_run(reference: str) -> bool:
-    """Whether ``reference`` is a run id or "latest", and no file."""
-    return bool(re.fullmatch("latest|[0-9a-f]{32}", reference)) and not Path(reference).is_file()
-
-
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return a checkpoint's content: tensors and plain data, on the CPU."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no checkpoint file at {path}. Give the .ckpt file that `nystrom fit` printed.")
+    require_checkpoint_file(path)
     try:
         _check_archive(path)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)

@@ -26,6 +26,7 @@ class Nystrom(WhitenedMap):
         kernel: The kernel; Gaussian if left out. If it has a metric, the landmarks are chosen and kept in that space.
         n_landmarks: The number of landmarks. Left out, as many as ``max_landmarks`` and the data allow.
         adaptive: Train ``W``. Otherwise it stays a root of ``K⁻¹``, also as the landmarks or the bandwidth move.
+            Under a solved read-out and a frozen backbone, only the read-out is trained from 257 landmarks up.
         landmarks: How they are chosen; a stratified uniform sample if left out.
         max_landmarks: The most that are taken when ``n_landmarks`` is left out. Under a trained backbone, which
             they pass at every step, it is also at most 64 or two a class.

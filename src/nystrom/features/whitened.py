@@ -1,11 +1,12 @@
 """Maps whose ``W`` comes from the kernel matrix of their landmarks."""
 
 import copy
+import zlib
 from abc import abstractmethod
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.folding import frozen_copy
@@ -16,6 +17,11 @@ from nystrom.kernels import Kernel
 from nystrom.ops.linalg import add_to_diagonal, cholesky, inverse_factor, inverse_root, thin_matmul, with_jitter
 
 Whitening = Literal["symmetric", "cholesky", "random", "none"]
+
+#: A ``W`` of more landmarks than this outweighs the rest of a head.
+SMALL_LANDMARKS = 256
+#: Up to this many, it takes about a second to compute again when a checkpoint is read.
+RECOMPUTED_LANDMARKS = {"symmetric": 2048, "cholesky": 4096}
 
 
 def check_landmark_memory(count: int, blocks: int = 1) -> None:
@@ -29,6 +35,8 @@ class WhitenedMap(FeatureMap):
     mixing: Tensor
     #: What a failed factorisation added to the kernel matrix. The penalty needs it too, to stay ``(W Wᵀ)⁻¹``.
     _extra_jitter = 0.0
+    #: The checksum of the state when ``hold_mixing`` found that ``W`` follows from the rest of it.
+    _held: int | None = None
 
     def __init__(self, kernel: Kernel, adaptive: bool, whitening: Whitening) -> None:
         super().__init__()
@@ -41,6 +49,7 @@ class WhitenedMap(FeatureMap):
             raise InputError("An indefinite kernel has no K^(-1/2) to serve as a fixed W. Set adaptive to true.")
         self.kernel, self.adaptive, self.whitening = kernel, adaptive, whitening
         self.slot("mixing", learned=adaptive)
+        self.register_load_state_dict_post_hook(_settle_mixing)
 
     @abstractmethod
     def gram(self) -> Tensor:
@@ -76,6 +85,7 @@ class WhitenedMap(FeatureMap):
         return inverse_factor(factor).to(dtype)
 
     def whiten(self, data: Examples) -> None:
+        self._release()
         if self._inverts_gram:
             self.fill("mixing", self._inverse(data.first.dtype))
         elif self.whitening == "random":
@@ -92,6 +102,34 @@ class WhitenedMap(FeatureMap):
         if not self.adaptive and self._inverts_gram:
             with torch.no_grad():
                 self.mixing.copy_(self._inverse(self.mixing.dtype))
+
+    def hold_mixing(self) -> None:
+        """Neither train nor store a large ``W``. The read-out after it can make any change that it could."""
+        others_train = any(each.requires_grad and each.numel() for each in self.parameters() if each is not self.mixing)
+        size = self.mixing.shape[-1]
+        large = SMALL_LANDMARKS < size <= RECOMPUTED_LANDMARKS.get(self.whitening, 0) and size == self.width
+        if large and self._inverts_gram and not (others_train or self._extra_jitter):
+            self._hold()
+
+    def _hold(self) -> None:
+        self.mixing.requires_grad_(False)
+        self._held = self._checksum()
+
+    def _release(self) -> None:
+        if self._held is not None:
+            self.mixing.requires_grad_(self.adaptive)
+            self._held = None
+
+    def _checksum(self) -> int:
+        value = 0
+        for tensor in (self.mixing, *self._gram_inputs()):
+            value = zlib.crc32(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data, value)
+        return value
+
+    @property
+    def mixing_follows(self) -> bool:
+        """Whether a checkpoint may hold an empty ``W``, because nothing has changed since ``hold_mixing``."""
+        return self._held is not None and self._held == self._checksum()
 
     def train(self, mode: bool = True) -> Self:
         if self.training and not mode and self._follows_gram:
@@ -134,7 +172,7 @@ class WhitenedMap(FeatureMap):
     def _unwhitened(self) -> Self:
         """Return a frozen copy whose features are its columns."""
         bare = frozen_copy(self, self.mixing)
-        bare.whitening = "none"
+        bare.whitening, bare._held = "none", None
         return bare
 
     @property
@@ -144,3 +182,22 @@ class WhitenedMap(FeatureMap):
     def step_sizes(self) -> dict[str, float]:
         # Adam moves every entry alike and kernel values share their sign, so the m steps in a column add up.
         return {"mixing": 1 / max(self.mixing.shape[-1], 1)} if self._inverts_gram else {}
+
+
+@torch.no_grad()
+def _settle_mixing(features: WhitenedMap, _: Any) -> None:
+    """After a load, compute a ``W`` that came empty, and let one that came with other values be trained."""
+    filled = features.first_slot and getattr(features, features.first_slot).numel()
+    if filled and features._inverts_gram and not features.mixing.numel():
+        features.fill("mixing", features._inverse(getattr(features, str(features.first_slot)).dtype))
+        features._hold()
+    elif not features.mixing_follows:
+        features._release()
+
+
+def without_held_mixings(module: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return a state dict of ``module`` in which each ``W`` that follows from the rest is empty."""
+    maps = ((name, part) for name, part in module.named_modules() if isinstance(part, WhitenedMap))
+    emptied = copy.copy(state)
+    emptied.update({f"{name}.mixing": torch.empty(0) for name, part in maps if part.mixing_follows})
+    return emptied

@@ -1,6 +1,7 @@
 """Each point's nearest neighbours: exactly among few points, and from an HNSW index among many."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,16 +49,18 @@ def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
     # Over many columns the rounding errors of half precision average out.
     dtype = "bf16" if points.shape[1] >= NORMALIZE_MIN_WIDTH else "f32"
-    beams = {"expansion_add": ADDING_BEAM, "expansion_search": SEARCHING_BEAM}
-    index = Index(ndim=points.shape[1], metric="l2sq", dtype=dtype, **beams)
+    index: Any = Index(
+        ndim=points.shape[1], metric="l2sq", dtype=dtype, expansion_add=ADDING_BEAM, expansion_search=SEARCHING_BEAM
+    )
     # Sorted rows would build a poor index, and a second thread another one each time.
-    shuffled = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    kept = _without_spare_copies(points, count + 1)
+    shuffled = kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))]
     for rows in track(shuffled.split(INDEX_BLOCK_ROWS), "Indexing"):
         index.add(rows.numpy(), points[rows].numpy(), threads=1)
     distances, indices = [], []
     for rows in track(torch.arange(len(points)).tensor_split(len(points) // 512 + 1), "Finding neighbours"):
         matches = index.search(points[rows].numpy(), count + 1, threads=torch.get_num_threads())
-        # Among many copies a search may come back short. Other rows then stand in, at their true distance.
+        # A search may come back short. Other rows then stand in, at their true distance.
         found = torch.from_numpy(np.arange(count + 1) < matches.counts[:, None])
         stand_ins = (rows[:, None] + torch.arange(1, count + 2)) % len(points)
         keys = torch.from_numpy(matches.keys.astype(np.int64)).where(found, stand_ins)
@@ -66,3 +69,10 @@ def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
         distances.append(nearest.values)
         indices.append(keys.gather(1, nearest.indices))
     return torch.cat(distances), torch.cat(indices)
+
+
+def _without_spare_copies(points: Tensor, most: int) -> Tensor:
+    """Return the rows, with at most so many copies of any. More would fill the beam, and trap every search nearby."""
+    direction = torch.randn(points.shape[1], dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    marks, order = torch.cat([(block * direction).sum(1) for block in points.split(INDEX_BLOCK_ROWS)]).sort(stable=True)
+    return torch.cat([order[:most], order[most:][marks[most:] != marks[:-most]]])

@@ -22,6 +22,8 @@ PRIOR_STRENGTH = 0.6
 HALF_TRUST = 20
 #: Where neighbours agree on the ridge fit's classes less than this, the graph follows something else, such as topics.
 LEAST_AGREEMENT = 0.5
+#: Below this many labels a class the ridge fit is so noisy that any graph disagrees with it, and does no worse.
+NOISY_SHOTS = 3
 BLOCK_ROWS = 4096
 FOLDS = 5
 ENOUGH_HELD_OUT = 1000
@@ -62,9 +64,12 @@ def spread_labels(
     held_out = spreader.cross_validate()
     probabilities, scores = spreader.run(everything)
     follows_classes = spreader.graph.agreement(scores.argmax(1)) >= LEAST_AGREEMENT
+    # A prior can act only through the guesses.
+    trusted = follows_classes or len(known) < NOISY_SHOTS * scores.shape[1] or prior is not None
     lead = _lead(held_out.hits, held_out.ridge_hits) if held_out else 0.0
-    if lead < (-2 if follows_classes else 2):
+    if lead < (-2 if trusted else 2):
         return None
+    first = probabilities[spreader.unknown]
     if follows_classes and points.shape[1] >= NORMALIZE_MIN_WIDTH:
         points = with_class_directions(points, probabilities.argmax(1))
         second = _Spreader(points, Graph(points), known, labels, prior)
@@ -75,7 +80,7 @@ def spread_labels(
     guessed = probabilities[spreader.unknown]
     count = min(CALIBRATION_ROWS, len(guessed) // 8)
     if held_out:
-        accuracy, drawn = _share_of(held_out.hits), held_out.draw_alike(guessed, count, generator)
+        accuracy, drawn = _share_of(held_out.hits), held_out.draw_alike(first, count, generator)
     else:
         accuracy = _simulated_accuracy(spreader.points, spreader.graph, probabilities.argmax(1), prior, generator)
         drawn = torch.randperm(len(guessed), generator=generator)[:count]
@@ -204,7 +209,8 @@ class _Spreader:
             return None
         parts, count = [], 0
         for fold in range(FOLDS):
-            hidden = spare & ((turns + self.labels) % FOLDS == fold)
+            # All classes lose a label at once. One that alone had fewer would hardly ever be guessed.
+            hidden = spare & (turns % FOLDS == fold)
             if hidden.any() and count < ENOUGH_HELD_OUT:
                 probabilities, scores = self.run(~hidden)
                 points = self.known[hidden]

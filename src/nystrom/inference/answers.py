@@ -13,15 +13,18 @@ from torch import Tensor
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.output_table import OutputTable, decimals
 from nystrom.core.precision import float32_products
+from nystrom.core.progress import track
 from nystrom.data.messages import notice
 from nystrom.data.reading import read_unseen
 from nystrom.data.roles import NO_ROLES
 from nystrom.data.tables.choices import Names, named_columns
 from nystrom.data.tables.table import Table
+from nystrom.examples import Examples
 from nystrom.inference.assessed import Assessed
 from nystrom.inference.influence import Influence
 from nystrom.inference.predictor import Predictor
 from nystrom.model.network import Network
+from nystrom.model.unusual import report_far_rows
 from nystrom.ops.distances import squared_distances
 
 BATCH_ROWS, BATCH_NUMBERS = 4096, 2**21
@@ -127,7 +130,9 @@ def answer_inputs(network: Network, inputs: Any, question: Question) -> OutputTa
         raise InputError("The input has no rows. Give at least one.")
     answerer, kept = Answerer(network, question), kept_columns(table, question.keep)
     size = max(1, min(BATCH_ROWS, BATCH_NUMBERS // math.prod(schema.shape)))
-    batches = [answerer.measure(rows[index].to(network.device)) for index in torch.arange(len(rows)).split(size)]
+    report_far_rows(network, Examples.of(rows))
+    indices = track(torch.arange(len(rows)).split(size), "Predicting")
+    batches = [answerer.measure(rows[index].to(network.device)) for index in indices]
     return answerer.tabulate(rows.ids, batches, kept)
 
 

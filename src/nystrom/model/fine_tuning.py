@@ -3,16 +3,17 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom.core.errors import InputError
 from nystrom.core.progress import track
 from nystrom.core.sampling import round_robin
+from nystrom.core.slots import parts_of
 from nystrom.examples import Examples
 from nystrom.model.network import Network
 from nystrom.solvers.optimizers import one_cycle
 
-LEARNING_RATE = 2e-4
+LEARNING_RATE = 1e-4
 BATCH_ROWS, LEAST_IN_CLASS = 64, 4
 #: The passes over the labelled rows, within these numbers of steps.
 EPOCHS, LEAST_STEPS, MOST_STEPS = 3, 30, 1000
@@ -32,6 +33,9 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
     backbone, generator = network.backbone, inputs.generator()
     steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), LEAST_STEPS), MOST_STEPS)
     rate = LEARNING_RATE if learning_rate is None else learning_rate
+    # Few labels touch few words, whose vectors would drift from those of their synonyms. They are also slow to update.
+    for table in parts_of(backbone, nn.Embedding):
+        table.requires_grad_(False)
     trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW([{"params": trained, "lr": rate, "peak": rate}], fused=True)
     schedule = one_cycle(optimizer, steps)

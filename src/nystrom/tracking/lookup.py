@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from nystrom.core.checkpoints import BEST, LAST, names_a_run
+from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
+from nystrom.core.references import names_a_run
 from nystrom.tracking.run import PARENT, SAVES, Run
-from nystrom.tracking.store import FOLDER, Store, store_exists
+from nystrom.tracking.store import FOLDER, Store, finished_local_fit, store_exists
 
 log = logging.getLogger("nystrom")
 
@@ -25,6 +26,13 @@ def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:
         return Path(reference)
     if not store_exists():
         raise InputError(f"{FOLDER.absolute()} has no checkpoint of run {reference!r}. {_FIT_FIRST}")
+    usual = None if resume else finished_local_fit(reference)
+    title, path = (usual[0], usual[1] / BEST) if usual and (usual[1] / BEST).is_file() else _find(reference, resume)
+    log.info("Using %s of %s.", path.name, title)
+    return path
+
+
+def _find(reference: str, resume: bool) -> tuple[str, Path]:
     store = Store(reading=True)
     if reference != "latest":
         run = store.find_run(reference)
@@ -37,8 +45,7 @@ def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:
     if path is None:
         cause = "its files are gone" if run.status == "FINISHED" else "it has not got as far as saving one"
         raise InputError(f"There is no checkpoint of {run}: {cause}. Fit it again, or give another run's id.")
-    log.info("Using %s of %s.", path.name, run)
-    return path
+    return str(run), path
 
 
 def _fits(store: Store) -> Iterator[Run]:

@@ -37,7 +37,7 @@ def library_versions() -> dict[str, str]:
 def head_sizes(head: Head) -> dict[str, float]:
     """Return the head's size as the first paper counts it, and as all the numbers that prediction needs."""
     return {
-        "head/trained_parameters": sum(parameter.numel() for parameter in head.parameters()),
+        "head/trained_parameters": sum(parameter.numel() for parameter in head.parameters() if parameter.requires_grad),
         "head/stored_numbers": stored_numbers(head),
     }
 

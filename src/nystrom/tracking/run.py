@@ -29,6 +29,10 @@ def saving_time() -> str:
     return f"{time.time():020.6f}"
 
 
+def title_of(run_id: str, name: str, status: str) -> str:
+    return f"run {run_id} ({name}, {status.lower()})"
+
+
 class Run:
     """One MLflow run. As a context manager it ends as FINISHED, FAILED or KILLED, by how the block ends.
 
@@ -48,7 +52,7 @@ class Run:
         self._remote = RemoteArtifacts(self.client, self.id, self.folder) if remote else None
 
     def __str__(self) -> str:
-        return f"run {self.id} ({self.name}, {self.status.lower()})"
+        return title_of(self.id, self.name, self.status)
 
     def resume(self) -> Self:
         """Reopen the run of a fit, unless another process is known to be writing its checkpoints."""

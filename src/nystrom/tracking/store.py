@@ -16,9 +16,9 @@ from filelock import FileLock
 from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder
 from nystrom.core.secrets import redact
-from nystrom.tracking.database import MOVABLE, create_database, relocate, rename_experiment, sqlite_url
+from nystrom.tracking.database import MOVABLE, create_database, newest_fit, relocate, rename_experiment, sqlite_url
 from nystrom.tracking.processes import has_died, process_name
-from nystrom.tracking.run import PARENT, PROCESS, SAVES, Run, saving_time
+from nystrom.tracking.run import PARENT, PROCESS, SAVES, Run, saving_time, title_of
 
 FOLDER, DATABASE = Path("mlruns"), Path("mlruns/mlflow.db")
 DEFAULT_EXPERIMENT = "nystrom"
@@ -45,6 +45,16 @@ def store_exists() -> bool:
 def store_is_writable() -> bool:
     """Whether runs can be recorded from the working folder."""
     return bool(_tracking_uri()) or _folder_is_writable()
+
+
+def finished_local_fit(reference: str) -> tuple[str, Path] | None:
+    """Return the title and folder of a run id or "latest", in the usual case: a finished fit in ``./mlruns``."""
+    if _tracking_uri() or os.environ.get("MLFLOW_EXPERIMENT_ID"):
+        return None
+    found = newest_fit(DATABASE.absolute(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT, reference)
+    if found is None or found[2] != "FINISHED":
+        return None
+    return title_of(*found), FOLDER.absolute() / "artifacts" / found[0] / "artifacts"
 
 
 def _tracking_uri() -> str | None:

@@ -17,6 +17,7 @@ from nystrom.core.process_group import ProcessGroup
 from nystrom.core.spec import Configurable
 from nystrom.data import Schema
 from nystrom.examples import Examples
+from nystrom.features.whitened import without_held_mixings
 from nystrom.heads import Head, default_head
 from nystrom.heads.defaults import table_head
 from nystrom.inference import Predictor
@@ -48,7 +49,7 @@ class KernelModule(Configurable, LightningModule):
         head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
             Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
-        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 2e-4 within a
+        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 1e-4 within a
             table or for texts, and otherwise 3e-3, or 1e-2 for LeNet.
         weight_decay: Decoupled weight decay.
         schedule: "cycle" warms up and then falls along a cosine.
@@ -324,6 +325,7 @@ class KernelModule(Configurable, LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_finite(checkpoint["state_dict"])
+        checkpoint["state_dict"] = without_held_mixings(self, checkpoint["state_dict"])
         checkpoint[KEY] = self.network.description()
         if self._data_signature:
             checkpoint[KEY]["data_signature"] = self._data_signature

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from nystrom.core.checkpoints import KEY, names_a_run, read_checkpoint
+from nystrom.core.checkpoints import KEY, read_checkpoint
+from nystrom.core.references import names_a_run
 from nystrom.data.roles import NO_ROLES
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import FOLDER

@@ -1,50 +1,31 @@
-"""Predicting from a checkpoint."""
+"""Predicting from a checkpoint. On one CPU that needs no Lightning."""
 
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-from nystrom.core.errors import InputError
+import torch
+
 from nystrom.core.output_table import OutputTable
-from nystrom.core.signals import interruptible
-from nystrom.inference.answers import Answerer, Question, kept_columns
-from nystrom.model.network import Network
-from nystrom.training import KernelModule
-from nystrom.training.batches import Batch
+from nystrom.inference.answers import Question, answer_inputs
+from nystrom.model.network import restore_network
 from nystrom.workflows.checkpoints import LoadedCheckpoint
-from nystrom.workflows.configs import Config
-from nystrom.workflows.setup import prepare
-from nystrom.workflows.trainers import make_trainer
+from nystrom.workflows.configs import Config, with_value
 
-
-class _Answering(KernelModule):
-    """Lets Lightning divide the rows among devices. A step gives its first row's position, and what was measured."""
-
-    def __init__(self, network: Network, question: Question) -> None:
-        super().__init__()
-        self.network, self.question, self.answerer = network, question, Answerer(network, question)
-
-    def on_predict_start(self) -> None:
-        if self.device.type != "cpu":
-            self.answerer = Answerer(self.network, self.question)
-
-    def predict_step(self, batch: Batch, index: int) -> Any:
-        return [(int(batch.positions[0]), self.answerer.measure(batch.inputs))] if len(batch.inputs) else []
+#: A launcher of several ranks sets one of these.
+_LAUNCHED = ("TORCHELASTIC_RUN_ID", "LOCAL_RANK", "NODE_RANK", "SLURM_NTASKS")
 
 
 def predict(
     config: Config, saved: LoadedCheckpoint, question: Question, allow_import: Sequence[str] = ()
 ) -> OutputTable | None:
     """Return each row's answers, in input order; None on the ranks other than 0."""
-    for name in {"limit_predict_batches", "fast_dev_run"} & config["trainer"].keys():
-        raise InputError(f"predict writes every row, which trainer.{name} would prevent. Leave it out.")
-    fitted, data, _ = prepare(config, saved, allow_import)
-    module = _Answering(fitted.network, question)
-    rows, table = data.read_unseen(module.network.schema)
-    kept = kept_columns(table, question.keep)
-    with interruptible():
-        trainer = make_trainer(config["trainer"], allow_import=allow_import)
-        mine = trainer.predict(module, datamodule=data, return_predictions=True)
-        batches = dict(batch for share in module.world.gather(mine) for step in share or () for batch in step)
-    if not trainer.is_global_zero:
-        return None
-    return module.answerer.tabulate(rows.ids, [batches[start] for start in sorted(batches)], kept)
+    path = config["data"].get("path")
+    as_stored = with_value({**saved.config, "trainer": {}}, "data.path", path)
+    unchanged = with_value(config, "data.labels", None) == with_value(as_stored, "data.labels", None)
+    if path and unchanged and not (torch.cuda.is_available() or os.environ.keys() & _LAUNCHED):
+        return answer_inputs(restore_network(saved.content, allow_import), Path(path), question)
+
+    from nystrom.workflows.predict_on_devices import predict_on_devices
+
+    return predict_on_devices(config, saved, question, allow_import)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
+from nystrom.core.references import existing_data
 from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
 from nystrom.data.formats.folders import entries, is_image, is_text_file, read_image_folder, read_text_folder, walk
@@ -30,10 +31,8 @@ def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitR
     """Return a reader for each split at ``path``. ``expected`` are names that a table's header may have."""
     if not os.fspath(path):
         raise InputError(f"--data.path is empty. Give {_KINDS}.")
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on a name such as "~$book.xlsx")
     try:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Check --data.path.")
+        path = existing_data(path)
         if not path.is_dir():
             return _find_plain(path, path.parent, expected)
         if splits := _split_entries(path):

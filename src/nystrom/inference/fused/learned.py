@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from nystrom.heads.compact import Student
 from nystrom.heads.expansion import Expansion
 from nystrom.heads.folded import Readout
+from nystrom.inference.folding import Folded
 from nystrom.inference.fused.codes import Coder, expand, multiply, panels_of
 from nystrom.inference.fused.loop import FusedScorer
 from nystrom.inference.fused.plan import plan
@@ -150,7 +151,7 @@ def _stand_in(part: Any) -> nn.Module | None:
     return None
 
 
-def with_fused_parts(module: nn.Module) -> nn.Module | None:
+def with_fused_parts(module: Folded) -> Folded | None:
     """Return a copy of a folded module that shares its tensors and has every stand-in; None if there is none."""
     stand_ins = {id(part): stand_in for part in module.modules() if (stand_in := _stand_in(part))}
     shared = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}

@@ -1,5 +1,7 @@
 """Which fused code a folded module has, and how rows reach it."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -22,7 +24,7 @@ class FusedPaths:
         self.width = module.input_width()
         if module.backbone is not None or not module.like.is_cpu:
             return
-        scorer = module.scorer
+        scorer: Any = module.scorer
         if isinstance(scorer, Logged):
             scorer, self.link = scorer.inner, scorer.link
         with torch.no_grad():

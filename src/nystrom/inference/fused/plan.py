@@ -77,7 +77,7 @@ class FusedPlan(NamedTuple):
     def margin(self) -> "FusedPlan":
         """Return a plan for the second of two scores minus the first, which is all that a label needs."""
         changed = {name: np.diff(getattr(self.leaves, name), axis=1) for name in ("weights", "pairs", "biases")}
-        return self._replace(leaves=self.leaves._replace(**changed))  # type: ignore[arg-type]
+        return self._replace(leaves=self.leaves._replace(**changed))
 
 
 def _whole(size: int, unit: int) -> int:
@@ -156,8 +156,10 @@ def plan(
     scaling = [like[:0]] * 2
     if shift is not None or scale is not None:
         scaling = [like.new_zeros(width) if shift is None else shift, like.new_ones(width) if scale is None else scale]
+    shifts, scales = stacked([each.flatten() for each in scaling], (d * bool(len(scaling[0])),), like)
     tree = Tree(
-        *stacked([each.flatten() for each in scaling], (d * bool(len(scaling[0])),), like),
+        shifts,
+        scales,
         stacked([origin], (d,), like)[0],
         stacked(list(normals), (d,), like),
         offsets.contiguous().numpy(),

@@ -8,6 +8,7 @@ from typing import Any
 from lightning import Trainer
 from torch import Tensor
 
+from nystrom.features.whitened import without_held_mixings
 from nystrom.model.network import Network
 from nystrom.tasks import Scores
 from nystrom.training.callbacks.scores import ScoreCallback
@@ -61,6 +62,8 @@ class BestModelCallback(ScoreCallback):
 
 
 def _snapshot(network: Network) -> dict[str, Tensor]:
-    """Return a copy of the state, but for a frozen backbone's, which cannot change and may be large."""
-    kept = network.state_dict().items()
-    return {key: value.clone() for key, value in kept if network.backbone.trainable or not key.startswith("backbone.")}
+    """Return a copy of the state, but for what cannot change and may be large: a frozen backbone, and a held ``W``."""
+    whole = network.state_dict()
+    stored = without_held_mixings(network, whole)
+    kept = (key for key in whole if network.backbone.trainable or not key.startswith("backbone."))
+    return {key: whole[key].clone() for key in kept if stored[key] is whole[key]}
