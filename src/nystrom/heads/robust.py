@@ -57,6 +57,9 @@ class RobustHead(Head):
         kept = self.output_scale.clone() if keeps_temperature else None
         super().initialize(data.select(~wild).merged(by_targets=False))
         if kept is not None:
+            if self.held_out:
+                ratio = (kept / self.output_scale).to(self.held_out.scores)
+                self.held_out = replace(self.held_out, scores=self.held_out.scores * ratio)
             self.fill("output_scale", kept)
         return self
 

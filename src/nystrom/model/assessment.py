@@ -117,8 +117,12 @@ def score_held_out(network: Network, held: Labelled, *, shares_source: bool) -> 
 
 @torch.no_grad()
 @float32_products()
-def keep_scores(network: Network, train: Labelled, held: Scored | None) -> None:
-    """Complete the evidence. The features of ``held`` must be this network's, though its outputs may be a fold's."""
+def keep_scores(network: Network, train: Labelled, held: Scored | None, *, independent: bool = False) -> None:
+    """Complete the evidence. The features of ``held`` must be this network's, though its outputs may be a fold's.
+
+    Args:
+        independent: No groups or times tie the rows together, so leaving one out is as good as holding it out.
+    """
     evidence, task = network.evidence.cpu(), network.task
     known, unseen = _score_training(network, train, held)
     errors = task.nonconformity(known.outputs, known.targets)
@@ -130,7 +134,8 @@ def keep_scores(network: Network, train: Labelled, held: Scored | None) -> None:
         spreads[~used] = evidence.conformal.spread(known.features[~used], known.outputs[~used])
         errors = errors / spreads
     if held:
-        evidence.conformal.keep(errors[: len(held.ids)])
+        own = _outputs_after_refit(network, held) if independent and task.log_outputs else None
+        evidence.conformal.keep(errors[: len(held.ids)] if own is None else task.nonconformity(own, held.targets))
         evidence.novelty.calibrate(held.signals)
         kept = torch.randperm(len(held.ids), generator=train.inputs.generator())[: _affordable(task)].sort().values
         evidence.held_out.keep(_taken(held.ids, kept), held.targets[kept], held.outputs[kept])
@@ -140,6 +145,20 @@ def keep_scores(network: Network, train: Labelled, held: Scored | None) -> None:
     worst = trained[errors[trained].amax(1).argsort(descending=True, stable=True)[:count]]
     evidence.suspects.keep(_taken(known.ids, worst), known.targets[worst], known.outputs[worst])
     evidence.to(network.device)
+
+
+def _outputs_after_refit(network: Network, held: Scored) -> Tensor | None:
+    """Return the head's leave-one-out outputs for the validation rows that it was refitted to.
+
+    Sure rows crowd into a narrow band of probabilities, which a refit shifts, so only its own outputs can bound a set.
+    """
+    left_out = network.head.held_out
+    if not (left_out and len(network.validation_outputs)) or left_out.validation:
+        return None
+    ordered, order = left_out.rows.sort()
+    places = order[torch.searchsorted(ordered, held.rows).clamp(max=len(order) - 1)]
+    outputs = left_out.scores[places].float() + network.head.output_shift.cpu()
+    return outputs.where((left_out.rows[places] == held.rows)[:, None], held.outputs)
 
 
 def _score_training(network: Network, train: Labelled, held: Scored | None) -> tuple[Scored, Tensor]:

@@ -100,10 +100,13 @@ def finish(
     return held
 
 
-def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encode) -> None:
+def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encode, *, independent: bool) -> None:
     """Solve again under the same metric with the validation rows too, which must be rows of the training source.
 
     They can no longer score the model then, so the network keeps the outputs that it gave them before.
+
+    Args:
+        independent: Any groups are only copies of a row, which the head leaves out together.
     """
     held = inputs.validation
     assert held is not None
@@ -111,7 +114,7 @@ def refit(network: Network, inputs: Examples, options: FitOptions, encode: Encod
     held_out, pool = network.head.held_out, inputs.unlabeled if options.use_unlabeled else inputs.unlabeled[:0]
     everything = replace(inputs.joined(held), validation=None, unlabeled=pool, keep_metric=True)
     start_head(network.head, _with_column_ids(encode(everything), network.column_ids), options)
-    network.head.held_out = network.head.held_out if held.groups is None else held_out
+    network.head.held_out = network.head.held_out if independent or held.groups is None else held_out
     finish(network, options.metric)
 
 

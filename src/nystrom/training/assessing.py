@@ -21,7 +21,7 @@ def assess(network: Network, data: DataModule, feed: Feed, by_folds: Scored | No
             train = Labelled(inputs, feed.encoder.encode(inputs), [*train.ids, *data.rows("val").ids])
         keep_sample(network, train)
         held = with_features_of(by_folds, train)
-    keep_scores(network, train, held)
+    keep_scores(network, train, held, independent=by_folds is None and data.rows_are_independent)
     return held
 
 

@@ -207,6 +207,12 @@ class DataModule(Configurable, LightningDataModule):
         """Whether any validation rows are training rows that were held out without the user's asking."""
         return self.val_fraction is None and self.shots is None and "val" not in self.dataset.splits
 
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether no groups or times were given for the training rows."""
+        train = self.dataset.splits["train"]
+        return train.groups is None and train.times is None
+
     def signature(self) -> str | None:
         """Return a cheap mark of the training split, by which it is known again after a move."""
         train = self.dataset.splits.get("train")

@@ -179,7 +179,7 @@ class KernelModule(Configurable, LightningModule):
         validation = self.feed.examples("val") if validates else None
         finish(self.network, self.metric, trained=self._trained, validation=validation)
         if validates and self.refit and self.data.validates_by_default and self.network.head.gains_from_refit:
-            refit(self.network, *self._fit_arguments())
+            refit(self.network, *self._fit_arguments(), independent=self.data.rows_are_independent)
         self._trained = False
         if self.assess:
             assess(self.network, self.data, self.feed)

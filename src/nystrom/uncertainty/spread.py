@@ -11,8 +11,10 @@ from nystrom.kernels.ramps import quantile_ramps
 OUTPUT_RAMPS, FEATURE_RAMPS, MOST_RAMPS = 8, 4, 1024
 #: Errors often grow with the prediction, so its ramps are this much higher, and so less penalised.
 OUTPUT_HEIGHT = 4.0
-#: Added to each error as a share of their median, so that a few lucky rows do not rule the logarithms.
+#: Added to each error as a share of the median one, so that a few lucky rows do not rule the logarithms.
 ERROR_FLOOR = 0.5
+#: One floor for all rows would hide how small the small errors are. So each round takes it from the last one's ``σ``.
+ROUNDS = 4
 PENALTIES = 2.0 ** torch.arange(2, 16)
 
 
@@ -41,23 +43,20 @@ class Spread(SlotModule):
     def fit(self, features: Tensor, outputs: Tensor, errors: Tensor) -> Tensor:
         """Fit to some rows' (n, c) absolute errors by ridge, and return each row's ``σ`` from the other rows alone."""
         heights = self._place_ramps(torch.cat([outputs, features.flatten(1)], 1), outputs.shape[1])
-        floor = (ERROR_FLOOR * errors.median(0).values).maximum(1e-3 * errors.mean(0)).clamp(min=1e-30)
-        logs, basis = (errors + floor).log().double(), (self._rises(features, outputs) * heights).double()
-        level, mean = logs.mean(0), basis.mean(0)
-        logs, basis = logs - level, basis - mean
-        variances, directions = torch.linalg.eigh(basis.T @ basis)
-        rotated = basis @ directions
-        squares, cross = rotated.square(), rotated.T @ logs
-
-        def left_out_residuals(penalty: Tensor) -> Tensor:
-            shrinkage = 1 / (variances + penalty)
-            return (logs - rotated @ (cross * shrinkage[:, None])) / (1 - squares @ shrinkage)[:, None]
-
-        penalty = min(PENALTIES, key=lambda each: float(left_out_residuals(each).square().sum()))
-        weight = directions @ (cross / (variances + penalty)[:, None])
+        basis = (self._rises(features, outputs) * heights).double()
+        mean = basis.mean(0)
+        variances, directions = torch.linalg.eigh((basis - mean).T @ (basis - mean))
+        rotated, spreads = (basis - mean) @ directions, torch.ones_like(errors).double()
+        for _ in range(ROUNDS):
+            ratios = errors / spreads
+            floor = (ERROR_FLOOR * ratios.median(0).values).maximum(1e-3 * ratios.mean(0)) * spreads
+            logs = (errors + floor).clamp(min=1e-30).log()
+            level = logs.mean(0)
+            weight, residuals = _ridge(rotated, variances, logs - level)
+            spreads, weight = (logs - residuals).exp(), directions @ weight
         self.fill("weight", weight.float() * heights[:, None])
         self.fill("level", (level - mean @ weight).float())
-        return (level + logs - left_out_residuals(penalty)).exp().float()
+        return spreads.float()
 
     def _place_ramps(self, x: Tensor, outputs: int) -> Tensor:
         """Put ramps between the quantiles of each column, and return their heights."""
@@ -80,3 +79,14 @@ class Spread(SlotModule):
 
     def forward(self, features: Tensor, outputs: Tensor) -> Tensor:
         return (self._rises(features, outputs) @ self.weight + self.level).exp()
+
+
+def _ridge(x: Tensor, variances: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the weights on orthogonal columns, and the leave-one-out residuals, at the penalty that has the least."""
+    squares, cross = x.square(), x.T @ targets
+
+    def solve(penalty: Tensor) -> tuple[Tensor, Tensor]:
+        weight = cross / (variances + penalty)[:, None]
+        return weight, (targets - x @ weight) / (1 - squares @ (variances + penalty).reciprocal())[:, None]
+
+    return min(map(solve, PENALTIES), key=lambda found: float(found[1].square().sum()))
