@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py DATA_DIR [--only chi2 usps] [--threads 1]
 
-DATA_DIR holds ``mnist/`` (IDX files), ``letter/`` (train.csv, test.csv) and ``usps.npz``.
-The Hadamard peers are optional: ``pip install fht-cpu pyfwht``.
+DATA_DIR holds ``mnist``, ``letter``, ``usps.npz``, ``tables``, ``animals`` and ``text``.
+Some peers are optional: ``pip install catboost fht-cpu pyfwht``.
 """
 
 import argparse
@@ -13,8 +13,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import speed_commands
+import speed_few_labels as few_labels
 import speed_models as models
 import speed_ops as ops
+import speed_tables
 import torch
 from speed_timing import Row, threads
 
@@ -26,6 +29,11 @@ WORK = {
     "haar": ops.haar_products,
     "letter": models.letter,
     "usps": models.usps,
+    "tables": speed_tables.tables,
+    "commands": speed_commands.commands,
+    "photos": few_labels.photos,
+    "texts": few_labels.texts,
+    "spreading": few_labels.spreading,
     "gpu-chi2": ops.gpu_chi2,
     "gpu-haar": ops.gpu_products,
 }
@@ -33,7 +41,7 @@ WORK = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, metavar="DATA_DIR")
+    parser.add_argument("data", type=lambda text: Path(text).absolute(), metavar="DATA_DIR")
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK), help="the rows to run")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="for us and every peer")
     options = parser.parse_args()

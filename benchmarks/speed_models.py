@@ -1,6 +1,8 @@
 """The rows for whole models."""
 
 import multiprocessing
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -14,17 +16,18 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
-from speed_timing import Race, Row, clock, duration, race, read, threads
+from speed_timing import PREDICTED_ROWS, Race, Row, clock, duration, race, read, threads
 
+from nystrom.core.spec import build
 from nystrom.estimators import NystromClassifier
 from nystrom.features import Nystrom
 from nystrom.heads import Head, LinearHead, PartitionedHead
 from nystrom.inference import Predictor
 from nystrom.landmarks import KMeans
-from nystrom.solvers import Refinement
+from nystrom.solvers import SVM, Refinement
+from nystrom.workflows.configs import read_config
 
 GAMMA, ALPHA = 0.02, 0.01
-PREDICTED_ROWS = 100_000
 
 
 def _classifier(landmarks: int) -> NystromClassifier:
@@ -63,6 +66,13 @@ def ridge(data: Path, landmarks: int) -> Iterator[Row]:
     notes = f"{accuracy:.2f}% against {peer_accuracy:.2f}%"
     yield Race(times[0], {name: times[1]}, 0).row(f"Ridge fit, {work}", name, notes)
     yield predicting.row(f"Ridge predict, {work}", name)
+    if landmarks <= 1000:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                times = [clock(partial(model.fit, x, y)) for model in (ours, peer)]
+            finally:
+                busy.kill()
+        yield Race(times[0], {name: times[1]}, 0).row(f"Ridge fit, {work}, beside a busy process", name)
 
     few, many = (_peak_in_new_process(x[:rows], y[:rows], landmarks) for rows in (len(x) // 10, len(x)))
     notes = f"{few:.0f} MiB at a tenth of the rows"
@@ -74,32 +84,41 @@ def _learned(landmarks: int, steps: int) -> Head:
     return LinearHead(features, refinement=Refinement(steps))
 
 
-def _halves(work: str, path: Path, head: Head, about: str) -> Row:
-    """Train ``head`` to tell the first half of the classes from the second, and time it on one thread."""
+def _shipped(name: str) -> Head:
+    return build(read_config(name)["model"]["head"])
+
+
+def _halves(work: str, path: Path, heads: dict[str, Head]) -> Iterator[Row]:
+    """Train heads to tell the first half of the classes from the second, and time them on one thread."""
     (x, y), (x_test, y_test) = read(path, "train"), read(path, "test")
     half = (y.max() + 1) // 2
     y, y_test = y >= half, y_test >= half
     with threads(1):
-        predictor = Predictor(head.initialize(torch.from_numpy(x), torch.from_numpy(y)))
         svm, name = LinearSVC().fit(x, y), "`LinearSVC.predict`"
+        linear = Predictor(LinearHead(solver=SVM()).initialize(torch.from_numpy(x), torch.from_numpy(y))).compile()
         rows, w = x_test[np.arange(PREDICTED_ROWS) % len(x_test)], svm.coef_[0].astype(np.float32)
-        bulk = race(partial(predictor.labels, rows), {name: partial(svm.predict, rows), "bare": lambda: rows @ w}, 20)
-        single = race(partial(predictor.labels, rows[:1]), {name: partial(svm.predict, rows[:1])}, 200)
-    accuracy = 100 * np.mean(predictor.labels(x_test) == y_test)
-    notes = (
-        f"{accuracy:.2f}% with {about} (peer {100 * svm.score(x_test, y_test):.1f}%); "
-        f"{bulk.ours / bulk.peers['bare']:.1f}× the time of `x @ w`; "
-        f"one row {duration(single.ours)} (peer {duration(single.peers[name])})"
-    )
-    work = f"Predict, {work}, {PREDICTED_ROWS:,} rows, one thread"
-    return bulk.row(work, name, notes)
+        peers = {name: partial(svm.predict, rows), "bare": lambda: rows @ w, "own": partial(linear.labels, rows)}
+        for about, head in heads.items():
+            predictor = Predictor(head.initialize(torch.from_numpy(x), torch.from_numpy(y))).compile()
+            bulk = race(partial(predictor.labels, rows), peers, 20)
+            single = race(partial(predictor.labels, rows[:1]), {}, 200)
+            notes = (
+                f"{100 * np.mean(predictor.labels(x_test) == y_test):.2f}%; "
+                f"{bulk.ours / bulk.peers['own']:.1f}× the time of our linear SVM, "
+                f"{bulk.ours / bulk.peers['bare']:.1f}× that of `x @ w`; one row {duration(single.ours)}"
+            )
+            yield bulk.row(f"Predict, {work}, {about}, {PREDICTED_ROWS:,} rows, one thread", name, notes)
 
 
-# The sizes of these two heads were chosen on a held-out fifth of the training rows.
+def _slides() -> dict[str, Head]:
+    return {"DC-Pred++": _shipped("head/dc_pred"), "DC-Fast-Nys": _shipped("head/dc_fast_nys")}
+
+
+# The sizes of all these heads were chosen on a held-out fifth of the training rows.
 def letter(data: Path) -> Iterator[Row]:
     head = PartitionedHead(_learned(40, steps=3000), parts=8, overlap=0.5)
-    yield _halves("letter A–M", data / "letter", head, "8 leaves of 40 learned landmarks")
+    yield from _halves("letter A–M", data / "letter", {"8 leaves of 40 learned landmarks": head, **_slides()})
 
 
 def usps(data: Path) -> Iterator[Row]:
-    yield _halves("USPS 0–4", data / "usps.npz", _learned(24, steps=3000), "24 learned landmarks")
+    yield from _halves("USPS 0–4", data / "usps.npz", {"24 learned landmarks": _learned(24, steps=3000), **_slides()})

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from nystrom.data import read_dataset
 
 Work = Callable[[], object]
+PREDICTED_ROWS = 100_000
 
 
 class Row(NamedTuple):

@@ -7,6 +7,7 @@ Usage: python benchmarks/uncertainty.py DATA_DIR [--seeds 5] [--only tables feat
 """
 
 import argparse
+import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -150,6 +151,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     seeds, everything = range(options.seeds), []
     with np.load(options.data / f"{FEATURES}.npz") as file:
         arrays = [

@@ -3,7 +3,8 @@ model:
   head:
     class_path: nystrom.heads.PartitionedHead
     init_args:
-      parts: 16
+      parts: 32
+      overlap: 0.5
       expert:
         class_path: nystrom.heads.DistilledHead
         init_args:
@@ -17,7 +18,7 @@ model:
                     class_path: nystrom.kernels.Gaussian
                     init_args:
                       scale: 1.0
-                  n_pseudo: 128
+                  n_pseudo: 528
               solver:
                 class_path: nystrom.solvers.Ridge
           kernel:

@@ -69,6 +69,20 @@ def test_sets_hold_the_truth_as_often_as_asked(churn, coverage):
     )
 
 
+@pytest.mark.parametrize("copies", [0, 30])
+def test_sets_hold_after_a_refit_where_nearly_every_row_is_sure(copies):
+    def table(count, seed):
+        rows = customers(count, seed)[["calls", "plan", "size"]]
+        return rows.assign(label=rows["size"] > 9.4)
+
+    train, new = table(2500, 0), table(2000, 1)
+    model = nystrom.fit(pd.concat([train, train[:copies]]), head=small_head("head/table"))
+    sets = model.predict(new, coverage=0.8)["set"]
+    assert 0.76 < (sets == new.label.astype(str)).mean() < 0.9
+    before = model.task.nonconformity(model.evidence.held_out.values, model.evidence.held_out.targets)
+    assert not torch.isclose(before.median(), model.evidence.conformal.scores.median())
+
+
 def test_intervals_hold_the_truth_and_follow_the_noise(prices):
     found = prices.predict(NEW, coverage=0.9)
     inside, widths, large = NEW.price.between(found.lower, found.upper), found.upper - found.lower, NEW["size"] > 5.5

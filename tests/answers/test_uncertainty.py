@@ -10,6 +10,7 @@ from nystrom.tasks import Classification, Regression
 from nystrom.uncertainty.conformal import Conformal
 from nystrom.uncertainty.estimates import estimate
 from nystrom.uncertainty.novelty import Novelty
+from nystrom.uncertainty.spread import Spread
 
 
 def draw(*shape, seed=0):
@@ -66,3 +67,11 @@ def test_embeddings_of_an_unseen_class_are_novel():
 def test_a_layer_that_was_not_initialised_says_so(layer):
     with pytest.raises(RuntimeError, match=r"not initialised\. Call initialize"):
         layer(torch.zeros(2, 3))
+
+
+def test_the_spread_follows_errors_that_differ_a_hundredfold():
+    outputs = torch.linspace(0, math.log(100), 2000)[:, None]
+    errors = outputs.exp() * draw(2000, 1).abs()
+    ratios = errors / Spread().fit(draw(2000, 2, seed=1), outputs, errors)
+    covered = (ratios <= ratios.quantile(0.9)).view(5, -1).float().mean(1)
+    assert covered.tolist() == pytest.approx([0.9] * 5, abs=0.04)

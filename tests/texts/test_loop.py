@@ -6,6 +6,7 @@ import pytest
 
 from nystrom.data import read_dataset
 from nystrom.data.label_file import LabelFile
+from nystrom.data.roles import Roles
 from tests.data.checks import labels, refused
 from tests.samples import read_csv, write_images
 from tests.texts.conftest import sentences
@@ -81,3 +82,60 @@ def test_a_label_file_that_is_unclear_is_refused(tmp_path, content, message):
     (tmp_path / "labels.csv").write_text(content)
     with refused(message):
         LabelFile.read(str(tmp_path / "labels.csv"))
+
+
+def test_typing_the_start_of_a_class_picks_it(cli, page):
+    Path("pool.csv").write_text("x,label\n" + "".join(f"{x**1.5},{'Card' * (x < 2)}\n" for x in range(12)))
+    cli("suggest", "--data.path", "pool.csv", "--count", 4)
+    page.goto(Path("next.html").absolute().as_uri())
+    page.keyboard.type("ca\ncard\nloan\nCar")
+    page.keyboard.press("Shift+Enter")
+    assert list(save_sheet(page).values()) == ["Card", "Card", "loan", "Car"]
+
+
+def test_the_labels_of_a_fit_stay_with_its_data(cli):
+    for name in ("a.csv", "b.csv"):
+        pd.DataFrame({"x": [row**1.5 for row in range(8)]}).to_csv(name, index=False)
+    Path("labels.csv").write_text("id,label\n0,a\n1,a\n6,b\n7,b\n")
+    cli(
+        "fit", "--data.path", "a.csv", "--data.labels", "labels.csv", "-c", "head/prototypes", "--model.assess", "false"
+    )
+    cli("suggest", "--ckpt_path", "latest", "--data.path", "b.csv", "--count", 8)
+    assert len(read_csv("next.csv")) == 8
+
+
+def labelled(table, label, **settings):
+    Path("rows.csv").write_text(table)
+    Path("labels.csv").write_text(f'id,label\n0,"{label}"\n')
+    return read_dataset("rows.csv", label_file=LabelFile.read("labels.csv"), **settings)
+
+
+@pytest.mark.parametrize(
+    ("table", "target"),
+    [
+        ("x,label\n.1,\n.5,a;b\n.7,a\n2,b;c\n3,b\n", None),
+        ("x,c,b,a\n.1,,,\n.5,0,1,1\n.7,0,0,1\n2,1,1,0\n3,0,1,0\n", "c,b,a"),
+    ],
+)
+def test_the_sheets_labels_join_those_of_the_data(project, table, target):
+    dataset = labelled(table, "a|c", target=target)
+    assert dataset.schema.classes == ["a", "b", "c"]
+    assert (dataset.splits["train"].targets[:3] > 0).tolist() == [[1, 0, 1], [1, 1, 0], [1, 0, 0]]
+    if target:
+        assert read_dataset("rows.csv", schema=dataset.schema).splits["train"].targets[0].tolist() == [1, 1, -1]
+
+
+def test_a_label_file_keeps_decimal_commas(project):
+    dataset = labelled("x;y\n0,5;\n" + "".join(f"{x * x},5;{x},{x}\n" for x in range(1, 10)), "81,3")
+    assert dataset.splits["train"].targets[:2, 0].tolist() == pytest.approx([81.3, 1.1])
+
+
+def test_an_id_of_several_rows_is_refused(project):
+    with refused("1 id that several rows share: '0'"):
+        labelled("key,x,label\n0,.1,\n0,.5,\n1,.7,a\n2,2,b\n", "a", roles=Roles(id="key"))
+
+
+def test_ids_keep_their_split_when_all_of_one_is_labelled(tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5, 2.7], "label": ["a", "b", ""]}).to_csv(tmp_path / "train.csv", index=False)
+    pd.DataFrame({"x": [3.5]}).to_csv(tmp_path / "unlabeled.csv", index=False)
+    assert read_dataset(tmp_path, label_file=LabelFile("file", {"0": "a"})).splits["unlabeled"].rows.ids == ["train:2"]

@@ -1,5 +1,6 @@
 """Text encoders from Hugging Face."""
 
+import copy
 import json
 from typing import Any, Literal, Self
 
@@ -68,10 +69,15 @@ class Text(Published, BlueprintBackbone):
         if (self.max_length or 0) > most:
             raise InputError(f"max_length is {self.max_length}, but {self.name} takes at most {most} tokens. Lower it.")
         prompt, layers = files.prompt if self.prompt is None else self.prompt, files.dense_layers()
+        length = self.max_length or files.settings.get("max_seq_length") or min(most, USUAL_LENGTH)
+        # An exported file hands this tokenizer on, so it must cut and pad as we do.
+        backend = copy.deepcopy(tokenizer.backend_tokenizer)
+        backend.no_padding()
+        backend.enable_truncation(length)
         blueprint = {
             "config": inert_config(json.loads(whole.config.to_json_string(use_diff=False))),
-            "tokenizer": tokenizer.backend_tokenizer.to_str(),
-            "length": self.max_length or files.settings.get("max_seq_length") or min(most, USUAL_LENGTH),
+            "tokenizer": backend.to_str(),
+            "length": length,
             "prompt": prompt,
             "lowercase": bool(files.settings.get("do_lower_case")),
             "pooling": self.pooling or files.pooling,

@@ -85,22 +85,20 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
         config = with_value(config, "data.path", path)
     else:
         config = _resolve(command, config, flags, options.allow_import)
-    stored = saved.config["data"]
-    other_data = config["data"]["path"] != stored.get("path")
-    if (
-        other_data
-        and not resume
-        and config["data"].get("labels") == stored.get("labels")
-        and not _has_flag(flags, "--data.labels")
-    ):
-        # The ids of the fit's labels mean other rows in other data.
-        config = with_value(config, "data.labels", None)
+    config = config if resume else without_stale_labels(config, saved, flags)
     for key in cut:
         if config["trainer"].get(key) == trainer.get(key):
             log.info("The checkpoint's trainer.%s is left out. Give it again, or its package with --allow_import.", key)
     if (path := config["data"]["path"]) and path == saved.config["data"].get("path"):
         log.info("Reading %s.", short_path(Path(path)))
     return Request(options, flags, config, saved)
+
+
+def without_stale_labels(config: Config, saved: LoadedCheckpoint, flags: Sequence[str]) -> Config:
+    """Leave the fit's ``--data.labels`` out for other data, where its ids mean other rows."""
+    data, stored = config["data"], saved.config["data"]
+    inherited = data.get("labels") == stored.get("labels") and not _has_flag(flags, "--data.labels")
+    return with_value(config, "data.labels", None) if inherited and data["path"] != stored.get("path") else config
 
 
 def _has_flag(flags: Sequence[str], name: str) -> bool:

@@ -26,6 +26,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     import torch
 
+    from nystrom.cli.request import without_stale_labels
     from nystrom.cli.settings import resolve
     from nystrom.core.output_table import OutputTable
     from nystrom.data.output import check_format, write_table
@@ -37,6 +38,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     check_format(options.output)
     saved = options.ckpt_path and LoadedCheckpoint.find(options.ckpt_path)
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
+    config = without_stale_labels(config, saved, flags) if saved else config
     check_output(
         options.output, config["data"]["path"], config["data"]["labels"], saved.path if saved else None, *options.config
     )

@@ -84,6 +84,8 @@ def _arrow_column(values: Any) -> pa.Array | pa.ChunkedArray:
         # Periods and intervals are extension types, whose stored numbers mean nothing by themselves.
         if not isinstance(stored, pa.BaseExtensionType):
             return cells
+    except UnicodeEncodeError as error:
+        raise InputError(f"The input holds {error.object[:40]!a}, which is no valid text. Correct it.") from error
     except (pa.ArrowException, OverflowError, TypeError):
         pass
     text = pa.array(pd.Series(values).astype("string"), from_pandas=True)

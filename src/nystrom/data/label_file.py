@@ -1,8 +1,9 @@
 """``--data.labels``: a file of ids and labels, for rows and files that stay where they are."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from nystrom.data.output import unescape_formula
 from nystrom.data.rows import Rows
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.targets.label_sets import are_label_sets, find_label_names, joined_texts
 from nystrom.data.targets.labels import Labels
 
 #: The splits that the file can label.
@@ -21,10 +23,11 @@ LABELLED_SPLITS = ("train", "unlabeled")
 
 @dataclass(frozen=True)
 class LabelFile:
-    """Each id's label, as typed."""
+    """Each id's label as typed, and what each label is as a number under the file's own decimal mark."""
 
     source: str
     labels: Mapping[str, str]
+    numbers: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: str) -> "LabelFile":
@@ -42,21 +45,38 @@ class LabelFile:
                     f"{table.where(row)} labels {quoted(name)} as {quoted(label)}, and an earlier row as "
                     f"{quoted(labels[name])}. Keep one; several labels go in one cell, joined by |."
                 )
-        return cls(path, labels)
+        return cls(path, labels, Labels.of_column(table, label_place).as_numbers)
 
-    def apply(self, rows: Mapping[str, Rows], own: Mapping[str, Labels | None]) -> dict[str, Labels]:
-        """Return the labels of those splits that it can label: the file's, and otherwise the data's ``own``."""
-        wanted, used, merged = {_key(name): label for name, label in self.labels.items()}, set(), {}
+    def apply(self, rows: Mapping[str, Rows], own: Mapping[str, Labels | None], *, sets: bool) -> dict[str, Labels]:
+        """Return the labels of those splits that it can label: the file's, and otherwise the data's ``own``.
+
+        Args:
+            sets: Whether a row is known to have several labels.
+        """
+        train, given = own.get("train"), Labels.of_text(list(self.labels.values()), str, numbers=self.numbers)
+        sets = sets or are_label_sets(train or given)
+        # Each source may join several labels by a mark of its own.
+        typed = joined_texts(given, find_label_names(train) if train else ()) if sets else self.labels.values()
+        wanted, used, merged = dict(zip(map(_key, self.labels), typed, strict=True)), Counter[str](), {}
         for split in (name for name in LABELLED_SPLITS if name in rows):
-            prefix = "train:" * (split == "train" and "unlabeled" in rows and rows[split].numbered)
-            ids = [prefix + name for name in rows[split].ids]
-            keys, labels = list(map(_key, ids)), own.get(split)
-            earlier = labels.texts() if labels else [""] * len(ids)
+            ids, labels = rows[split].ids, own.get(split)
+            keys = list(map(_key, ids))
+            earlier = (joined_texts(labels) if sets else labels.texts()) if labels else [""] * len(ids)
             texts = [wanted.get(key, label) for key, label in zip(keys, earlier, strict=True)]
-            merged[split] = Labels.of_text(texts, partial(self._where, ids), "indices")
-            used |= wanted.keys() & keys
+            numbers, hint = (
+                ({**self.numbers, **labels.as_numbers}, labels.hint) if labels else (self.numbers, "indices")
+            )
+            merged[split] = Labels.of_text(texts, partial(self._where, ids), hint, numbers)
+            used.update(found := [key for key in keys if key in wanted])
+            if found and rows.keys() >= set(LABELLED_SPLITS) and rows[split].numbered:
+                notice(f"{self.source} labels {counted(len(found), 'row')} of {split}. Those of train read 'train:7'.")
             if changed := sum(old not in ("", new) for old, new in zip(earlier, texts, strict=True)):
                 notice(f"{self.source} replaces {counted(changed, 'label')} of the data's own.")
+        if shared := [name for name in self.labels if used[_key(name)] > 1]:
+            raise InputError(
+                f"{self.source} has {counted(len(shared), 'id')} that several rows share: {listed(shared, 3)}. "
+                "Give --data.id a column that names one row, or put those labels in the data."
+            )
         if unknown := [name for name in self.labels if _key(name) not in used]:
             example = next(rows[split].ids[0] for split in merged)
             raise InputError(

@@ -64,7 +64,7 @@ def no_labels_error(raw: RawSplit, targets: Target) -> InputError:
         wanted = quoted(target) if target else "called label, target, class or y"
         return InputError(
             f"{raw.source} has no column {wanted}; its header reads {listed(raw.names)}. "
-            "Name the target column with --data.target."
+            "Name the target column with --data.target, or label some rows with `nystrom suggest`."
         )
     fixes = {RawImages: "Put the images in one folder a class.", RawArray: "Add them, as y_train beside x_train."}
     return InputError(f"{raw.source} has no labels. {fixes.get(type(raw), 'Label some of the rows.')}")

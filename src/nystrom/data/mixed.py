@@ -67,6 +67,8 @@ def _in_format(rows: Rows, block: Block) -> Rows:
         return rows.with_image_format(block.format)
     assert isinstance(rows, TextRows)
     rows = replace(rows, format=block.format)
+    if block.format.tokenizer and (empty := sum(not text.strip() for text in rows.texts)):
+        notice(f"Of {counted(len(rows), 'text')} in {quoted(block.name)}, {empty:,} are empty, and tell nothing.")
     if block.format.tokenizer and (cut := rows.count_cut()):
         notice(f"Of {counted(len(rows), 'text')} in {quoted(block.name)}, {cut:,} are cut to {block.width} tokens.")
     return rows

@@ -168,12 +168,15 @@ def assemble(
     training = labels.get("train")
     if fresh and not label_file:
         # Wrong labels are refused before the inputs, which may be many, are encoded.
-        schema = _with_targets(schema, training, task)
+        schema = _with_targets(schema, training, task, labels_optional)
     rows = {name: roles.name_rows(schema.encode(raw), raw, schema.id_column) for name, raw in raw_splits.items()}
+    if "unlabeled" in rows and "train" in rows and rows["train"].numbered:
+        # The row numbers of the two files would clash.
+        rows["train"] = rows["train"].named([f"train:{name}" for name in rows["train"].ids])
     if label_file:
-        given = label_file.apply(rows, labels)
+        given = label_file.apply(rows, labels, sets=(task or schema.task) == "multilabel")
         labels, training = labels | given, Labels.joined(list(given.values()))
-        schema = _with_targets(schema, training, task) if fresh else schema
+        schema = _with_targets(schema, training, task, labels_optional) if fresh else schema
 
     splits = _split_by_labels(raw_splits, rows, {} if fresh and not training else labels, schema, roles)
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
@@ -181,8 +184,10 @@ def assemble(
     return Dataset(schema, splits).with_rarest_class() if fresh else Dataset(schema, splits)
 
 
-def _with_targets(schema: Schema, training: Labels | None, given: TaskName | None) -> Schema:
-    task, classes, n_targets = describe_targets(training, given) if training else (given or DEFAULT_TASK, [], 1)
+def _with_targets(schema: Schema, training: Labels | None, given: TaskName | None, unfinished: bool) -> Schema:
+    if not training:
+        return replace(schema, task=given or DEFAULT_TASK, classes=[], n_targets=1)
+    task, classes, n_targets = describe_targets(training, given, unfinished=unfinished)
     return replace(schema, task=task, classes=classes, n_targets=n_targets)
 
 

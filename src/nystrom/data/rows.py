@@ -328,7 +328,6 @@ class JoinedRows(Rows):
 
 
 def join_unlabeled(unlabeled: Rows, from_train: Rows) -> Rows:
-    """Return both as one. Row numbers of the two files would clash, so the second's read ``train:7``."""
-    prefix = "train:" if from_train.numbered else ""
-    names = [*unlabeled.ids, *(prefix + name for name in from_train.ids)]
+    """Return both as one."""
+    names = [*unlabeled.ids, *from_train.ids]
     return JoinedRows([unlabeled, from_train], names, torch.arange(len(names)))

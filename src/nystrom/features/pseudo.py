@@ -14,7 +14,9 @@ from nystrom.kernels import Gaussian, Kernel
 from nystrom.landmarks import KMeans, Landmarks
 from nystrom.ops.linalg import with_jitter
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 2048
+#: Products of kernel values are nearly collinear. Directions below this share of the largest are damped in ``C⁺``.
+DAMPING = 1e-4
 
 
 class PseudoLandmarks(FeatureMap):
@@ -90,10 +92,12 @@ class PseudoLandmarks(FeatureMap):
 
     def whiten(self, data: Examples) -> None:
         block = data.sample(max(BLOCK_ROWS, 2 * self.width)).flatten(1)
-        inverse = torch.linalg.pinv(self.columns(block).double(), rtol=1e-5)
+        left, sizes, right = torch.linalg.svd(self.columns(block).double(), full_matrices=False)
+        inverse = (right.T * sizes / (sizes.square() + (DAMPING * sizes[0]).square()).clamp(min=1e-100)) @ left.T
         core = inverse @ self.kernel(block.double(), block.double()) @ inverse.T
-        values, vectors = torch.linalg.eigh(with_jitter(core, block.dtype))
-        self.fill("mixing", ((vectors * values.sqrt()) @ vectors.T).to(block))
+        # A jitter for single precision would meet the columns' largest direction, and outweigh the kernel itself.
+        values, vectors = torch.linalg.eigh(with_jitter(core, torch.float64))
+        self.fill("mixing", ((vectors * values.clamp(min=1e-10 * values[-1]).sqrt()) @ vectors.T).to(block))
 
     def project(self, columns: Tensor) -> Tensor:
         return columns @ self.mixing.to(columns.dtype)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nystrom.data import Rows, Schema
+from nystrom.data.messages import notice
 from nystrom.reports.pages import write_page
 from nystrom.reports.previews import preview
 
@@ -26,6 +27,8 @@ class Suggestions:
 
     def write_sheet(self, path: Path) -> None:
         ids = self.rows.ids[:MOST_ROWS]
+        if len(self.rows) > MOST_ROWS:
+            notice(f"The sheet shows the first {MOST_ROWS:,} suggestions. Label those, and ask again.")
         cards = [
             (name, self.guesses[at], preview(self.rows, at, self.schema, PICTURE_SIDE)) for at, name in enumerate(ids)
         ]

@@ -20,6 +20,9 @@ from nystrom.tasks.likelihoods import Likelihood, SigmoidLikelihood
 
 #: Beyond this no logit says anything in float32.
 LARGEST_LOGIT = 30.0
+#: F1 is best at half its own value, so a label that cannot be learnt would be given to nearly every row.
+LEAST_THRESHOLD = 0.05
+
 _ONE_LABEL = Classification((False, True))
 
 
@@ -159,7 +162,7 @@ class MultiLabel(Task):
         ordered, order = chances.sort(0, descending=True)
         f1 = truth.gather(0, order).cumsum(0) / (truth.sum(0) + torch.arange(1, len(truth) + 1)[:, None])
         best, lower = f1.argmax(0, keepdim=True), torch.cat([ordered[1:], ordered[-1:] * 0])
-        return ((ordered + lower) / 2).gather(0, best)[0].expand(self.n_outputs).tolist()
+        return ((ordered + lower) / 2).gather(0, best)[0].clamp(min=LEAST_THRESHOLD).expand(self.n_outputs).tolist()
 
     def baseline(self, targets: Tensor) -> Tensor:
         return (((targets > 0).sum(0) + 0.5) / (len(targets) + 1)).logit()

@@ -36,8 +36,10 @@ def library_versions() -> dict[str, str]:
 
 def head_sizes(head: Head) -> dict[str, float]:
     """Return the head's size as the first paper counts it, and as all the numbers that prediction needs."""
+    # A W that is held is computed, and not trained.
+    trained = [each for name, each in head.named_parameters() if each.requires_grad or not name.endswith("mixing")]
     return {
-        "head/trained_parameters": sum(parameter.numel() for parameter in head.parameters() if parameter.requires_grad),
+        "head/trained_parameters": sum(parameter.numel() for parameter in trained),
         "head/stored_numbers": stored_numbers(head),
     }
 

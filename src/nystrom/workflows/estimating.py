@@ -31,7 +31,7 @@ def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
     # A fit within a fit cannot share its ranks.
     by_folds = _cross_fit(data, fit_fold) if data.needs_folds and module.world.size == 1 else None
     if by_folds and not network.backbone.untouched and "val" not in data.selections:
-        by_folds = _with_their_temperature(by_folds, network)
+        by_folds = _with_their_temperature(by_folds, network, module.metric)
     if assess(network, data, module.feed, by_folds) is None:
         log.info("No labelled row could be held out, so there is no estimate. Label more, or set --data.val_fraction.")
     return network.evidence.estimate(network.task, module.headline)
@@ -60,10 +60,13 @@ def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
     return Scored.joined(parts) if parts else None
 
 
-def _with_their_temperature(held: Scored, network: Network) -> Scored:
+def _with_their_temperature(held: Scored, network: Network, metric: str | None) -> Scored:
     """A trained backbone has learnt its labels by heart, so only the folds can tell how sure to be."""
-    factor = network.task.inverse_temperature(held.outputs, network.task.dense(held.targets).float())
+    targets = network.task.dense(held.targets).float()
+    factor = network.task.inverse_temperature(held.outputs, targets)
     if factor != 1:
         network.head.output_scale.mul_(factor)
         network.head.output_shift.mul_(factor)
+    if thresholds := network.task.tune_thresholds(metric, held.outputs * factor, targets):
+        network.set_thresholds(thresholds)
     return replace(held, outputs=held.outputs * factor)

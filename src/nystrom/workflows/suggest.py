@@ -61,7 +61,7 @@ def suggested_rows(
 
 def _guesses(network: Network, features: Examples, rows: Tensor, *, trained: bool) -> list[str]:
     """Return the model's predictions; without a model, those of a quick one on the labels so far."""
-    if not len(features) and not trained:
+    if not trained and (not len(features) or len(network.classes) == 1):
         return [""] * len(rows)
     head = (
         network.head

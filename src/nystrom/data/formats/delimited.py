@@ -18,10 +18,13 @@ from nystrom.core.errors import InputError
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
 from nystrom.data.messages import counted, listed, notice, quoted, reason
+from nystrom.data.tables.blocks import names_texts
+from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.table import Table
 
 # In a tie the first wins: commas also turn up inside numbers and text.
 _SEPARATORS = "\t;,|"
+_NO_SEPARATOR = "\x1f"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\t;,]*(?=\n)', re.IGNORECASE)
 
 
@@ -32,6 +35,8 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     samples = {mark: _sample(text, mark) for mark in (stated[1].decode() if stated else _SEPARATORS)}
     separator = max(samples, key=lambda mark: _usual_width(samples[mark][0])[1])
     rows, ends = samples[separator]
+    if not stated and _is_column_of_texts(rows, expected):
+        separator, (rows, ends) = _NO_SEPARATOR, _sample(text, _NO_SEPARATOR)
     if not rows:
         raise InputError(f"{source} has an endless first cell. Give a table with commas, semicolons or tabs.")
     width = _usual_width(rows)[0]
@@ -55,6 +60,15 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
         where = "" if table.shared_decimal else f" in {listed(commas)}"
         notice(f"{source} is read with decimal commas{where}: 1,5 is one and a half.")
     return table
+
+
+def _is_column_of_texts(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> bool:
+    """Whether one name stands above prose, whose commas a spreadsheet may leave unquoted, and not above a table."""
+    keys, below = set(map(name_key, expected)), [row for row in rows[1:] if row]
+    if not below or len(rows[0]) != 1 or not (name_key(rows[0][0]) in keys or names_texts(rows[0][0].strip())):
+        return False
+    has_header = any(len(row) > 1 and keys & set(map(name_key, row)) for row in below[:10])
+    return not has_header and 0 < _usual_width(below)[1] < 0.8 * len(below)
 
 
 def _refuse_second_header(table: Table) -> None:

@@ -1,6 +1,7 @@
 """Finding the splits under a path, and the reader for each."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,15 @@ from nystrom.core.errors import InputError
 from nystrom.core.references import existing_data
 from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
-from nystrom.data.formats.folders import entries, is_image, is_text_file, read_image_folder, read_text_folder, walk
+from nystrom.data.formats.folders import (
+    entries,
+    is_image,
+    is_text_file,
+    read_image_folder,
+    read_text_folder,
+    read_texts,
+    walk,
+)
 from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
 from nystrom.data.formats.npz import find_arrays
@@ -18,10 +27,12 @@ from nystrom.data.formats.streams import read_text, suffix
 from nystrom.data.formats.workbook import read_workbook
 from nystrom.data.messages import listed, notice, reason
 from nystrom.data.raw import RawImages, RawSplit, SplitReaders, split_named
+from nystrom.data.tables.table import TEXT_COLUMN
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")
 _DELIMITED = (".csv", ".tsv")
 _DATA = (*_LIBSVM, *_DELIMITED, *json_lines.SUFFIXES, ".txt", ".npz", *PARQUET_SUFFIXES, ".xlsx", ".xlsm")
+_HEADER = re.compile(rf'(?i)(.*[\t;,|])?"?{TEXT_COLUMN}"?([\t;,|].*)?\r?\n'.encode())
 _KINDS = (
     "a table (CSV, TSV, Parquet, .xlsx, JSON Lines, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
 )
@@ -36,6 +47,8 @@ def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitR
         if not path.is_dir():
             return _find_plain(path, path.parent, expected)
         if splits := _split_entries(path):
+            has_texts = any(entry.is_dir() and _holds_texts(entry, ()) for entry in splits.values())
+            expected = [*expected, TEXT_COLUMN] if has_texts else expected
             return {name: partial(_read_split, entry, name, path, expected) for name, entry in splits.items()}
         return _find_plain(path, path, expected)
     except OSError as error:
@@ -110,10 +123,9 @@ def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> SplitReaders
         return {"train": partial(read_image_folder, path, root)}
     if table_parts(path):
         return {"train": partial(read_parquet, path, expected)}
-    files = _data_files(path)
-    # One text file is a table, and several are texts.
-    if sum(map(is_text_file, walk(path))) > bool(files) and all(map(is_text_file, files)):
+    if _holds_texts(path, expected):
         return {"train": partial(read_text_folder, path, root)}
+    files = _data_files(path)
     if len(files) == 1:
         return _find_plain(files[0], root, expected)
     if files:
@@ -122,6 +134,15 @@ def _find_plain(path: Path, root: Path, expected: Sequence[str]) -> SplitReaders
             "Give --data.path one of them, or call them train, val and test."
         )
     raise InputError(f"{path} holds no images or data files. Give --data.path {_KINDS}.")
+
+
+def _holds_texts(folder: Path, expected: Sequence[str]) -> bool:
+    """One text file is a table, unless texts are expected or it lies beside several class folders."""
+    files = _data_files(folder)
+    if not all(map(is_text_file, files)):
+        return False
+    classes = sum(entry.is_dir() and any(map(is_text_file, walk(entry))) for entry in entries(folder))
+    return (classes > 1 or TEXT_COLUMN in expected) if len(files) == 1 else bool(files or classes)
 
 
 def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
@@ -133,6 +154,9 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)
     text = read_text(path, f"Give --data.path {_KINDS}, with any text in UTF-8.")
+    # A model of texts takes a text file whole, unless that starts with a header.
+    if is_text_file(path) and TEXT_COLUMN in expected and not _HEADER.match(text):
+        return read_texts(path, root, [path.relative_to(root).as_posix()], [""])
     if kind in json_lines.SUFFIXES:
         return json_lines.read_json_lines(text, str(path))
     if kind in _LIBSVM or (kind not in _DELIMITED and looks_like_libsvm(text)):

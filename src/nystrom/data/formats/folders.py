@@ -58,10 +58,13 @@ def read_image_folder(folder: Path, root: Path) -> RawImages:
 
 def read_text_folder(folder: Path, root: Path) -> Table:
     """Return the same for text files, as a table of their texts and labels."""
-    names, labels = _list_files(folder, root, {".txt"}, "text")
+    return read_texts(folder, root, *_list_files(folder, root, {".txt"}, "text"))
+
+
+def read_texts(source: Path, root: Path, names: list[str], labels: list[str]) -> Table:
     texts = [" ".join(decode_text(read_bytes(root / name), str(root / name)).split()) for name in names]
     columns = pa.array(texts, pa.large_string()), pa.array(labels, pa.large_string()).dictionary_encode()
-    return replace(Table.of(str(folder), [TEXT_COLUMN, "label"], columns, np.arange(len(names))), row_names=names)
+    return replace(Table.of(str(source), [TEXT_COLUMN, "label"], columns, np.arange(len(names))), row_names=names)
 
 
 def _list_files(folder: Path, root: Path, suffixes: Collection[str], kind: str) -> tuple[list[str], list[str]]:

@@ -20,7 +20,7 @@ def read_json_lines(text: bytes, source: str) -> Table:
     for number, line in enumerate(text.split(b"\n"), 1):
         if line.strip():
             try:
-                records[number] = json.loads(line)
+                records[number] = json.loads(line, parse_constant=lambda name: None if name == "NaN" else float(name))
             except (ValueError, RecursionError):
                 records[number] = None
             if not isinstance(records[number], dict):
@@ -33,7 +33,7 @@ def read_json_lines(text: bytes, source: str) -> Table:
 
 def _column(values: list[Any]) -> pa.Array:
     if any(isinstance(value, float) for value in values) and all(type(value) in _NUMBERS for value in values):
-        return pa.array([None if value is None else float(value) for value in values], pa.float64())
+        return pa.array([None if value is None else float(str(value)) for value in values], pa.float64())
     # JSON can spell half a surrogate pair, which is no text.
     return pa.array([_text(value).encode(errors="replace").decode() for value in values], pa.large_string())
 

@@ -52,13 +52,17 @@ def make_block(table: Table, place: int, kind: str) -> Block:
     return Block(name, typical_format(paths))
 
 
+def names_texts(name: str) -> bool:
+    return bool(_TEXT_NAME.fullmatch(name))
+
+
 def mean_words(cells: list[str]) -> float:
     return statistics.fmean(len(_WORD.findall(cell)) for cell in cells) if cells else 0.0
 
 
 def _is_prose(name: str, cells: list[str]) -> bool:
     words, length = [word for cell in cells for word in _WORD.findall(cell)], mean_words(cells)
-    if _TEXT_NAME.fullmatch(name):
+    if names_texts(name):
         return length >= 1
     if length < LEAST_WORDS:
         return False

@@ -154,7 +154,7 @@ def _check_words(table: Table, place: int, numbers: Numbers) -> None:
             f"{first} among numbers{others}. Correct or empty it; "
             f"if the column holds categories, add --data.kinds '{{{table.names[place]}: category}}'."
         )
-    notice(f"{first} among numbers, and so many other words that the column is read as text.")
+    notice(f"{first} among numbers, and so many other words that the column is read as categories.")
 
 
 def _summarize(table: Table, verdicts: dict[int, _Verdict]) -> None:

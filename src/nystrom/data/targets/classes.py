@@ -41,16 +41,19 @@ def find_classes(labels: Labels) -> list[Any]:
         if labels.distinct[place] != "":
             spellings.setdefault(label_key(labels.distinct[place]), labels.distinct[place])
     classes = sort_classes(spellings.values())
+    point_out_lookalikes(classes)
+    words = labels.words
+    if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
+        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
+    return classes
 
+
+def point_out_lookalikes(classes: Iterable[Any]) -> None:
     alike: dict[str, list[Any]] = {}
     for label in classes:
         alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
     if lookalikes := [label for group in alike.values() if len(group) > 1 for label in group]:
         notice(f"The labels {listed(lookalikes)} look alike, but are read as different classes.")
-    words = labels.words
-    if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
-        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
-    return classes
 
 
 def _narrow_spellings(key: str) -> list[str]:

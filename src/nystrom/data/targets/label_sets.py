@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,13 @@ def are_label_sets(labels: Labels) -> bool:
     if labels.hint == "classes" or not len(labels.words):
         return False
     separator = _separator(labels)
-    joined = [parts for label in labels.distinct if len(parts := _split(label, separator)) > 1]
-    alone = {parts[0] for label in labels.distinct if len(parts := _split(label, separator)) == 1}
+    cells = [_split(label, separator) for label in labels.distinct]
+    joined, alone = [parts for parts in cells if len(parts) > 1], {parts[0] for parts in cells if len(parts) == 1}
+    if separator == "|" and ((joined and alone) or separator in labels.distinct):
+        return True
+    # A decimal comma joins nothing, even beside a typing error.
+    if 2 * sum(len(cells[place]) > 1 for place in labels.words) < len(joined):
+        return False
     # In a hierarchy such as "Dogs, large" no label stands both alone and second, or both first and second.
     leading = alone | {parts[0] for parts in joined}
     return bool(joined) and 2 * sum(bool(leading & set(parts[1:])) for parts in joined) >= len(joined)
@@ -38,7 +44,23 @@ def find_label_names(labels: Labels) -> list[Any]:
         return list(labels.names or range(labels.width))
     separator = _separator(labels)
     spellings = {label_key(part): part for label in labels.distinct for part in _split(label, separator)}
+    for name, mark in product(spellings, _SEPARATORS):
+        if len(parts := _split(name, mark)) > 1 and any(label_key(part) in spellings for part in parts):
+            raise InputError(
+                f"Some labels are joined by {separator!r}, and {quoted(name)} by {mark!r}. Join all by the same mark."
+            )
     return sort_classes(spellings.values())
+
+
+def joined_texts(labels: Labels, known: Sequence[Any] = ()) -> list[str]:
+    """Return each row's labels joined by ``|``, however its source gave them. A ``known`` label is never split."""
+    if labels.width > 1:
+        targets, labelled = label_set_targets(labels, names := list(map(str, find_label_names(labels))))
+        rows = zip((targets > 0).tolist(), labelled.tolist(), strict=True)
+        return [("|".join(compress(names, row)) or "|") if is_labelled else "" for row, is_labelled in rows]
+    separator = _separator(labels, set(map(label_key, known)))
+    cells = ["" if label == "" else "|".join(_split(label, separator)) or "|" for label in labels.distinct]
+    return [cells[code] for code in labels.codes.tolist()]
 
 
 def label_set_targets(labels: Labels, names: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -51,6 +73,8 @@ def label_set_targets(labels: Labels, names: Sequence[Any]) -> tuple[Tensor, Ten
             )
         # Beside a 1, an empty cell is how people write 0.
         present, labelled = labels.numbers == 1, ~np.isnan(labels.numbers).all(1)
+        if set(labels.names) == set(map(str, names)):
+            present = present[:, [list(labels.names).index(str(name)) for name in names]]
     else:
         places = {label_key(name): place for place, name in enumerate(names)}
         # Data may lack joined cells altogether, and a label may hold a comma.

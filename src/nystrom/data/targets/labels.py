@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,16 +39,27 @@ class Labels:
     names: Sequence[str] = ()
 
     @classmethod
-    def of_text(cls, texts: Sequence[str], where: Callable[[int], str], hint: str = "") -> Labels:
+    def of_text(
+        cls,
+        texts: Sequence[str],
+        where: Callable[[int], str],
+        hint: str = "",
+        numbers: Mapping[str, float] | None = None,
+    ) -> Labels:
+        """Return typed labels. ``numbers`` are what some of them were under their own table's decimal mark."""
         distinct, codes = distinct_words(pa.array(texts, pa.large_string()))
-        return cls(distinct, codes, parse_numbers(pa.array(distinct, pa.large_string())).values, where, hint)
+        parsed = parse_numbers(pa.array(distinct, pa.large_string())).values
+        if numbers:
+            parsed = np.array([numbers.get(*pair) for pair in zip(distinct, parsed, strict=True)])
+        return cls(distinct, codes, parsed, where, hint)
 
     @classmethod
     def joined(cls, parts: Sequence[Labels]) -> Labels | None:
-        """Return the labels of several splits as one; None if no row has any."""
+        """Return the labels of several splits as one, under the first's hint; None if no row has any."""
         rows = [(part, row) for part in parts for row in range(len(part))]
         texts = [text for part in parts for text in part.texts()]
-        labels = cls.of_text(texts, lambda row: rows[row][0].where(rows[row][1]), "indices")
+        numbers = {text: number for part in parts for text, number in part.as_numbers.items()}
+        labels = cls.of_text(texts, lambda row: rows[row][0].where(rows[row][1]), parts[0].hint, numbers)
         return None if labels.is_empty else labels
 
     @classmethod
@@ -126,6 +137,11 @@ class Labels:
         """The places in ``distinct`` of labels that are neither numbers nor a way to write "not known"."""
         places = np.flatnonzero(np.isnan(self.numbers)).tolist() if self.width == 1 else []
         return np.array([place for place in places if self.distinct[place].lower() not in MISSING], dtype=np.int64)
+
+    @property
+    def as_numbers(self) -> dict[str, float]:
+        """What each label of one column is as a number, or NaN."""
+        return dict(zip(map(str, self.distinct), self.numbers.tolist(), strict=True)) if self.width == 1 else {}
 
     @property
     def is_empty(self) -> bool:

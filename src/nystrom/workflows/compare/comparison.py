@@ -195,7 +195,9 @@ def _approximation(module: KernelModule) -> float | None:
         or getattr(head.features, "adaptive", False)
     ):
         return None
-    rows = module.feed.examples("train").at_most(APPROXIMATED_ROWS)
+    # A map that was fitted to the kernel matrix of some rows is better on those than on others.
+    split = next(name for name in ("val", "test", "train") if name in module.data.selections)
+    rows = module.feed.examples(split).at_most(APPROXIMATED_ROWS)
     return approximation_error(head.features, head.features.get_submodule("kernel"), rows.read(rows.rows))
 
 
