@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, warn
+from nystrom.ops.products import products
+
+STRIP_ROWS = 256
 
 
 def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
@@ -92,25 +95,20 @@ def rank(gram: Tensor) -> int:
 
 
 class GramSum:
-    """Accumulates ``Σ CᵀC`` over chunks by symmetric rank-k updates, half the work of a product."""
+    """Accumulates ``Σ CᵀC`` over chunks, in strips of its lower triangle: little more than half a product's work.
+
+    SciPy's symmetric update would do less, but its threads would compete with torch's.
+    """
 
     def __init__(self, width: int, device: torch.device) -> None:
         self._sum = torch.zeros(width, width, dtype=torch.float64, device=device)
 
     def add(self, chunk: Tensor) -> None:
         """Add one chunk's product, computed in the chunk's own precision."""
-        if not chunk.is_cpu:
-            self._sum += chunk.T @ chunk
-            return
-        from scipy.linalg.blas import dsyrk, ssyrk
-
-        # BLAS is column-major, so transposed views pass without a copy; it fills our lower triangle.
-        columns = chunk.contiguous().numpy().T
-        if chunk.dtype == torch.float64:
-            dsyrk(1.0, columns, beta=1.0, c=self._sum.numpy().T, overwrite_c=1)
-        else:
-            total = self._sum.numpy()
-            total += ssyrk(1.0, columns).T
+        columns = chunk.T.contiguous()
+        for start in range(0, len(columns), STRIP_ROWS):
+            stop = start + STRIP_ROWS
+            self._sum[start:stop, :stop] += products(columns[start:stop], columns[:stop])
 
     def result(self) -> Tensor:
         return self._sum.tril() + self._sum.tril(-1).T

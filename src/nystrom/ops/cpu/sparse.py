@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel
-from nystrom.ops.cpu.simd import LANES, Pointer, at, at_least, load, splat, store
+from nystrom.ops.cpu.simd import WIDE, Pointer, at, at_least, load_wide, splat_wide, store
 from nystrom.ops.cpu.tiles import padded
 
 #: Landmarks whose sums stay in registers together.
-_PANEL = 8 * LANES
+_PANEL = 8 * WIDE
 #: Rows that share one trip of a panel into the cache.
 _BLOCK = 128
 
@@ -26,15 +26,15 @@ def _compress(row: Pointer, d: int, places: Pointer, values: Pointer) -> int:
 
 @inlined
 def _products(places: Pointer, values: Pointer, count: int, panel: Pointer, out: Pointer) -> None:
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0, panel)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat_wide(0, panel)
     for index in range(count):
-        z, x = at(panel, places[index]), splat(values[index], panel)
-        s0, s1 = s0 + x * load(z, 0), s1 + x * load(z, LANES)
-        s2, s3 = s2 + x * load(z, 2 * LANES), s3 + x * load(z, 3 * LANES)
-        s4, s5 = s4 + x * load(z, 4 * LANES), s5 + x * load(z, 5 * LANES)
-        s6, s7 = s6 + x * load(z, 6 * LANES), s7 + x * load(z, 7 * LANES)
+        z, x = at(panel, places[index]), splat_wide(values[index], panel)
+        s0, s1 = s0 + x * load_wide(z, 0), s1 + x * load_wide(z, WIDE)
+        s2, s3 = s2 + x * load_wide(z, 2 * WIDE), s3 + x * load_wide(z, 3 * WIDE)
+        s4, s5 = s4 + x * load_wide(z, 4 * WIDE), s5 + x * load_wide(z, 5 * WIDE)
+        s6, s7 = s6 + x * load_wide(z, 6 * WIDE), s7 + x * load_wide(z, 7 * WIDE)
     for index, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        store(out, index * LANES, total)
+        store(out, index * WIDE, total)
 
 
 @kernel
@@ -57,9 +57,9 @@ def _forward(
             for i in range(count):
                 start, sums = starts[i], at(out, (first + i) * m + j)
                 _products(at(places, start), at(values, start), starts[i + 1] - start, at(panels, j * d), sums)
-                for k in range(0, _PANEL, LANES):
-                    both = load(at(z_squares, j), k) + x_squares[first + i]
-                    store(sums, k, at_least(both - 2 * load(sums, k), 0))
+                for k in range(0, _PANEL, WIDE):
+                    both = load_wide(at(z_squares, j), k) + x_squares[first + i]
+                    store(sums, k, at_least(both - 2 * load_wide(sums, k), 0))
 
 
 def squared(x: Tensor, z: Tensor) -> Tensor:
