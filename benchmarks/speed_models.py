@@ -116,8 +116,8 @@ def _slides() -> dict[str, Head]:
 
 # The sizes of all these heads were chosen on a held-out fifth of the training rows.
 def letter(data: Path) -> Iterator[Row]:
-    head = PartitionedHead(_learned(40, steps=3000), parts=8, overlap=0.5)
-    yield from _halves("letter A–M", data / "letter", {"8 leaves of 40 learned landmarks": head, **_slides()})
+    head = PartitionedHead(_learned(48, steps=2000), parts=8, overlap=0.5)
+    yield from _halves("letter A–M", data / "letter", {"8 leaves of 48 learned landmarks": head, **_slides()})
 
 
 def usps(data: Path) -> Iterator[Row]:

@@ -1,5 +1,7 @@
 """Groups of rows that lie thousands of bandwidths apart, where ``‖x‖² - 2 x·z + ‖z‖²`` is all rounding error."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from nystrom.features import FastNystrom, Nystrom, PseudoLandmarks
 from nystrom.few_labels.neighbors import nearest_neighbors
 from nystrom.heads import LinearHead, PartitionedHead
 from nystrom.inference import Predictor, export
-from nystrom.kernels import Gaussian
+from nystrom.kernels import Gaussian, PowerExponential
 from nystrom.landmarks.clustering import centroids
 from nystrom.model.network import Network, restore_network
 from nystrom.ops import distances
@@ -123,3 +125,11 @@ def test_neighbours_are_the_nearest_rows():
     found, neighbors = nearest_neighbors(x, 5)
     assert torch.equal(neighbors[::3], wanted.indices[::3])
     torch.testing.assert_close(found.double(), -wanted.values.log(), atol=1e-4, rtol=0)
+
+
+def test_a_power_kernel_is_accurate_before_and_after_compiling():
+    x, y = groups()
+    head, new = LinearHead(Nystrom(PowerExponential(1.0), 43), Ridge(0.01)).initialize(x, y), x + 0.1
+    wanted = copy.deepcopy(head).double()(new.double()).detach()
+    for predictor in (Predictor(head), Predictor(head).compile()):
+        np.testing.assert_allclose(predictor.scores(new.numpy()), wanted, atol=5e-3)

@@ -3,7 +3,7 @@ model:
   head:
     class_path: nystrom.heads.PartitionedHead
     init_args:
-      parts: 32
+      parts: 64
       overlap: 1.0
       expert:
         class_path: nystrom.heads.LinearHead
@@ -16,8 +16,8 @@ model:
                 init_args:
                   scale: 1.0
               transform: hadamard
-              seeds: 24
-              rows: 16
+              seeds: 16
+              rows: 8
           solver:
             class_path: nystrom.solvers.SVM
             init_args:

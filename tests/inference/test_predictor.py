@@ -185,3 +185,17 @@ def test_a_network_with_a_backbone(fit):
     x, y = torch.rand(12, 1, 28, 28), torch.arange(12) % 3
     network = fit(solved(Nystrom(n_landmarks=4)), LeNet().initialize(ImageFormat(1, 28, 28)), x, y)
     assert_close(Predictor.of_network(network).scores(x.numpy()), network(x))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: small_head("head/projected"),
+        lambda: small_head("head/ldkl"),
+        lambda: small_head("head/table").head.members[0],
+    ],
+)
+def test_heads_with_a_metric_or_a_tree_refuse_the_wrong_width(make):
+    x, y = examples(6)
+    with pytest.raises(InputError, match=r"takes \(n, 6\)"):
+        Predictor(make().initialize(x, y)).scores(x[:, :1].numpy())

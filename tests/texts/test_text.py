@@ -58,6 +58,13 @@ def test_texts_fit_predict_offline_and_export(cli, encoder, capsys, operator_tab
     scores = onnxruntime.InferenceSession(model.export("m.onnx")).run(["scores"], {"input": x[:, :8].numpy()})[0]
     np.testing.assert_allclose(scores, model(x).detach(), atol=1e-2)
 
+    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text().partition("From a text to a class")[2]
+    exec(manual.split("```")[1].removeprefix("python").replace("model.onnx", "m.onnx"), found := {})
+    ids = model.preprocess(["Where is my card?"])[0]
+    assert (
+        found["ids"] == ids[ids >= 0].tolist() and found["name"] == model.predict(["Where is my card?"]).prediction[0]
+    )
+
 
 def test_a_folder_of_text_files_is_a_table_of_them(project, encoder):
     for row, (text, label) in sentences(9).iterrows():

@@ -8,6 +8,9 @@ import torch
 import nystrom
 from nystrom.core.checkpoints import KEY, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
+from nystrom.features import Nystrom, Sequential
+from nystrom.heads import LinearHead
+from nystrom.solvers import Ridge
 from tests.samples import rings, write_tables
 
 RELEASED = Path(__file__).parents[1] / "released" / "format1" / "format1.ckpt"
@@ -68,3 +71,10 @@ def test_a_large_w_is_neither_stored_nor_trained(cli, head):
     assert model.save("same.ckpt").stat().st_size < 200_000
     model.head.features.mixing.data[0, 0] += 1
     assert nystrom.load(model.save("changed.ckpt")).head.features.mixing.equal(model.head.features.mixing)
+
+
+def test_a_w_before_another_kernel_stays_trained():
+    x = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
+    maps = [Nystrom(n_landmarks=260, adaptive=True), Nystrom(n_landmarks=8)]
+    LinearHead(Sequential(maps), Ridge(1.0)).initialize(x, (x[:, 0] > 0).long())
+    assert maps[0].mixing.requires_grad and not maps[0].mixing_follows

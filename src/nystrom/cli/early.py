@@ -18,7 +18,7 @@ def refuse_missing_files(arguments: Sequence[str]) -> None:
     parser.add_argument("-c", "--config", action="append", default=[])
     parser.add_argument("--ckpt_path")
     parser.add_argument("--data.path", dest="data")
-    with suppress(ArgumentError):
+    with suppress(ArgumentError, OSError):
         options = parser.parse_known_args(arguments)[0]
         if options.ckpt_path and not names_a_run(options.ckpt_path):
             require_checkpoint_file(options.ckpt_path)

@@ -69,6 +69,9 @@ class FeatureMap(SlotModule, ABC):
     def whiten(self, data: Examples) -> None:
         """Compute ``W`` afresh."""
 
+    def hold_mixing(self) -> None:
+        """Neither train nor store a large ``W``. The solved read-out that follows can make any change that it could."""
+
     def train(self, mode: bool = True) -> Self:
         # Every model passes here between its last change and its export.
         if not mode:

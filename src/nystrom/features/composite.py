@@ -93,6 +93,10 @@ class Concat(Composite):
         for place, part in enumerate(self.maps):
             part.whiten(self._seeded(data, place))
 
+    def hold_mixing(self) -> None:
+        for part in self.maps:
+            part.hold_mixing()
+
     def without_mixing(self) -> FeatureMap:
         return Concat([part.fold() for part in self.maps]).eval()
 

@@ -104,7 +104,6 @@ class WhitenedMap(FeatureMap):
                 self.mixing.copy_(self._inverse(self.mixing.dtype))
 
     def hold_mixing(self) -> None:
-        """Neither train nor store a large ``W``. The read-out after it can make any change that it could."""
         others_train = any(each.requires_grad and each.numel() for each in self.parameters() if each is not self.mixing)
         size = self.mixing.shape[-1]
         large = SMALL_LANDMARKS < size <= RECOMPUTED_LANDMARKS.get(self.whitening, 0) and size == self.width

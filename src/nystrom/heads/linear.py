@@ -5,10 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nystrom.core.slots import parts_of
 from nystrom.examples import Examples
 from nystrom.features import FeatureMap, Nystrom, Plain
-from nystrom.features.whitened import WhitenedMap
 from nystrom.heads.base import Head
 from nystrom.heads.folded import Readout
 from nystrom.heads.search import search_kernels
@@ -81,8 +79,8 @@ class LinearHead(Head):
         self._adopt(data, solution.weight, solution.bias, penalty)
         self.set_temperature(solution.scored)
         self.alpha = solution.alpha
-        for part in () if data.backbone_trainable else parts_of(self.features, WhitenedMap):
-            part.hold_mixing()
+        if not data.backbone_trainable:
+            self.features.hold_mixing()
 
     def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""

@@ -11,10 +11,11 @@ from nystrom.backbones import ColumnWise, Identity
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
-from nystrom.features import FastNystrom, Nystrom, Plain
+from nystrom.features import FastNystrom, Nystrom, Plain, PseudoLandmarks
 from nystrom.features.random import RandomMap
-from nystrom.heads import Head
+from nystrom.heads import GaussianProcessHead, Head, LocalDeepKernel
 from nystrom.heads.folded import Extrapolated, Logged, Readout, Routed
+from nystrom.kernels import Projection
 from nystrom.model.network import Network
 
 
@@ -50,13 +51,17 @@ class Folded(nn.Module):
         if self.backbone is not None or self.columns is not None:
             return len(self.columns.median) if self.backbone is None and self.columns is not None else None
         scorer = self.scorer.inner if isinstance(self.scorer, Logged) else self.scorer
-        if isinstance(scorer, Extrapolated | Routed):
+        if isinstance(scorer, Extrapolated | Routed | LocalDeepKernel):
             return len(scorer.low if isinstance(scorer, Extrapolated) else scorer.origin)
+        if isinstance(scorer, GaussianProcessHead):
+            return scorer.expansion.rows.typical_inputs()[0].shape[1]
         features = scorer.features if isinstance(scorer, Readout) else None
         if isinstance(features, Plain):
             return len(scorer.get_buffer("weight"))
-        if isinstance(features, Nystrom) and not features.kernel.metric:
-            return features.points[0].numel()
+        if isinstance(features, Nystrom | PseudoLandmarks):
+            if isinstance(metric := features.kernel.metric, Projection):
+                return len(metric.origin)
+            return None if metric else features.points[0].numel()
         return len(features.origin) if isinstance(features, FastNystrom | RandomMap) else None
 
     def features(self, x: Tensor) -> Tensor:

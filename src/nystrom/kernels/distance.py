@@ -140,7 +140,9 @@ class PowerExponential(ScaledKernel):
 
     def evaluate(self, x: Tensor, z: Tensor) -> Tensor:
         root = self.gamma.sqrt()
-        return power_exponential(squared_distances(x * root, z * root), self.exponent / 2)
+        # A learned metric sets the rows' scale. Without one, groups of them may lie far apart.
+        gamma = 1.0 if self.metric is None and values_are_known() else None
+        return power_exponential(squared_distances(x * root, z * root, gamma), self.exponent / 2)
 
     def gram(self, x: Tensor) -> Tensor:
         return power_gram(x * self.gamma.sqrt(), self.exponent / 2)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nystrom.core.errors import InputError
 from nystrom.inference.fused.plan import stacked
 from nystrom.kernels import ColumnMetric
 from nystrom.kernels.column_metric import SOFT_LIMIT
@@ -157,6 +158,7 @@ class Coder:
         centring = self._numbers[:, 0].long(), self._numbers[:, 1].to(like), self._numbers[:, 2].reciprocal().to(like)
         ramps = ramped, firsts, knots.to(like), knots.diff().reciprocal().to(like)
         self._about = Knots(*map(as_array, (*centring, self._embedded, *ramps)))
+        self._least_width = max(torch.cat([centring[0], self._embedded, ramped]).tolist(), default=-1) + 1
         self.most_entries = 1 + len(self._numbers) + len(self._embedded) + 2 * len(ramped)
 
     def _basis(self, metric: ColumnMetric, numbers: Tensor) -> Tensor:
@@ -175,6 +177,8 @@ class Coder:
 
     def __call__(self, x: np.ndarray) -> Codes:
         """Return the codes of contiguous rows in the metrics' dtype."""
+        if x.shape[1] < self._least_width:
+            raise InputError(f"The input has shape {x.shape}, but the model takes wider rows. Give such rows.")
         shape = len(x), self.most_entries
         codes = Codes(np.empty(len(x), np.int32), np.empty(shape, np.int32), np.empty(shape, x.dtype))
         _encode(x, self._about, codes)

@@ -114,7 +114,8 @@ def _of_points(kernel: Kernel, readout: Readout, points: Tensor, factors: Tensor
     # The median is as good a centre as the mean, and leaves the zeros of sparse rows as they are.
     centre = points.median(0).values * (type(kernel) is not Polynomial)
     squares = (points - centre).double().square().sum(1)
-    if type(kernel) is Gaussian and expansion_cancels((squares * kernel.gamma * factors).to(points), 1.0):
+    by_distance = type(kernel) is Gaussian or (type(kernel) is PowerExponential and not kernel.metric)
+    if by_distance and expansion_cancels((squares * kernel.gamma * factors).to(points), 1.0):  # type: ignore[operator]
         # Differences need no centre, and subtracting one would round the rows.
         expert = _of_kernel(kernel, readout, centre * 0, points, squares * 0, factors)
         return expert and replace(expert, exact=True)
