@@ -64,7 +64,8 @@ def test_guesses_that_held_out_labels_refute_are_dropped():
     x = torch.randn(900, 20, generator=generator)
     x[:, 0] += 3 * y
     data = Examples(x, torch.arange(200), y[:200], Classification((0, 1)), unlabeled=torch.arange(200, 900))
-    assert fitted(data, "uniform")[1] is data
+    head, used = fitted(data, "uniform")
+    assert used is data and head(x).equal(small_head().initialize(replace(data, unlabeled=data.unlabeled[:0]))(x))
 
 
 @pytest.mark.parametrize(("shots", "tolerance"), [(1, 0.2), (10, 0.12)])

@@ -50,7 +50,7 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
     prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.agree(_spread(data, prior) if data.world.rank == 0 else None)
     if spread is None:
-        log.info("The unlabelled rows only stand as landmarks.")
+        log.info("The unlabelled rows get no labels, and serve at most as landmarks.")
         return None
     rows, guess = spread
     # A head must not train on its calibration rows, or it would be surer of them than of new rows.

@@ -22,8 +22,8 @@ PRIOR_STRENGTH = 0.6
 HALF_TRUST = 20
 #: Where neighbours agree on the ridge fit's classes less than this, the graph follows something else, such as topics.
 LEAST_AGREEMENT = 0.5
-#: Below this many labels a class the ridge fit is so noisy that any graph disagrees with it, and does no worse.
-NOISY_SHOTS = 3
+#: Below this many labels a class the ridge fit is too noisy to judge a graph by. The guesses must then agree so much.
+NOISY_SHOTS, LEAST_OWN_AGREEMENT = 3, 0.45
 BLOCK_ROWS = 4096
 FOLDS = 5
 ENOUGH_HELD_OUT = 1000
@@ -64,8 +64,10 @@ def spread_labels(
     held_out = spreader.cross_validate()
     probabilities, scores = spreader.run(everything)
     follows_classes = spreader.graph.agreement(scores.argmax(1)) >= LEAST_AGREEMENT
+    noisy = len(known) < NOISY_SHOTS * scores.shape[1]
+    coherent = noisy and spreader.graph.agreement(probabilities.argmax(1)) >= LEAST_OWN_AGREEMENT
     # A prior can act only through the guesses.
-    trusted = follows_classes or len(known) < NOISY_SHOTS * scores.shape[1] or prior is not None
+    trusted = follows_classes or coherent or prior is not None
     lead = _lead(held_out.hits, held_out.ridge_hits) if held_out else 0.0
     if lead < (-2 if trusted else 2):
         return None

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.precision import float32_products
+from nystrom.core.slots import parts_of
 from nystrom.core.sources import Excerpt
 from nystrom.data.messages import notice
 from nystrom.examples import Examples
+from nystrom.features import FeatureMap
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.heads import Head
 from nystrom.model.fine_tuning import fine_tune
@@ -66,7 +68,7 @@ def start_head(head: Head, features: Examples, options: FitOptions) -> Examples 
     """Weigh the classes, spread the labels over any unlabelled rows, and initialise the head on the result."""
     features = features.weighted(options.class_weight)
     soft = add_soft_labels(features, options.class_prior, calibrate=head.solved)
-    head.initialize(soft.examples if soft else features)
+    head.initialize(soft.examples if soft else _without_idle_pool(features, head))
     if soft and head.solved:
         calibrate_on_soft_labels(head.eval(), soft)
     return soft.examples if soft else None
@@ -122,6 +124,13 @@ def fit(network: Network, inputs: Examples, options: FitOptions) -> ScoredRows |
     """Fit without epochs, and return the held-out predictions."""
     start(network, inputs, options, lambda data: data.mapped(network.embed))
     return finish(network, options.metric)
+
+
+def _without_idle_pool(data: Examples, head: Head) -> Examples:
+    """Where guesses were dropped, give the model of the labels alone, unless more landmarks were asked for."""
+    needed = any(part.least_rows > len(data) for part in parts_of(head, FeatureMap))
+    idle = len(data.unlabeled) and len(data.strata.unique()) > 1 and not needed
+    return replace(data, unlabeled=data.unlabeled[:0]) if idle else data
 
 
 def _with_column_ids(data: Examples, column_ids: Tensor | None) -> Examples:
