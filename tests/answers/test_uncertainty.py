@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
+from nystrom.model.assessment import _gaps_to_class_means
 from nystrom.tasks import Classification, Regression
 from nystrom.uncertainty.conformal import Conformal
 from nystrom.uncertainty.estimates import estimate
@@ -75,3 +76,10 @@ def test_the_spread_follows_errors_that_differ_a_hundredfold():
     ratios = errors / Spread().fit(draw(2000, 2, seed=1), outputs, errors)
     covered = (ratios <= ratios.quantile(0.9)).view(5, -1).float().mean(1)
     assert covered.tolist() == pytest.approx([0.9] * 5, abs=0.04)
+
+
+def test_only_rows_under_a_wrong_label_are_nearer_to_another_mean():
+    classes = torch.arange(200) % 4
+    features = draw(4, 64)[classes] + draw(200, 64, seed=1)
+    classes[:5] = (classes[:5] + 1) % 4
+    assert _gaps_to_class_means(features, classes).nonzero()[:, 0].tolist() == [0, 1, 2, 3, 4]

@@ -7,6 +7,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from nystrom.core.precision import float32_products
 from nystrom.data.mixed import plain_columns
@@ -84,7 +85,7 @@ def keep_sample(network: Network, train: Labelled) -> None:
     stored = values.nan_to_num(torch.finfo(torch.float32).max) if is_table else values.bfloat16()
     evidence.sample.keep(sample.ids, sample.inputs.require_targets(), stored)
     evidence.fill("baseline", network.task.baseline(train.inputs.require_targets()))
-    if not is_table and network.task.prefers_unit_length and suits_unit_length(train.features):
+    if _has_embeddings(network, train):
         evidence.novelty.fit_classes(values.flatten(1).float(), sample.inputs.strata)
     evidence.to(network.device)
 
@@ -142,9 +143,27 @@ def keep_scores(network: Network, train: Labelled, held: Scored | None, *, indep
         evidence.fill("groups", held.groups[kept])
     trained = (known.rows >= 0).nonzero()[:, 0]
     count = min(max(int(SUSPECT_SHARE * len(trained)), LEAST_SUSPECTS), _affordable(task))
-    worst = trained[errors[trained].amax(1).argsort(descending=True, stable=True)[:count]]
+    doubts = errors.amax(1)
+    if _has_embeddings(network, train) and task.log_outputs and not unseen.all():
+        # A head bends to the wrong labels that it was fitted to, and a class's mean hardly does.
+        gaps = _gaps_to_class_means(known.features.flatten(1), task.strata(known.targets))
+        doubts = doubts / doubts.std().clamp(min=1e-12) + gaps / gaps.std().clamp(min=1e-12)
+    worst = trained[doubts[trained].argsort(descending=True, stable=True)[:count]]
     evidence.suspects.keep(_taken(known.ids, worst), known.targets[worst], known.outputs[worst])
     evidence.to(network.device)
+
+
+def _has_embeddings(network: Network, train: Labelled) -> bool:
+    """Whether the features are wide rows whose directions tell their classes."""
+    return network.schema.kind != "table" and network.task.prefers_unit_length and suits_unit_length(train.features)
+
+
+def _gaps_to_class_means(features: Tensor, classes: Tensor) -> Tensor:
+    """Return by how much each row's cosine with its own class's mean falls short of that with the nearest."""
+    points = normalize(features - features.mean(0))
+    means = normalize(points.new_zeros(int(classes.max()) + 1, points.shape[1]).index_add_(0, classes, points))
+    cosines = points @ means.T
+    return cosines.amax(1) - cosines.gather(1, classes[:, None])[:, 0]
 
 
 def _outputs_after_refit(network: Network, held: Scored) -> Tensor | None:

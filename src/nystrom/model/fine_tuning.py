@@ -13,10 +13,10 @@ from nystrom.examples import Examples
 from nystrom.model.network import Network
 from nystrom.solvers.optimizers import one_cycle
 
-LEARNING_RATE = 1e-4
-BATCH_ROWS, LEAST_IN_CLASS = 64, 4
-#: The passes over the labelled rows, within these numbers of steps.
-EPOCHS, LEAST_STEPS, MOST_STEPS = 3, 30, 1000
+LEARNING_RATE = 7e-5
+BATCH_ROWS, LEAST_IN_CLASS = 32, 4
+#: The passes over the labelled rows. Few rows get a step each instead, within these numbers.
+EPOCHS, FEW_STEPS, MOST_STEPS = 3, (30, 60), 2000
 #: The kernel's ``γ`` over the mean squared distance, and the ridge penalty.
 SCALE, PENALTY = 1.0, 0.1
 
@@ -31,7 +31,8 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
     if int(inputs.strata.bincount().max()) < 2:
         raise InputError("Fine-tuning needs two or more labels a class. Label more, or leave the backbone frozen.")
     backbone, generator = network.backbone, inputs.generator()
-    steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), LEAST_STEPS), MOST_STEPS)
+    least = min(max(len(inputs), FEW_STEPS[0]), FEW_STEPS[1])
+    steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), least), MOST_STEPS)
     rate = LEARNING_RATE if learning_rate is None else learning_rate
     # Few labels touch few words, whose vectors would drift from those of their synonyms. They are also slow to update.
     for table in parts_of(backbone, nn.Embedding):

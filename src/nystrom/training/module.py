@@ -49,7 +49,7 @@ class KernelModule(Configurable, LightningModule):
         head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
             Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
-        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 1e-4 within a
+        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 7e-5 within a
             table or for texts, and otherwise 3e-3, or 1e-2 for LeNet.
         weight_decay: Decoupled weight decay.
         schedule: "cycle" warms up and then falls along a cosine.

@@ -20,6 +20,8 @@ from nystrom.uncertainty.estimates import Estimate
 log = logging.getLogger("nystrom")
 
 FOLDS = 5
+#: Each fold tunes the backbone again. Two halves together cost as much as the fit itself.
+TUNED_FOLDS = 2
 
 #: Fits a blank copy of the model to a fold.
 FitFold = Callable[[DataModule], KernelModule]
@@ -29,7 +31,8 @@ def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
     """Give the module's network its evidence, and return its score on the rows that were held out for that."""
     data, network = module.data, module.network
     # A fit within a fit cannot share its ranks.
-    by_folds = _cross_fit(data, fit_fold) if data.needs_folds and module.world.size == 1 else None
+    n_folds = TUNED_FOLDS if network.schema.blocks and not network.backbone.untouched else FOLDS
+    by_folds = _cross_fit(data, n_folds, fit_fold) if data.needs_folds and module.world.size == 1 else None
     if by_folds and not network.backbone.untouched and "val" not in data.selections:
         by_folds = _with_their_temperature(by_folds, network, module.metric)
     if assess(network, data, module.feed, by_folds) is None:
@@ -37,10 +40,10 @@ def assess_fit(module: KernelModule, fit_fold: FitFold) -> Estimate | None:
     return network.evidence.estimate(network.task, module.headline)
 
 
-def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
+def _cross_fit(data: DataModule, n_folds: int, fit_fold: FitFold) -> Scored | None:
     """Fit one fold after another, until enough rows have been held out. Those with most training rows go first."""
     folds, count = [], 0
-    for fold in sorted(data.folds(FOLDS), key=lambda each: -len(each.selections["train"].index)):
+    for fold in sorted(data.folds(n_folds), key=lambda each: -len(each.selections["train"].index)):
         if count < ENOUGH_HELD_OUT:
             folds.append(fold)
             count += len(fold.selections["test"].index)
@@ -55,7 +58,7 @@ def _cross_fit(data: DataModule, fit_fold: FitFold) -> Scored | None:
             # Each fold has its own scaling and gap flags, so the final network supplies the features.
             parts.append(replace(held, features=torch.empty(len(held.ids), 0)))
     except InputError as error:
-        log.info("The model cannot be cross-validated, since on four fifths of the labels: %s", error)
+        log.info("The model cannot be cross-validated, since on a part of the labels: %s", error)
         return None
     return Scored.joined(parts) if parts else None
 
