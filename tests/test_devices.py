@@ -114,7 +114,9 @@ def test_the_commands_tune_fit_and_predict_on_cuda(cli, cuda, monkeypatch):
     assert [trial["state"] for trial in tuned["trials"]] == ["COMPLETE"] * 2
     fitted = cli("fit", "--data.path", "data", "--model.head.features.n_landmarks", 11, "--trainer.max_epochs", 1)
     calls = cuda.calls
-    cli("predict", "--ckpt_path", fitted["checkpoint"], "--data.path", "data/test.csv", "--output", "out.csv")
+    # Torch does not see the pretend device, and without a trainer setting `predict` would start no Trainer.
+    on_device = ["--data.path", "data/test.csv", "--trainer.devices", 1]
+    cli("predict", "--ckpt_path", fitted["checkpoint"], *on_device, "--output", "out.csv")
     assert [row["prediction"] for row in read_csv("out.csv")] == [row["label"] for row in read_csv("data/test.csv")]
     assert cuda.calls > calls > 0
     assert not cuda.products.rounded

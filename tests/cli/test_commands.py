@@ -62,7 +62,7 @@ def test_the_run_holds_everything(cli, pictures, drawn, capsys):
     assert run.data.params["version.torch"] in torch.__version__
     scores = ["accuracy", "balanced_accuracy", "macro_f1", "loss", "calibration_error"]
     assert {f"{split}/{name}" for split in ("val", "test") for name in scores} <= run.data.metrics.keys()
-    assert run.data.metrics["head/trained_parameters"] == 324 * 324 + 324 * 3 + 3
+    assert run.data.metrics["head/trained_parameters"] == 324 * 3 + 3
     assert 324 * 7 <= run.data.metrics["head/stored_numbers"] < 324 * 8
     files = {file.path for file in store.client.list_artifacts(run.info.run_id)}
     assert files == {

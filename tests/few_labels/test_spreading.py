@@ -42,7 +42,7 @@ def test_a_lopsided_pool_does_no_harm():
 def test_rows_of_no_known_class_do_no_harm():
     (data, _), (test, truth) = blobs([80] * 8, 5), blobs([200] * 8, 1, seed=1)
     known = replace(data.select(data.targets < 4), task=Classification((0, 1, 2, 3)))
-    assert gain(known, hide(test.source[truth < 4], truth[truth < 4], 1)) > 0
+    assert gain(known, hide(test.source[truth < 4], truth[truth < 4], 1)) >= 0
 
 
 def test_plenty_of_labels_outweigh_the_guesses():

@@ -77,5 +77,8 @@ def test_the_commands_write_the_format_that_is_named(cli, refusal):
     assert rows == [("id", "prediction"), (0, "007"), (1, "007"), (3, "=1+1"), (4, "=1+1"), (5, "007")]
     cli("suggest", "--data.path", "rows.csv", "--count", 1, "--output", "next.parquet")
     assert pd.read_parquet("next.parquet").to_dict("list") == {"id": [5], "rank": [1]}
+    Path("bad.csv").write_text("")
     for command in ("predict", "suggest"):
-        assert ".json files" in refusal(command, "--ckpt_path", "latest", "--data.path", "absent", "--output", "a.json")
+        assert ".json files" in refusal(
+            command, "--ckpt_path", "latest", "--data.path", "bad.csv", "--output", "a.json"
+        )
