@@ -1,5 +1,7 @@
 """The rows for encoding photos and texts, and for spreading labels over a large pool."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,18 +10,20 @@ from typing import Any
 import pandas as pd
 import torch
 from PIL import Image
-from speed_timing import Row, clock, duration, race
+from speed_timing import Race, Row, clock, duration
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from nystrom import Examples
 from nystrom.backbones import HuggingFace, Text
 from nystrom.core.inputs import ImageFormat, TextFormat
 from nystrom.data.images import load_images
 from nystrom.data.texts import tokenize
+from nystrom.estimators import NystromClassifier
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.tasks import Classification
 
-PHOTOS, TEXTS, BATCH = 64, 1024, 32
+BATCH, ROUNDS = 32, 2
 POOLS, POOL_WIDTH, POOL_CLASSES, SHOTS = (50_000, 500_000), 128, 10, 5
 PEER = "A `transformers` loop"
 
@@ -28,22 +32,36 @@ def _in_batches(encode: Callable[[Any], Tensor], items: Sequence[Any]) -> Tensor
     return torch.cat([encode(items[start : start + BATCH]) for start in range(0, len(items), BATCH)])
 
 
-def _encoding(work: str, ours: Callable[[], Tensor], theirs: Callable[[], Tensor]) -> Iterator[Row]:
+def _encoding(
+    work: str, ours: Callable[[], Tensor], theirs: Callable[[], Tensor], train: list[str], test: list[str]
+) -> Iterator[Row]:
+    """Each encoder gives the features of the labelled items and then of the test items, which score one head."""
+    times, features = {}, {}
+
     def in_bfloat16() -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
             return ours().float()
 
-    with torch.no_grad():
-        wanted = theirs()
-        for name, encode in ((work, ours), (f"{work}, `bf16-mixed`", in_bfloat16)):
-            cosine = torch.cosine_similarity(encode(), wanted).min()
-            yield race(encode, {PEER: theirs}, 1).row(name, PEER, f"Least cosine with its features {cosine:.4f}")
+    def accuracy(name: str) -> str:
+        x = features[name].numpy()
+        head = NystromClassifier(random_state=0).fit(x[: len(train)], train)
+        return f"{100 * head.score(x[len(train) :], test):.2f}%"
+
+    entrants = {work: ours, f"{work}, `bf16-mixed`": in_bfloat16, PEER: theirs}
+    for name, encode in [*entrants.items()] * ROUNDS:
+        began = time.perf_counter()
+        with torch.no_grad():
+            features[name] = encode()
+        times[name] = min(times.get(name, math.inf), time.perf_counter() - began)
+    for name in list(entrants)[:2]:
+        yield Race(times[name], times, 0).row(name, PEER, f"{accuracy(name)} against {accuracy(PEER)}")
 
 
 def photos(data: Path) -> Iterator[Row]:
     from transformers import AutoImageProcessor, AutoModel
 
-    name, paths = "facebook/dinov2-small", sorted((data / "animals" / "unlabeled").iterdir())[:PHOTOS]
+    train, test = (sorted((data / "animals" / split).glob("*/*")) for split in ("train", "test"))
+    name, paths = "facebook/dinov2-small", train + test
     backbone, model = HuggingFace(name).initialize(ImageFormat(3, 32, 32)).eval(), AutoModel.from_pretrained(name)
     processor = partial(AutoImageProcessor.from_pretrained(name), size={"shortest_edge": 224}, return_tensors="pt")
 
@@ -53,24 +71,25 @@ def photos(data: Path) -> Iterator[Row]:
     def theirs(batch: list[Path]) -> Tensor:
         return model(**processor([Image.open(path).convert("RGB") for path in batch])).pooler_output
 
-    yield from _encoding(f"Encoding {PHOTOS} photos", *(partial(_in_batches, each, paths) for each in (ours, theirs)))
+    encoders = (partial(_in_batches, each, paths) for each in (ours, theirs))
+    labels = ([path.parent.name for path in split] for split in (train, test))
+    yield from _encoding(f"Encoding {len(paths)} photos", *encoders, *labels)
 
 
 def texts(data: Path) -> Iterator[Row]:
     from transformers import AutoModel, AutoTokenizer
 
-    rows = list(pd.read_csv(data / "text" / "banking77" / "train.csv.xz").text.sample(TEXTS, random_state=0))
-    backbone = Text().initialize(TextFormat()).eval()
+    train, test = (pd.read_csv(data / "text" / "banking77" / f"{split}.csv.xz") for split in ("train", "test"))
+    train = train.groupby("label").sample(SHOTS, random_state=0)
+    rows, backbone = [*train.text, *test.text], Text().initialize(TextFormat()).eval()
     tokenizer, model = AutoTokenizer.from_pretrained(backbone.name), AutoModel.from_pretrained(backbone.name)
 
     def theirs(batch: list[str]) -> Tensor:
         tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
-        return (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1)
+        return normalize((model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1))
 
-    work = f"Encoding {TEXTS:,} texts"
-    yield from _encoding(
-        work, lambda: backbone(tokenize(rows, backbone.text_format)), partial(_in_batches, theirs, rows)
-    )
+    encoders = (lambda: backbone(tokenize(rows, backbone.text_format)), partial(_in_batches, theirs, rows))
+    yield from _encoding(f"Encoding {len(rows):,} texts", *encoders, list(train.label), list(test.label))
 
 
 def _spread(count: int) -> tuple[float, float]:
