@@ -47,13 +47,15 @@ def _encoding(
         head = NystromClassifier(random_state=0).fit(x[: len(train)], train)
         return f"{100 * head.score(x[len(train) :], test):.2f}%"
 
-    entrants = {work: ours, f"{work}, `bf16-mixed`": in_bfloat16, PEER: theirs}
+    # A CPU without bfloat16 emulates it, several times slower than float32.
+    halved = {f"{work}, `bf16-mixed`": in_bfloat16} if torch.cpu.get_capabilities().get("avx512_bf16") else {}
+    entrants = {work: ours, **halved, PEER: theirs}
     for name, encode in [*entrants.items()] * ROUNDS:
         began = time.perf_counter()
         with torch.no_grad():
             features[name] = encode()
         times[name] = min(times.get(name, math.inf), time.perf_counter() - began)
-    for name in list(entrants)[:2]:
+    for name in (work, *halved):
         yield Race(times[name], times, 0).row(name, PEER, f"{accuracy(name)} against {accuracy(PEER)}")
 
 
