@@ -13,7 +13,8 @@ from nystrom.ops.dispatch import values_are_known
 
 #: Below this many multiplications, oneDNN's set-up for a new shape costs more than it saves.
 ONEDNN_MIN_PRODUCTS = 2**22
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+#: oneDNN gains by AVX-512, which the default leaves unused on AMD's CPUs. With AVX2 alone it is the slower.
+_ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _Products(torch.autograd.Function):
@@ -35,7 +36,7 @@ class _Products(torch.autograd.Function):
 def suits_onednn(x: Tensor, z: Tensor) -> bool:
     """Return whether oneDNN can multiply the rows of ``x`` by those of a matrix ``z``, and is worth setting up."""
     plain = z.ndim == 2 and x.is_cpu and z.is_cpu and x.dtype == z.dtype == torch.float32
-    return _HAS_ONEDNN and plain and values_are_known() and x.numel() * len(z) >= ONEDNN_MIN_PRODUCTS
+    return _ONEDNN_PAYS and plain and values_are_known() and x.numel() * len(z) >= ONEDNN_MIN_PRODUCTS
 
 
 def products(x: Tensor, z: Tensor) -> Tensor:
