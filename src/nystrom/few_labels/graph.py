@@ -71,6 +71,9 @@ class Graph:
         edges = directed + directed.T
         scale = sparse.diags_array(edges.sum(1) ** -0.5)
         self.edges = sparse.csr_matrix(scale @ edges @ scale, dtype=np.float32)
+        # Products are several times faster in an order that keeps neighbours near each other in memory.
+        order = sparse.csgraph.reverse_cuthill_mckee(self.edges, symmetric_mode=True).astype(np.int64)
+        self._order, self._ordered_edges = torch.from_numpy(order), self.edges[order][:, order]
 
     def mean_hops(self, sources: Tensor) -> float:
         """Return the mean number of edges from a point to the nearest source, among points that have a path."""
@@ -89,13 +92,13 @@ class Graph:
 
         Conjugate gradients need about ``√steps`` products where the plain iteration needs ``steps``.
         """
-        solution, residual, direction = torch.zeros_like(values), values.clone(), values.clone()
+        solution, residual, direction = torch.zeros_like(values), values[self._order], values[self._order]
         error = residual.square().sum(0)
         for _ in range(int(3 * steps**0.5) + 3):
-            image = torch.from_numpy(self.edges @ direction.numpy()).mul_(1 / steps - 1).add_(direction)
+            image = torch.from_numpy(self._ordered_edges @ direction.numpy()).mul_(1 / steps - 1).add_(direction)
             length = error / (direction * image).sum(0).clamp(min=1e-30)
             solution.addcmul_(direction, length)
             residual.addcmul_(image, length, value=-1)
             previous, error = error, residual.square().sum(0)
             direction.mul_(error / previous.clamp(min=1e-30)).add_(residual)
-        return solution / steps
+        return torch.empty_like(solution).index_copy_(0, self._order, solution / steps)

@@ -18,6 +18,7 @@ EXACT_ROWS = 32_768
 #: How many candidates the index keeps while it adds a point, and while it searches.
 ADDING_BEAM, SEARCHING_BEAM = 48, 32
 INDEX_BLOCK_ROWS = 4096
+CELLS = 1024
 
 
 def nearest_neighbors(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -52,13 +53,16 @@ def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     index: Any = Index(
         ndim=points.shape[1], metric="l2sq", dtype=dtype, expansion_add=ADDING_BEAM, expansion_search=SEARCHING_BEAM
     )
-    # Sorted rows would build a poor index, and a second thread another one each time.
     kept = _without_spare_copies(points, count + 1)
     shuffled = kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))]
-    for rows in track(shuffled.split(INDEX_BLOCK_ROWS), "Indexing"):
+    # A random sixteenth lays the index's long links. The rest go in cell by cell, which keeps the walks in the cache.
+    cells = _cells(points, points[shuffled[:CELLS]])
+    first, rest = shuffled.tensor_split([len(shuffled) // 16])
+    for rows in track(torch.cat([first, rest[cells[rest].argsort(stable=True)]]).split(INDEX_BLOCK_ROWS), "Indexing"):
+        # A second thread would build another index each time.
         index.add(rows.numpy(), points[rows].numpy(), threads=1)
-    distances, indices = [], []
-    for rows in track(torch.arange(len(points)).tensor_split(len(points) // 512 + 1), "Finding neighbours"):
+    distances, indices = torch.empty(len(points), count), torch.empty(len(points), count, dtype=torch.long)
+    for rows in track(cells.argsort(stable=True).tensor_split(len(points) // 512 + 1), "Finding neighbours"):
         matches = index.search(points[rows].numpy(), count + 1, threads=torch.get_num_threads())
         # A search may come back short. Other rows then stand in, at their true distance.
         found = torch.from_numpy(np.arange(count + 1) < matches.counts[:, None])
@@ -66,9 +70,13 @@ def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
         keys = torch.from_numpy(matches.keys.astype(np.int64)).where(found, stand_ins)
         squares = (points[keys] - points[rows, None]).square().sum(2).masked_fill(keys == rows[:, None], math.inf)
         nearest = squares.topk(count, largest=False)
-        distances.append(nearest.values)
-        indices.append(keys.gather(1, nearest.indices))
-    return torch.cat(distances), torch.cat(indices)
+        distances[rows], indices[rows] = nearest.values, keys.gather(1, nearest.indices)
+    return distances, indices
+
+
+def _cells(points: Tensor, centres: Tensor) -> Tensor:
+    """Return the index of each point's nearest centre."""
+    return torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(INDEX_BLOCK_ROWS)])
 
 
 def _without_spare_copies(points: Tensor, most: int) -> Tensor:
