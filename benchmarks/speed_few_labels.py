@@ -22,14 +22,15 @@ from nystrom.data.texts import tokenize
 from nystrom.estimators import NystromClassifier
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.tasks import Classification
+from nystrom.training.cache import images_in_batch
 
 BATCH, ROUNDS = 32, 2
 POOLS, POOL_WIDTH, POOL_CLASSES, SHOTS = (50_000, 500_000), 128, 10, 5
 PEER = "A `transformers` loop"
 
 
-def _in_batches(encode: Callable[[Any], Tensor], items: Sequence[Any]) -> Tensor:
-    return torch.cat([encode(items[start : start + BATCH]) for start in range(0, len(items), BATCH)])
+def _in_batches(encode: Callable[[Any], Tensor], items: Sequence[Any], size: int = BATCH) -> Tensor:
+    return torch.cat([encode(items[start : start + size]) for start in range(0, len(items), size)])
 
 
 def _encoding(
@@ -73,7 +74,8 @@ def photos(data: Path) -> Iterator[Row]:
     def theirs(batch: list[Path]) -> Tensor:
         return model(**processor([Image.open(path).convert("RGB") for path in batch])).pooler_output
 
-    encoders = (partial(_in_batches, each, paths) for each in (ours, theirs))
+    our_batch = images_in_batch(load_images(paths[:1], backbone.image_format))
+    encoders = partial(_in_batches, ours, paths, our_batch), partial(_in_batches, theirs, paths)
     labels = ([path.parent.name for path in split] for split in (train, test))
     yield from _encoding(f"Encoding {len(paths)} photos", *encoders, *labels)
 
