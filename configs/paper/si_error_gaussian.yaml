@@ -6,7 +6,7 @@ trainer:
   max_epochs: 0
 compare:
   title: Si et al., approximation of a Gaussian kernel
-  seeds: 1
+  seeds: 3
   approximation: true
   plots: [predict_microseconds, fit_seconds]
   heads:

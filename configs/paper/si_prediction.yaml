@@ -6,7 +6,7 @@ trainer:
   max_epochs: 0
 compare:
   title: Si et al., accuracy against prediction time
-  seeds: 1
+  seeds: 3
   plots: [predict_microseconds, stored_numbers]
   heads:
     Nys:
