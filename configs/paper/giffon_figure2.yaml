@@ -49,3 +49,4 @@ compare:
         model.head.features.kernel.normalize: false
       sizes: [1]
     our default: head/adaptive_nystrom
+    projected: head/projected
