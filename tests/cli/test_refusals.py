@@ -157,3 +157,19 @@ def test_passwords_are_hidden():
     assert redact("at postgresql://me:p@ss/w@host/db now") == "at postgresql://me:***@host/db now"
     assert redact("postgresql://host/db?password=secret&x=1") == "postgresql://host/db?password=***&x=1"
     assert redact("http://127.0.0.1:5000/runs") == "http://127.0.0.1:5000/runs"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["predict", "--probabilites", "true"], "Did you mean '--probabilities'"),
+        (["predict", "--data_path=data.npz"], "Did you mean '--data.path'"),
+        (["predict", "data.npz"], "Data is named by --data.path. See `nystrom predict --help`"),
+        (["fit", "--modle.patience", 3], "nystrom fit has no flag --modle.patience"),
+        (["tune", "--trails", 3], "Did you mean '--trials'"),
+        (["compare", "--compare.seed", 3], "Did you mean '--compare.seeds'"),
+        (["suggest", "--cuont", 3], "Did you mean '--count'"),
+    ],
+)
+def test_a_wrong_flag_is_answered_with_the_commands_own(arguments, advice, data, refusal):
+    assert advice in refusal(*arguments)

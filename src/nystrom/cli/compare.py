@@ -30,7 +30,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     for field in fields(Grid):
         parser.add_argument(f"--compare.{field.name}")
-    options, flags = parser.parse_known_args(arguments)
+    options, flags = parser.parse_with_settings(arguments)
     if any(flag.startswith("--model.head") for flag in flags):
         raise InputError("compare replaces model.head with each head of its grid. Put the setting in compare.heads.")
     config = stack(options.config)

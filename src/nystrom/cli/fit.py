@@ -19,7 +19,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     try:
         outcome = fit(request.config, request.saved, allow_import=request.options.allow_import)
     except Interrupted as stop:
-        stop.add_note("Once a checkpoint is saved, `nystrom fit --ckpt_path latest` resumes from it.")
+        stop.add_note("`nystrom fit --ckpt_path latest` resumes from its last checkpoint, if it saved one.")
         raise
     _report_fit(outcome, request.options.results, request.options.allow_import)
 

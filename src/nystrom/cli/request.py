@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("nystrom")
 
+_FIT_SETTINGS = (
+    "Most fits need only --data.path, and --data.target for a table. The --data settings come last below. Those of "
+    "--trainer are described in Lightning's words, but without --trainer.max_epochs the fit chooses its own length."
+)
 _SETTINGS = (
     "--data.path names the data; left out, it is that of the fit. --trainer.devices and the other settings that "
     "`nystrom fit --help` lists are flags too."
@@ -59,7 +63,7 @@ def make_parser(command: str) -> Parser:
     parser.add_config_flags()
     resumes = " It resumes that fit." * (command == "fit")
     parser.add_argument("--ckpt_path", help=f'A checkpoint file, a run id or "latest".{resumes}')
-    parser.epilog = None if command == "fit" else _SETTINGS
+    parser.epilog = _FIT_SETTINGS if command == "fit" else _SETTINGS
     return parser
 
 
@@ -68,7 +72,7 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
     if command == "fit" and {"-h", "--help"} & set(arguments):
         print(parser.format_help() + "\nSettings, which a config file may hold too:\n")
         _resolve(command, {}, ["--help"], ())
-    options, flags = parser.parse_known_args(arguments)
+    options, flags = parser.parse_with_settings(arguments)
     if not options.ckpt_path:
         config = leave_head_open(stack(options.config), options.config, flags)
         return Request(options, flags, _resolve(command, config, flags, options.allow_import), None)

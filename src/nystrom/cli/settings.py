@@ -80,9 +80,6 @@ def _check_flags(config: Config, flags: Sequence[str], allow_import: Sequence[st
     keys = [key.replace(".init_args", "").removesuffix(".class_path") for key in keys]
     for key in keys:
         section, _, rest = key.partition(".")
-        if key in ("help", "print_config") or key.endswith(".help"):
-            continue
-        if section not in SECTIONS:
-            check_names({section: None})
-        elif rest and not any(key.startswith(f"{other}.") for other in keys):
+        chosen = any(key.startswith(f"{other}.") for other in keys)
+        if section in SECTIONS and rest and not chosen and not key.endswith(".help"):
             check_names(with_value(config, key, None), allow_import)

@@ -17,7 +17,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--output", type=Path, default=Path("next.csv"), help="A .csv, .tsv, .parquet or .xlsx (default: %(default)s)."
     )
-    options, flags = parser.parse_known_args(arguments)
+    options, flags = parser.parse_with_settings(arguments)
     check_count("--count", options.count)
     if options.output.suffix.lower() in (".png", ".html"):
         raise InputError(

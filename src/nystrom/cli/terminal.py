@@ -8,21 +8,24 @@ import shlex
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from rich.console import Console
 
-from nystrom.core.errors import InputError
+from nystrom.core.errors import InputError, nearest
 from nystrom.core.files import replacing
 from nystrom.core.messages import shown
 from nystrom.core.out_of_memory import OutOfMemory, memory_errors_explained
 from nystrom.core.progress import show_progress
 from nystrom.core.secrets import redact
 from nystrom.core.signals import Interrupted, interruptible
+from nystrom.workflows.configs.merging import SECTIONS
 
+#: How the flags begin that the parser of settings reads.
+SETTINGS_FLAGS = tuple(f"--{name}" for name in (*SECTIONS, "seed_everything", "print_config"))
 #: Libraries whose errors come from the state of a disk, a database or a server.
 STORAGE = ("mlflow", "sqlalchemy", "sqlite3", "psycopg2")
 
@@ -55,6 +58,19 @@ class Parser(argparse.ArgumentParser):
 
     def add_results_flag(self) -> None:
         self.add_argument("--results", help="Also write the run id, the checkpoint and the metrics to this JSON file.")
+
+    def parse_with_settings(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+        """Return the command's own options, and the flags of settings. Refuse what is neither."""
+        options, flags = self.parse_known_args(arguments)
+        if flags and not flags[0].startswith("-"):
+            self.error(f"{flags[0]!r} follows no flag. Data is named by --data.path")
+        own = [flag for action in self._actions for flag in action.option_strings if flag.startswith("--")]
+        for flag in (each.partition("=")[0] for each in flags if each.startswith("--")):
+            if flag.partition(".")[0] not in SETTINGS_FLAGS:
+                raise InputError(
+                    f"{self.prog} has no flag {flag}. {nearest(flag, {*own, *SETTINGS_FLAGS, '--data.path'})}"
+                )
+        return options, flags
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

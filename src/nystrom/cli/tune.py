@@ -35,7 +35,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--storage", help="A database URL such as postgresql://HOST/DB. Left out, mlruns/optuna.db.")
     parser.add_argument("--against", choices=["size", "time"], help="Also minimise stored size or prediction time.")
     parser.add_argument("--results", help="Also write the best model and all trials to this JSON file.")
-    options, flags = parser.parse_known_args(arguments)
+    options, flags = parser.parse_with_settings(arguments)
     check_count("--trials", options.trials)
     check_count("--workers", options.workers)
 
