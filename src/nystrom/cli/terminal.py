@@ -22,10 +22,10 @@ from nystrom.core.out_of_memory import OutOfMemory, memory_errors_explained
 from nystrom.core.progress import show_progress
 from nystrom.core.secrets import redact
 from nystrom.core.signals import Interrupted, interruptible
-from nystrom.workflows.configs.merging import SECTIONS
+from nystrom.workflows.configs.merging import TOP_KEYS
 
 #: How the flags begin that the parser of settings reads.
-SETTINGS_FLAGS = tuple(f"--{name}" for name in (*SECTIONS, "seed_everything", "print_config"))
+SETTINGS_FLAGS = tuple(f"--{name}" for name in (*TOP_KEYS, "print_config"))
 #: Libraries whose errors come from the state of a disk, a database or a server.
 STORAGE = ("mlflow", "sqlalchemy", "sqlite3", "psycopg2")
 

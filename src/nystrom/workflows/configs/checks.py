@@ -8,7 +8,7 @@ from lightning import Trainer
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.spec import check_arguments, find_class
 from nystrom.training import DataModule, KernelModule
-from nystrom.workflows.configs.merging import SECTIONS, Config, flatten, spelt_out
+from nystrom.workflows.configs.merging import SECTIONS, TOP_KEYS, Config, flatten, spelt_out
 
 SECTION_CLASSES: dict[str, type] = {"model": KernelModule, "data": DataModule, "trainer": Trainer}
 #: Where classes in the trainer section may come from without the user's leave.
@@ -20,12 +20,11 @@ LIGHTNING_PARTS = tuple(
 FREE_ON_RESUME = ("path", "root", "labels", "batch_size", "num_workers")
 
 
-def check_names(config: Config, allow_import: Sequence[str] = (), extra_keys: Sequence[str] = ()) -> None:
+def check_names(config: Config, allow_import: Sequence[str] = ()) -> None:
     """Refuse unknown keys, naming the nearest, and classes that may not be imported."""
-    known = [*SECTIONS, "seed_everything", *extra_keys]
     for key, section in config.items():
-        if key not in known:
-            raise InputError(f"The config has an unknown key {key!r}. {nearest(str(key), known)}")
+        if key not in TOP_KEYS:
+            raise InputError(f"The config has an unknown key {key!r}. {nearest(str(key), TOP_KEYS)}")
         if key in SECTIONS:
             check_arguments(SECTION_CLASSES[key], section)
             _check_classes(section, [*allow_import, *LIGHTNING_PARTS] if key == "trainer" else allow_import)

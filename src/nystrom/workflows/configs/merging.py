@@ -12,6 +12,7 @@ Config = dict[str, Any]
 
 DEFAULT_HEAD = "head/adaptive_nystrom"
 SECTIONS = ("model", "data", "trainer")
+TOP_KEYS = (*SECTIONS, "seed_everything")
 
 
 def merge(base: Config, later: Config) -> Config:
