@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from sqlalchemy.orm import Session
 
 import nystrom
 from nystrom.tracking.store import Store
@@ -111,6 +112,22 @@ def test_fits_that_start_together_all_succeed(fork, project):
         fits = [running.enter_context(fork("nystrom", *FIT, output=f"{index}.txt")) for index in range(3)]
         assert [exit_code(process) for process in fits] == [0, 0, 0]
     assert [entry.info.status for entry in Store().search("")] == ["FINISHED"] * 3
+
+
+def test_a_data_set_that_another_fit_records_at_the_same_moment_is_shared(cli, project, monkeypatch):
+    store, add_all, rivals = Store(), Session.add_all, []
+
+    def add_after_a_rival(session, rows):
+        datasets = [row.to_mlflow_entity() for row in rows if type(row).__name__ == "SqlDataset"]
+        if datasets and not rivals:
+            rivals.append(store.client.create_run(store.experiment).info.run_id)
+            store.client.log_inputs(rivals[0], [store.mlflow.entities.DatasetInput(datasets[0])])
+        add_all(session, rows)
+
+    monkeypatch.setattr(Session, "add_all", add_after_a_rival)
+    run_id = cli("fit", "--data.path", write_tables("data"), *quickly("head/nystrom"))["run_id"]
+    (ours,), (theirs,) = (store.client.get_run(each).inputs.dataset_inputs for each in (run_id, *rivals))
+    assert ours.dataset == theirs.dataset
 
 
 def test_a_moved_project_keeps_its_runs(cli, project, tmp_path_factory, monkeypatch):

@@ -61,7 +61,12 @@ def log_summary(run: Run, network: Network, data: DataModule, estimate: Estimate
         source=json.dumps({"uri": source}),
         profile=json.dumps(profile),
     )
-    run.client.log_inputs(run.id, [entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "train")])])
+    inputs = [entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "train")])]
+    try:
+        run.client.log_inputs(run.id, inputs)
+    except run.store.mlflow.MlflowException:
+        # MLflow looks a data set up and then inserts it. If another fit got in between, a second try finds its row.
+        run.client.log_inputs(run.id, inputs)
     chosen = chosen_settings(network.head)
     run.log_metrics((0, chosen))
     lines = [estimate.describe(network.task)] if estimate else []
