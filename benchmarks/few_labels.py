@@ -26,8 +26,8 @@ from nystrom.backbones import HuggingFace, Text, Timm
 from nystrom.core.files import cache_folder, replacing
 from nystrom.core.inputs import ImageFormat, TextFormat
 from nystrom.core.sampling import round_robin
-from nystrom.data.images import load_images
-from nystrom.data.texts import tokenize
+from nystrom.data.rows.images import load_images
+from nystrom.data.rows.texts import tokenize
 from nystrom.examples import Examples
 from nystrom.few_labels import spreading
 from nystrom.few_labels.graph import Graph

@@ -17,8 +17,8 @@ from torch.nn.functional import normalize
 from nystrom import Examples
 from nystrom.backbones import HuggingFace, Text
 from nystrom.core.inputs import ImageFormat, TextFormat
-from nystrom.data.images import load_images
-from nystrom.data.texts import tokenize
+from nystrom.data.rows.images import load_images
+from nystrom.data.rows.texts import tokenize
 from nystrom.estimators import NystromClassifier
 from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.tasks import Classification

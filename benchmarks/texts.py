@@ -28,7 +28,7 @@ from sklearn.preprocessing import normalize
 import nystrom
 from nystrom.backbones import Text
 from nystrom.core.inputs import TextFormat
-from nystrom.data.texts import tokenize
+from nystrom.data.rows.texts import tokenize
 from nystrom.training import cache
 
 SHOTS, TUNED_SEEDS, NEW_LABELS = 10, 3, 10

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nystrom.api import fit, load
+    from nystrom.core.messages import NystromWarning
     from nystrom.examples import Examples
 
-__all__ = ["Examples", "fit", "load"]
+__all__ = ["Examples", "NystromWarning", "fit", "load"]
 __version__ = "0.1.0"
 
 _PACKAGES = ("backbones", "estimators", "features", "heads", "kernels", "landmarks", "ops", "solvers", "training")
-_MODULES = {"Examples": "examples", "fit": "api", "load": "api"}
+_MODULES = {"Examples": "examples", "NystromWarning": "core.messages", "fit": "api", "load": "api"}
 
 
 def __getattr__(name: str) -> Any:

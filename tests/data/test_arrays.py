@@ -112,8 +112,8 @@ def test_pickles_are_never_loaded(write, tmp_path):
 def all_large(monkeypatch):
     monkeypatch.setattr("nystrom.data.formats.npz.MAX_LOADED_BYTES", 0)
     monkeypatch.setattr("nystrom.data.formats.npz.MIN_MAPPED_BYTES", 0)
-    monkeypatch.setattr("nystrom.data.arrays.CHUNK_NUMBERS", 4096)
-    monkeypatch.setattr("nystrom.data.arrays.WINDOW_BYTES", 4096)
+    monkeypatch.setattr("nystrom.data.rows.arrays.CHUNK_NUMBERS", 4096)
+    monkeypatch.setattr("nystrom.data.rows.arrays.WINDOW_BYTES", 4096)
 
 
 @pytest.mark.usefixtures("all_large")

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from nystrom.data import read_dataset
-from nystrom.data.label_file import LabelFile
-from nystrom.data.roles import Roles
+from nystrom.data.reading.label_file import LabelFile
+from nystrom.data.reading.roles import Roles
 from tests.data.checks import labels, refused
 from tests.samples import read_csv, write_images
 from tests.texts.conftest import sentences

@@ -15,7 +15,7 @@ import nystrom
 from nystrom.backbones import LeNet, Text
 from nystrom.core.inputs import TextFormat
 from nystrom.data import read_dataset
-from nystrom.data.texts import tokenize
+from nystrom.data.rows.texts import tokenize
 from tests.data.checks import refused
 from tests.samples import read_csv, small_head
 from tests.texts.conftest import sentences

@@ -7,7 +7,7 @@ from openpyxl import load_workbook
 
 import nystrom
 from nystrom.core.output_table import OutputTable
-from nystrom.data.output import write_table
+from nystrom.data.formats.output import write_table
 from nystrom.tasks import Classification, Regression
 from tests.data.checks import refused
 

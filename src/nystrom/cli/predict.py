@@ -43,7 +43,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     request = parse_request(command, parser, arguments)
 
-    from nystrom.data.output import check_format, write_table
+    from nystrom.data.formats.output import check_format, write_table
     from nystrom.inference.answers import Question
     from nystrom.workflows.predict import predict
 

@@ -29,7 +29,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     from nystrom.cli.request import without_stale_labels
     from nystrom.cli.settings import resolve
     from nystrom.core.output_table import OutputTable
-    from nystrom.data.output import check_format, write_table
+    from nystrom.data.formats.output import check_format, write_table
     from nystrom.reports.pictures import contact_sheet, save_figure
     from nystrom.workflows.checkpoints import LoadedCheckpoint
     from nystrom.workflows.configs import stack

@@ -145,7 +145,7 @@ def _fail(message: str, code: int) -> NoReturn:
 def check_output(output: str | Path | None, *inputs: str | Path | None) -> None:
     """Refuse to write over a folder, one of the input files, or a split or part of an input folder."""
     from nystrom.data.formats.discovery import table_parts
-    from nystrom.data.raw import split_named
+    from nystrom.data.formats.raw import split_named
 
     if output is None or not (target := Path(output).resolve()).exists():
         return

@@ -1,21 +1,13 @@
 """The error for bad input, and the checks that raise it."""
 
 import difflib
-import logging
 import math
-import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
 
 class InputError(ValueError):
     """Something that the user can mend. The message is one line: the cause, then the fix."""
-
-
-def warn(message: str) -> None:
-    """Tell the user something: Python shows the warning, and the command, which hides warnings, prints the notice."""
-    logging.getLogger("nystrom").info("%s", message)
-    warnings.warn(message, stacklevel=2)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -33,18 +33,23 @@ class ProcessGroup:
         dist.all_gather_object(values, value)
         return values
 
-    def agree(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """Return rank 0's ``value``."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def share(self, module: nn.Module) -> None:
+    def broadcast_state(self, module: nn.Module) -> None:
         """Give ``module`` the state that it has on rank 0."""
         if self.size == 1:
             return
-        state = self.agree({key: value.cpu() for key, value in module.state_dict().items()} if self.rank == 0 else {})
+        own = module.state_dict() if self.rank == 0 else {}
+        state = self.broadcast({key: value.cpu() for key, value in own.items()})
         if self.rank:
             with torch.no_grad():
                 module.load_state_dict(state)
+
+    # Users' own classes reach these names through ``Examples.world``.
+    agree = broadcast
+    share = broadcast_state

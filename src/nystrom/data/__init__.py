@@ -1,12 +1,17 @@
-"""SplitReaders and splits: from files as people save them to tensors. This layer knows no model."""
+"""From files as people save them to tensors. This layer knows no model.
+
+``formats`` reads a file into raw splits. ``tables`` and ``targets`` decide what their cells mean, which the ``Schema``
+records. ``rows`` serves the result as tensors. ``reading`` takes those steps in turn and gives a ``Dataset``, of which
+``splits`` chooses the rows that train, validate and test.
+"""
 
 from nystrom.data.dataset import Dataset, Split, group_classes
-from nystrom.data.frames import as_table
-from nystrom.data.images import load_images
-from nystrom.data.named import read_named
-from nystrom.data.output import write_csv
-from nystrom.data.reading import read_dataset, read_frame, read_inputs
-from nystrom.data.rows import JoinedRows, Rows
+from nystrom.data.formats.frames import as_table
+from nystrom.data.formats.output import write_csv
+from nystrom.data.reading.assembly import read_dataset, read_frame, read_inputs
+from nystrom.data.reading.named import read_named
+from nystrom.data.rows.base import JoinedRows, Rows
+from nystrom.data.rows.images import load_images
 from nystrom.data.schema import Schema
 from nystrom.data.splits import draw_shots, hold_out
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nystrom.data.rows import Rows
+from nystrom.data.rows.base import Rows
 
 SAMPLED_ROWS = 2000
 #: Inputs are discrete if the first share of the rows has a copy, and the second would have one by chance. The second is

@@ -13,7 +13,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, ImageFormat
 from nystrom.data.copies import are_discrete, number_groups, shared_share
-from nystrom.data.rows import Rows, join_unlabeled
+from nystrom.data.rows.base import Rows, join_unlabeled
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
 

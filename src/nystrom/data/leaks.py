@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from nystrom.core.messages import listed, warn
 from nystrom.data.dataset import Dataset
-from nystrom.data.messages import caution, listed
 
 CHECKED_ROWS, CHECKED_NUMBERS, LEAST_ROWS = 5000, 2**22, 30
 #: The share of the targets' variance that one column must explain to be suspect.
@@ -30,7 +30,7 @@ def note_leaks(dataset: Dataset) -> None:
     if found := [
         schema.columns[field.column].name for place, field in used if _skill(x[:, place], targets) >= SUSPECT_SKILL
     ]:
-        caution(
+        warn(
             f"The target is almost fully given away by {listed(found)} alone. "
             "If that is not known before the outcome, leave it out with --data.drop."
         )

@@ -17,13 +17,13 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, Field, ImageFormat, InputSpec, MixedFormat, NumberFormat, TextFormat
-from nystrom.data.arrays import check_numbers, chunk_slices
+from nystrom.core.messages import listed, quoted, reason
+from nystrom.data.formats.frames import as_array, as_table, is_frame
 from nystrom.data.formats.libsvm import densify, index_base
-from nystrom.data.frames import as_array, as_table, is_frame
-from nystrom.data.messages import listed, quoted, reason
-from nystrom.data.mixed import read_blocks
-from nystrom.data.raw import RawArray, RawImages, RawSparse, RawSplit
-from nystrom.data.rows import ArrayRows, GivenImages, ImageRows, Rows
+from nystrom.data.formats.raw import RawArray, RawImages, RawSparse, RawSplit
+from nystrom.data.rows.arrays import check_numbers, chunk_slices
+from nystrom.data.rows.base import ArrayRows, GivenImages, ImageRows, Rows
+from nystrom.data.rows.mixed import read_blocks
 from nystrom.data.tables.choices import VERSION
 from nystrom.data.tables.columns import Column, is_unnamed
 from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encode_columns

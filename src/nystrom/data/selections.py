@@ -8,7 +8,7 @@ from torch import Tensor
 from nystrom.data.copies import join_groups, number_groups, shared_share
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.group_splits import draw_group_folds, forward_folds, hold_out_groups, hold_out_latest
-from nystrom.data.rows import Rows
+from nystrom.data.rows.base import Rows
 from nystrom.data.splits import Division, draw_folds, draw_shots, hold_out
 
 #: With fewer rows than these, in all and in a typical class, a validation split costs more than it tells.

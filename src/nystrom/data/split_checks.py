@@ -3,10 +3,10 @@
 import torch
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.copies import shared_share
 from nystrom.data.dataset import Dataset
-from nystrom.data.messages import caution, counted, listed, notice, quoted
-from nystrom.data.roles import Roles
+from nystrom.data.reading.roles import Roles
 from nystrom.data.selections import Selection
 
 #: Copies are pointed out once this share of the rows has one.
@@ -49,7 +49,7 @@ def note_imbalance(dataset: Dataset, train: Selection) -> None:
     rarest, commonest = int(totals.where(totals > 0, torch.inf).argmin()), int(totals.argmax())
     if totals[commonest] >= STRONG_IMBALANCE * totals[rarest]:
         rare, common = (f"{100 * float(totals[place] / totals.sum()):.3g}%" for place in (rarest, commonest))
-        caution(
+        warn(
             f"The classes are imbalanced: {quoted(classes[rarest])} is {rare} of the training data, and "
             f"{quoted(classes[commonest])} {common}. If rare classes matter, add --model.class_weight balanced."
         )

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
+from nystrom.core.messages import counted, quoted
 from nystrom.core.sampling import shuffle_with_turns
-from nystrom.data.messages import counted, quoted
 
 #: The sorted indices of the rows kept for training, and of those held out.
 Division = tuple[Tensor, Tensor]

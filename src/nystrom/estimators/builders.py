@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from nystrom.core.errors import InputError, check_choice, warn
+from nystrom.core.errors import InputError, check_choice
+from nystrom.core.messages import warn
 from nystrom.kernels import ArcCosine, Chi2, Gaussian, Kernel, Laplacian, Linear, Polynomial
 from nystrom.landmarks import KMeans, Landmarks, RPCholesky, Uniform
 from nystrom.solvers import SVM, Logistic, Ridge, Solver

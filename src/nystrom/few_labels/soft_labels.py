@@ -48,7 +48,7 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
     if not len(data.unlabeled):
         return None
     prior = None if class_prior is None else data.task.class_shares(class_prior)
-    spread = data.world.agree(_spread(data, prior) if data.world.rank == 0 else None)
+    spread = data.world.broadcast(_spread(data, prior) if data.world.rank == 0 else None)
     if spread is None:
         log.info("The unlabelled rows get no labels, and serve at most as landmarks.")
         return None

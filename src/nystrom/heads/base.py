@@ -60,7 +60,7 @@ class Head(SlotModule, ABC):
         self.eval()
         with torch.no_grad():
             self.create(data.with_targets(lambda y: data.task.standardize(y, scale, self.output_shift)))
-        data.world.share(self)
+        data.world.broadcast_state(self)
         return self.train(training)
 
     @abstractmethod

@@ -53,7 +53,7 @@ class Expansion(SlotModule):
             self.fill("shared", data.first.new_empty(0))
             return partial(self._solve_whole, self._gram(0))
         self._grow_leaves(data, leaf_rows)
-        data.world.share(self)
+        data.world.broadcast_state(self)
         return partial(self._solve_in_leaves, data, data.apply(lambda x: self._route(self._transformed(x))))
 
     def _transformed(self, x: Tensor) -> Tensor:

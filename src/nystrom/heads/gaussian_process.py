@@ -83,7 +83,7 @@ class GaussianProcessHead(Head):
         kernel = self.expansion.kernel
         kernel.initialize(replace(data, targets=likelihood.observed.cpu(), task=Regression(data.n_outputs)))
         self.fill("noise", learning.run(kernel, data, likelihood))
-        data.world.share(self)
+        data.world.broadcast_state(self)
 
     def scores(self, x: Tensor) -> Tensor:
         return OutputMap(self.gain, self.level, self.squared, self.offset)(self.expansion(x))

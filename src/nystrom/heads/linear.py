@@ -57,7 +57,7 @@ class LinearHead(Head):
 
     def create(self, data: Examples) -> None:
         self.features.create(data)
-        data.world.share(self.features)
+        data.world.broadcast_state(self.features)
         if self.refinement and len(data) > 1:
             self._refine(data, self.refinement)
         elif self.solver and self.features.solvable:
@@ -93,7 +93,7 @@ class LinearHead(Head):
     def _refine(self, data: Examples, refinement: Refinement) -> None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
         refinement.run(model, data, partial(self.task_loss, task=data.task), model.follow)
-        data.world.share(model)
+        data.world.broadcast_state(model)
         self.features.whiten(data)
         if self.solver:
             self._solve(data, self.solver)

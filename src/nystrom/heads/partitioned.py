@@ -54,7 +54,7 @@ class PartitionedHead(Head):
 
     def create(self, data: Examples) -> None:
         self._grow(data.sample(TREE_ROWS).flatten(1), data.seed)
-        data.world.share(self)
+        data.world.broadcast_state(self)
         least = max([LEAST_ROWS, *(part.least_rows for part in parts_of(self, FeatureMap))])
         held_out = data.validation
         for leaf in track(range(self.parts), "Fitting leaves"):
@@ -96,7 +96,7 @@ class PartitionedHead(Head):
         path = self.sides[:, leaf] != 0
         outside = data.apply(lambda x: (-self._heights(x) * self.sides[:, leaf])[:, path].amax(1)).cpu()
         count = max(round(int((outside <= 0).sum()) * (1 + self.overlap)), least)
-        return data.select(data.world.agree(outside.argsort(stable=True)[:count].sort().values))
+        return data.select(data.world.broadcast(outside.argsort(stable=True)[:count].sort().values))
 
     def route(self, x: Tensor) -> Tensor:
         """Return each row's leaf."""

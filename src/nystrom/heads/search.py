@@ -35,7 +35,7 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
             kernel.log_gamma.add_(step * math.log(2))
         if whiten:
             features.whiten(data)
-        data.world.share(features)
+        data.world.broadcast_state(features)
 
     def attempt(step: int, normalize: bool = True) -> Solution:
         # A whitened map takes its penalty from the kernel itself, so its W can wait until the end.

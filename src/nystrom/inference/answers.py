@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_count
+from nystrom.core.messages import notice
 from nystrom.core.output_table import OutputTable, decimals
 from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
-from nystrom.data.messages import notice
-from nystrom.data.reading import read_unseen
-from nystrom.data.roles import NO_ROLES
+from nystrom.data.reading.assembly import read_unseen
+from nystrom.data.reading.roles import NO_ROLES
 from nystrom.data.tables.choices import Names, named_columns
 from nystrom.data.tables.table import Table
 from nystrom.examples import Examples

@@ -20,7 +20,7 @@ from nystrom import __version__
 from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
-from nystrom.data.images import describe_steps
+from nystrom.data.rows.images import describe_steps
 from nystrom.inference.assessed import Assessed
 from nystrom.inference.folding import fold_network
 from nystrom.inference.probes import probes

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from nystrom.data.frames import as_array
+from nystrom.data.formats.frames import as_array
 from nystrom.heads import Head
 from nystrom.inference.blocks import blocks_of, check_width
 from nystrom.inference.folding import count_numbers, fold, fold_network

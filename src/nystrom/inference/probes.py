@@ -8,7 +8,7 @@ from torch import Tensor
 from nystrom.backbones import Identity
 from nystrom.core.inputs import Block, TextFormat
 from nystrom.core.slots import SlotModule, parts_of
-from nystrom.data.texts import tokenize
+from nystrom.data.rows.texts import tokenize
 from nystrom.kernels.base import needs_nonnegative_inputs
 from nystrom.model.network import Network
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import listed
 from nystrom.data import Schema, as_table
-from nystrom.data.messages import listed
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import MISSING
 from nystrom.data.tables.columns import IgnoredColumn

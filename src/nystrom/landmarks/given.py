@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError, warn
+from nystrom.core.errors import InputError
+from nystrom.core.messages import warn
 from nystrom.examples import Examples
 from nystrom.landmarks.base import Choice, Landmarks, Similarity
 from nystrom.ops.linalg import rank

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nystrom.core.precision import float32_products
-from nystrom.data.mixed import plain_columns
+from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.kernels.transforms import suits_unit_length
 from nystrom.model.evidence import Evidence

@@ -51,7 +51,7 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
         optimizer.zero_grad()
         schedule.step()
     backbone.end_tuning()
-    inputs.world.share(backbone)
+    inputs.world.broadcast_state(backbone)
 
 
 def _draw(strata: Tensor, generator: torch.Generator) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import notice
 from nystrom.core.precision import float32_products
 from nystrom.core.slots import parts_of
 from nystrom.core.sources import Excerpt
-from nystrom.data.messages import notice
 from nystrom.examples import Examples
 from nystrom.features import FeatureMap
 from nystrom.few_labels.soft_labels import add_soft_labels
@@ -142,7 +142,7 @@ def _warm_up_batch_norm(network: Network, inputs: Examples) -> None:
     """Fresh batch norm would give other features at the first step than those that the head was started on."""
     if not network.backbone.pretrained:
         torch.optim.swa_utils.update_bn([inputs.sample(256).to(network.device)], network.backbone)
-    inputs.world.share(network.backbone)
+    inputs.world.broadcast_state(network.backbone)
 
 
 def _encoded_sample(data: Examples) -> Examples:

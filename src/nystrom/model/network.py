@@ -20,7 +20,7 @@ from nystrom.core.slots import SlotModule, parts_of
 from nystrom.core.sources import Source
 from nystrom.core.spec import build, describe
 from nystrom.data import Schema
-from nystrom.data.mixed import plain_columns
+from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import Head

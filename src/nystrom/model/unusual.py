@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nystrom.data.messages import counted, listed, notice
+from nystrom.core.messages import counted, listed, notice
 from nystrom.examples import Examples
 from nystrom.model.network import Network
 

@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import warn
+from nystrom.core.messages import warn
 
 _compiles = ContextVar("compiles", default=True)
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import InputError, warn
+from nystrom.core.errors import InputError
+from nystrom.core.messages import warn
 from nystrom.ops.products import products
 
 STRIP_ROWS = 256

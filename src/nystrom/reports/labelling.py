@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nystrom.core.messages import notice
 from nystrom.data import Rows, Schema
-from nystrom.data.messages import notice
 from nystrom.reports.pages import write_page
 from nystrom.reports.previews import preview
 

@@ -42,7 +42,7 @@ def conjugate_gradients(
     size = (residual * direction).sum(0)
     goal = TOLERANCE**2 * (cross * torch.cholesky_solve(cross, factor)).sum()
     for _ in track(range(STEPS), "Solving"):
-        if data.world.agree(bool(size.sum() <= goal)):
+        if data.world.broadcast(bool(size.sum() <= goal)):
             break
         image = apply(direction)
         step = _ratio(size, (direction * image).sum(0))

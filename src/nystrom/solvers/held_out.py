@@ -51,7 +51,7 @@ def score_held_out(scores: Tensor, data: Examples, *, validation: bool) -> Score
     factor = data.task.inverse_temperature(scores, targets, weights)
     errors = data.task.held_out_errors(scores * factor, targets) * weights
     # Ranks that disagreed by a rounding error would take different turns in a search, and then hang.
-    factor, errors = data.world.agree((factor, errors.cpu()))
+    factor, errors = data.world.broadcast((factor, errors.cpu()))
     return ScoredRows(data.rows, validation, targets.cpu(), scores.cpu(), factor, errors)
 
 

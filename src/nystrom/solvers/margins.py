@@ -79,7 +79,7 @@ class MarginSolver(Solver):
             value, gradient = data.world.sum(value), data.world.sum(gradient)
             shrinkage = start.alpha * (weight if penalty is None else penalty @ weight)
             gradient[:-1] = torch.linalg.solve_triangular(factor, gradient[:-1] + 2 * shrinkage, upper=False)
-            value, gradient = data.world.agree(((value + (weight * shrinkage).sum()).cpu(), gradient.cpu()))
+            value, gradient = data.world.broadcast(((value + (weight * shrinkage).sum()).cpu(), gradient.cpu()))
             point.grad = gradient.to(point)
             return value
 

@@ -42,7 +42,7 @@ class Moments:
 def gather_moments(data: Examples, *, center: bool = True, precision: torch.dtype = torch.float64) -> Moments:
     """Sum over this rank's share of the rows, with each chunk's product in ``precision``, then over the ranks."""
     # Kernel columns share a large constant part. Taking a guess at it out first keeps their differences exact.
-    guess = data.world.agree(data.read(data.at_most(64).rows).mean(0).cpu() * center).to(data.first)
+    guess = data.world.broadcast(data.read(data.at_most(64).rows).mean(0).cpu() * center).to(data.first)
     gram = GramSum(data.width, guess.device)
     # With a column of ones beside the targets, one product gives Σ w c and Σ w c y; its last row Σ w and Σ w y.
     sums = guess.new_zeros(data.width + 1, data.n_outputs + 1, dtype=torch.float64)
@@ -71,4 +71,4 @@ def feature_variance(data: Examples, penalty: Tensor | None) -> float:
     columns = columns - columns.mean(0)
     if penalty is not None:
         columns = torch.linalg.solve_triangular(cholesky(penalty)[0], columns.T, upper=False).T
-    return data.world.agree(float(columns.square().sum(1).mean()) or 1.0)
+    return data.world.broadcast(float(columns.square().sum(1).mean()) or 1.0)

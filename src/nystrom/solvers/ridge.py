@@ -50,7 +50,7 @@ class Ridge(Solver):
         summed = data.at_most(PRECONDITIONER_ROWS * data.width) if iterate else data
         single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > FLOAT32_MIN_PRODUCTS
         solution, moments, factor = self._direct(summed, penalty, torch.float32 if single else torch.float64)
-        if single and data.world.agree(_blurred_share(factor, moments.noise)) > MAX_BLURRED_SHARE:
+        if single and data.world.broadcast(_blurred_share(factor, moments.noise)) > MAX_BLURRED_SHARE:
             del moments, factor
             solution, moments, factor = self._direct(summed, penalty, torch.float64)
         if len(summed) == len(data):

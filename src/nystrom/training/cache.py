@@ -23,7 +23,7 @@ from nystrom.core.progress import track
 from nystrom.core.sources import Picked, Source, Stacked
 from nystrom.core.spec import describe
 from nystrom.data import Rows
-from nystrom.data.rows import KEY_BYTES, digest
+from nystrom.data.rows.base import KEY_BYTES, digest
 from nystrom.examples import Examples
 from nystrom.training.batches import Batches
 

@@ -18,9 +18,9 @@ from nystrom.core.inputs import Block, ImageFormat
 from nystrom.core.sources import Source, Stacked
 from nystrom.core.spec import Configurable
 from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, read_named
-from nystrom.data.label_file import LabelFile
-from nystrom.data.reading import read_unseen
-from nystrom.data.roles import NO_ROLES, Roles
+from nystrom.data.reading.assembly import read_unseen
+from nystrom.data.reading.label_file import LabelFile
+from nystrom.data.reading.roles import NO_ROLES, Roles
 from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
 from nystrom.data.split_checks import check_validation
 from nystrom.data.tables.choices import ColumnChoices

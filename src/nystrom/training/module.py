@@ -148,7 +148,7 @@ class KernelModule(Configurable, LightningModule):
     def _start(self) -> None:
         self.data.rows("train")
         # A frozen backbone with random weights must be the same on every rank before any of them encodes.
-        self.world.share(self.network.backbone)
+        self.world.broadcast_state(self.network.backbone)
         if soft := start(self.network, *self._fit_arguments()):
             self.feed.soft_labels = {"rows": soft.rows, "targets": soft.targets, "weights": soft.weights}
 
@@ -245,7 +245,7 @@ class KernelModule(Configurable, LightningModule):
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
-            loss = self.world.agree(float(torch.stack(self._losses).mean()))
+            loss = self.world.broadcast(float(torch.stack(self._losses).mean()))
             self._losses.clear()
             self._publish("train", Scores({"loss": loss}))
             # With few labels an epoch is one step, and logging to nobody would cost as much.
@@ -260,7 +260,7 @@ class KernelModule(Configurable, LightningModule):
         self.to(self.feed.encoder.device)
         if self.network.backbone.trainable:
             # Each rank's batch norm saw other batches.
-            self.world.share(self.network.backbone)
+            self.world.broadcast_state(self.network.backbone)
         self.network.eval()
 
     def _kept_outputs(self, split: str) -> Tensor | None:

@@ -28,7 +28,7 @@ def calibrate_on_soft_labels(head: Head, soft: SoftLabels) -> None:
         outputs = Examples(data.source, soft.calibration_rows).apply(head).cpu()
         # A handful of held-out labels may put the accuracy below chance, which no confidence can match.
         accuracy = max(soft.accuracy, 1.1 / data.n_outputs)
-        head.output_scale.mul_(data.world.agree(_factor_for_confidence(outputs, accuracy, data.task)))
+        head.output_scale.mul_(data.world.broadcast(_factor_for_confidence(outputs, accuracy, data.task)))
 
 
 def _factor_for_confidence(outputs: Tensor, confidence: float, task: Task) -> float:

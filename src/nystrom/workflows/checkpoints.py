@@ -8,7 +8,7 @@ from typing import Any
 
 from nystrom.core.checkpoints import KEY, read_checkpoint
 from nystrom.core.references import names_a_run
-from nystrom.data.roles import NO_ROLES
+from nystrom.data.reading.roles import NO_ROLES
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import FOLDER
 from nystrom.workflows.configs import Config, with_value

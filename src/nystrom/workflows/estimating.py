@@ -7,9 +7,8 @@ from dataclasses import replace
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import hushed
+from nystrom.core.messages import counted, hushed
 from nystrom.core.progress import track
-from nystrom.data.messages import counted
 from nystrom.model.assessment import Scored
 from nystrom.model.network import Network
 from nystrom.training import DataModule, KernelModule

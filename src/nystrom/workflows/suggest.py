@@ -11,7 +11,7 @@ from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import InputError
 from nystrom.core.sources import Stacked
 from nystrom.data import JoinedRows
-from nystrom.data.label_file import LabelFile
+from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.selections import POOLS
 from nystrom.examples import Examples
 from nystrom.few_labels.suggestions import suggest

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import counted, listed, notice, quoted, reason
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
-from nystrom.data.messages import counted, listed, notice, quoted, reason
 from nystrom.data.tables.blocks import names_texts
 from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.table import Table

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import listed, notice, reason
 from nystrom.core.references import existing_data
 from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
@@ -23,10 +24,9 @@ from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
 from nystrom.data.formats.npz import find_arrays
 from nystrom.data.formats.parquet import PARQUET_SUFFIXES, find_parts, read_parquet
+from nystrom.data.formats.raw import RawImages, RawSplit, SplitReaders, split_named
 from nystrom.data.formats.streams import read_text, suffix
 from nystrom.data.formats.workbook import read_workbook
-from nystrom.data.messages import listed, notice, reason
-from nystrom.data.raw import RawImages, RawSplit, SplitReaders, split_named
 from nystrom.data.tables.table import TEXT_COLUMN
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import counted, listed, notice, reason
 from nystrom.core.text import decode_text
+from nystrom.data.formats.raw import RawImages, split_named
 from nystrom.data.formats.streams import read_bytes
-from nystrom.data.images import SUFFIXES
-from nystrom.data.messages import counted, listed, notice, reason
-from nystrom.data.raw import RawImages, split_named
+from nystrom.data.rows.images import SUFFIXES
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 from nystrom.data.targets.labels import Labels
 

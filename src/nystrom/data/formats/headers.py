@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import counted, listed, notice
+from nystrom.core.messages import counted, listed, notice
 from nystrom.data.tables.cells import name_key
 
 SAMPLED_ROWS = 100

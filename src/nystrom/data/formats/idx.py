@@ -10,8 +10,8 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.data.formats.folders import entries
+from nystrom.data.formats.raw import RawArray, SplitReaders, split_named
 from nystrom.data.formats.streams import read_bytes
-from nystrom.data.raw import RawArray, SplitReaders, split_named
 from nystrom.data.targets.labels import Labels
 
 _NAME = re.compile(r"(?:(.*)[-_.])?(images|labels)[-_.]idx\d[-_.]\w+(\.gz|\.bz2|\.xz)?", re.IGNORECASE)

@@ -13,8 +13,8 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.data.messages import counted, notice, quoted, reason
-from nystrom.data.raw import RawSparse
+from nystrom.core.messages import counted, notice, quoted, reason
+from nystrom.data.formats.raw import RawSparse
 from nystrom.data.targets.labels import Labels
 
 if TYPE_CHECKING:

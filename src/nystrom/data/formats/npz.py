@@ -17,10 +17,10 @@ from numpy.lib import format as npy
 from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder, replacing
 from nystrom.core.memory import check_memory
-from nystrom.data.arrays import Array, DiskArray
+from nystrom.core.messages import listed, notice, reason
+from nystrom.data.formats.raw import RawArray, SplitReaders, split_named
 from nystrom.data.formats.streams import BLOCK_BYTES
-from nystrom.data.messages import listed, notice, reason
-from nystrom.data.raw import RawArray, SplitReaders, split_named
+from nystrom.data.rows.arrays import Array, DiskArray
 from nystrom.data.targets.labels import Labels
 
 MAX_UNPACKED_BYTES = 2**37

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
+from nystrom.core.messages import counted, listed, notice, reason
 from nystrom.data.formats.folders import entries
-from nystrom.data.messages import counted, listed, notice, reason
-from nystrom.data.raw import split_named
+from nystrom.data.formats.raw import split_named
 from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.table import Table
 

@@ -8,8 +8,8 @@ from xopen import xopen
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
+from nystrom.core.messages import reason
 from nystrom.core.text import decode_text
-from nystrom.data.messages import reason
 
 BLOCK_BYTES = 2**24
 # Parsing holds the text, its cells and their numbers at once.

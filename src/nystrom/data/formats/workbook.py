@@ -19,8 +19,8 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
+from nystrom.core.messages import notice, quoted, reason
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
-from nystrom.data.messages import notice, quoted, reason
 from nystrom.data.tables.table import Table
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")

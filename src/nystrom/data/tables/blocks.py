@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, TextFormat
-from nystrom.data.images import SUFFIXES, typical_format
-from nystrom.data.messages import notice, quoted
+from nystrom.core.messages import notice, quoted
+from nystrom.data.rows.images import SUFFIXES, typical_format
 from nystrom.data.tables.ids import FEW_DISTINCT
 from nystrom.data.tables.table import Table
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.inputs import Field
-from nystrom.data.messages import notice, quoted
+from nystrom.core.messages import notice, quoted
 from nystrom.data.tables.cells import MISSING, distinct_words
 from nystrom.data.tables.columns import Column, Encoded
 from nystrom.data.tables.table import Table

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nystrom.core.errors import InputError, check_choice, nearest
-from nystrom.data.messages import MAX_LISTED, listed, quoted
+from nystrom.core.messages import MAX_LISTED, listed, quoted
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.tables.table import Table
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
-from nystrom.data.arrays import FLOAT32_MAX
+from nystrom.data.rows.arrays import FLOAT32_MAX
 from nystrom.data.tables.cells import Numbers, matches
 from nystrom.data.tables.table import Table
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
-from nystrom.data.messages import notice, quoted
+from nystrom.core.messages import notice, quoted
 from nystrom.data.tables.cells import filled_sample, is_text, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
 from nystrom.data.tables.days import COMPACT

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.inputs import Field
-from nystrom.data.messages import notice, quoted
+from nystrom.core.messages import notice, quoted
 from nystrom.data.tables.cells import MISSING, distinct_words, filled_sample, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
 from nystrom.data.tables.moments import DAY, HOUR

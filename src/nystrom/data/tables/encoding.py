@@ -8,7 +8,7 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.data.messages import counted, listed, notice
+from nystrom.core.messages import counted, listed, notice
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import is_empty
 from nystrom.data.tables.columns import Column, IgnoredColumn

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block
-from nystrom.data.arrays import PRECISION_ADVICE, loses_precision
-from nystrom.data.messages import counted, listed, notice, quoted
+from nystrom.core.messages import counted, listed, notice, quoted
+from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.tables.blocks import guess_block, make_block, mean_words
 from nystrom.data.tables.categories import CategoryColumn, count_categories
 from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches

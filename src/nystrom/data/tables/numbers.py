@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from nystrom.data.messages import notice, quoted
+from nystrom.core.messages import notice, quoted
 from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers
 from nystrom.data.tables.marks import OTHER_MARK

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, notice, quoted
+from nystrom.core.messages import listed, notice, quoted
 from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, normalize_text, parse_numbers
 from nystrom.data.tables.marks import Evidence, evidence_of, shared_mark
 

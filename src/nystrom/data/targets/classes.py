@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, notice
+from nystrom.core.messages import listed, notice
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.targets.labels import Labels
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, notice, quoted
+from nystrom.core.messages import listed, notice, quoted
 from nystrom.data.targets.classes import class_targets, find_classes, point_out_lookalikes
 from nystrom.data.targets.label_sets import find_label_names, label_set_targets
 from nystrom.data.targets.labels import Labels

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, notice, quoted
+from nystrom.core.messages import listed, notice, quoted
 from nystrom.data.targets.classes import label_key, sort_classes
 from nystrom.data.targets.tasks import TaskName
 

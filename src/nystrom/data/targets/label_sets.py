@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, quoted
+from nystrom.core.messages import listed, quoted
 from nystrom.data.targets.classes import label_key, sort_classes
 from nystrom.data.targets.labels import Labels
 

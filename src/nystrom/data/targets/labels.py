@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.errors import InputError
-from nystrom.data.arrays import check_numbers
-from nystrom.data.messages import quoted
+from nystrom.core.messages import quoted
+from nystrom.data.rows.arrays import check_numbers
 from nystrom.data.tables.cells import MISSING, distinct_words, is_text, name_key, parse_numbers
 from nystrom.data.tables.table import Table
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.arrays import FLOAT32_MAX, PRECISION_ADVICE, loses_precision
+from nystrom.data.rows.arrays import FLOAT32_MAX, PRECISION_ADVICE, loses_precision
 from nystrom.data.targets.labels import Labels
 
 

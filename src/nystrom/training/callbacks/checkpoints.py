@@ -28,7 +28,7 @@ class CheckpointCallback(Callback):
             self.save(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if module.world.agree(time.monotonic() >= self._next_save):
+        if module.world.broadcast(time.monotonic() >= self._next_save):
             self.save(trainer, module)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:

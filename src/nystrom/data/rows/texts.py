@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.inputs import PADDING, TextFormat
-from nystrom.data.rows import Rows, digest, positions
+from nystrom.data.rows.base import Rows, digest, positions
 
 #: No tokenizer adds more special tokens than this.
 _SPECIAL_TOKENS = 8

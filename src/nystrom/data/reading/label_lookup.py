@@ -1,8 +1,8 @@
 """Finding a raw split's labels: in a table's target column, or beside its inputs."""
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import listed, notice, quoted
-from nystrom.data.raw import RawArray, RawImages, RawSplit
+from nystrom.core.messages import listed, notice, quoted
+from nystrom.data.formats.raw import RawArray, RawImages, RawSplit
 from nystrom.data.schema import Schema
 from nystrom.data.tables.choices import named_columns
 from nystrom.data.tables.table import TARGET_NAMES, Table

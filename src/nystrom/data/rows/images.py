@@ -14,7 +14,7 @@ from torch import Tensor
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
 from nystrom.core.memory import check_memory
-from nystrom.data.messages import reason
+from nystrom.core.messages import reason
 
 MAX_PIXELS = 150_000_000
 SAMPLED_HEADERS = 64

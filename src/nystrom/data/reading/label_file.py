@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import counted, listed, notice, quoted
 from nystrom.data.formats.discovery import find_splits
-from nystrom.data.messages import counted, listed, notice, quoted
-from nystrom.data.output import unescape_formula
-from nystrom.data.rows import Rows
+from nystrom.data.formats.output import unescape_formula
+from nystrom.data.rows.base import Rows
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.label_sets import are_label_sets, find_label_names, joined_texts

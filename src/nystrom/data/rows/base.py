@@ -17,11 +17,11 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, ImageFormat
+from nystrom.core.messages import reason
 from nystrom.core.progress import track
 from nystrom.core.sources import Stacked
-from nystrom.data.arrays import Array, chunk_slices
-from nystrom.data.images import convert_pixels, load_images
-from nystrom.data.messages import reason
+from nystrom.data.rows.arrays import Array, chunk_slices
+from nystrom.data.rows.images import convert_pixels, load_images
 
 KEY_BYTES = 16
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import reason
+from nystrom.core.messages import reason
 from nystrom.data.tables.table import Table
 
 

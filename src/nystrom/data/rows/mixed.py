@@ -10,11 +10,11 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, TextFormat
+from nystrom.core.messages import counted, listed, notice, quoted
 from nystrom.core.sources import SideBySide, Source, Stacked
-from nystrom.data.messages import counted, listed, notice, quoted
-from nystrom.data.rows import ImageRows, Rows
+from nystrom.data.rows.base import ImageRows, Rows
+from nystrom.data.rows.texts import TextRows
 from nystrom.data.tables.table import TEXT_COLUMN, Table
-from nystrom.data.texts import TextRows
 
 
 @dataclass(frozen=True, eq=False)

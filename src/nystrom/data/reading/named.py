@@ -11,11 +11,11 @@ from filelock import FileLock
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.files import cache_folder
+from nystrom.core.messages import notice, reason
 from nystrom.data.dataset import Dataset
 from nystrom.data.formats.idx import find_idx
-from nystrom.data.messages import notice, reason
-from nystrom.data.raw import SPLITS, RawArray, RawSplit
-from nystrom.data.reading import assemble
+from nystrom.data.formats.raw import SPLITS, RawArray, RawSplit
+from nystrom.data.reading.assembly import assemble
 from nystrom.data.schema import Schema
 from nystrom.data.splits import hold_out
 from nystrom.data.targets.labels import Labels

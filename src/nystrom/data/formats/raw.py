@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nystrom.data.arrays import Array, check_numbers
-from nystrom.data.images import array_format
+from nystrom.data.rows.arrays import Array, check_numbers
+from nystrom.data.rows.images import array_format
 from nystrom.data.tables.table import Table
 from nystrom.data.targets.labels import Labels
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.data.messages import counted, listed, notice, quoted
-from nystrom.data.raw import RawSplit
-from nystrom.data.rows import Rows
+from nystrom.core.messages import counted, listed, notice, quoted
+from nystrom.data.formats.raw import RawSplit
+from nystrom.data.rows.base import Rows
 from nystrom.data.tables.cells import distinct_words
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.data.tables.dates import holds_dates, read_dates

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
-from nystrom.data.arrays import PRECISION_ADVICE, loses_precision
+from nystrom.core.messages import counted, notice
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import find_splits
+from nystrom.data.formats.frames import as_table
 from nystrom.data.formats.libsvm import index_base
-from nystrom.data.frames import as_table
-from nystrom.data.images import array_format, typical_format
-from nystrom.data.label_file import LabelFile
-from nystrom.data.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
-from nystrom.data.messages import counted, notice
-from nystrom.data.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
-from nystrom.data.roles import NO_ROLES, Roles
-from nystrom.data.rows import Rows, join_unlabeled
+from nystrom.data.formats.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
+from nystrom.data.reading.label_file import LabelFile
+from nystrom.data.reading.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
+from nystrom.data.reading.roles import NO_ROLES, Roles
+from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
+from nystrom.data.rows.base import Rows, join_unlabeled
+from nystrom.data.rows.images import array_format, typical_format
 from nystrom.data.schema import Schema
 from nystrom.data.tables.choices import NO_CHOICES, VERSION, ColumnChoices, Names
 from nystrom.data.tables.columns import Column, IgnoredColumn
