@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import listed, notice, reason
+from nystrom.core.messages import listed, reason, warn
 from nystrom.core.references import existing_data
 from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
@@ -100,7 +100,7 @@ def _split_entries(folder: Path) -> dict[str, Path]:
         if splits.setdefault(name, entry) != entry:
             raise InputError(f"Both {splits[name]} and {entry.name} could be the {name} split. Move one away.")
     if others:
-        notice(f"In {folder}, only train, val, test and unlabeled are read, not {listed(e.name for e in others)}.")
+        warn(f"In {folder}, only train, val, test and unlabeled are read, not {listed(e.name for e in others)}.")
     return splits
 
 

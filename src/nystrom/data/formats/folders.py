@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import counted, listed, notice, reason
+from nystrom.core.messages import counted, listed, reason, warn
 from nystrom.core.text import decode_text
 from nystrom.data.formats.raw import RawImages, split_named
 from nystrom.data.formats.streams import read_bytes
@@ -79,11 +79,11 @@ def _list_files(folder: Path, root: Path, suffixes: Collection[str], kind: str) 
         else:
             skipped.append(name)
     if skipped:
-        notice(f"{folder}: skipped {counted(len(skipped), 'file')} of no known {kind} type: {listed(skipped)}.")
+        warn(f"{folder}: skipped {counted(len(skipped), 'file')} of no known {kind} type: {listed(skipped)}.")
     known = set(labels)
     classes = [_class_name(entry.name) for entry in entries(folder) if entry.is_dir()]
     if bare := [name for name in classes if name and name not in known]:
-        notice(f"{folder}: there are no {kind}s in {listed(bare)}.")
+        warn(f"{folder}: there are no {kind}s in {listed(bare)}.")
     return names, labels
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.core.messages import counted, notice, quoted, reason
+from nystrom.core.messages import counted, quoted, reason, warn
 from nystrom.data.formats.raw import RawSparse
 from nystrom.data.targets.labels import Labels
 
@@ -76,7 +76,7 @@ def densify(raw: RawSparse, base: int, width: int, *, strict: bool) -> np.ndarra
         found = f"{raw.source} has {counted(beyond, 'value')} beyond index {base + width - 1}, the last in training."
         if strict:
             raise InputError(f"{found} Give rows of the same width.")
-        notice(f"{found} The model does not use them.")
+        warn(f"{found} The model does not use them.")
     work = f"{raw.source}, as {len(raw):,} × {width:,} numbers,"
     check_memory(4 * len(raw) * width, work, "Use fewer rows, or reduce the columns first.")
     matrix = matrix[:, base : base + width]

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.core.messages import notice, quoted, reason
+from nystrom.core.messages import quoted, reason, warn
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.tables.table import Table
 
@@ -76,7 +76,7 @@ def _first_sheet(path: Path) -> list[list[str]]:
             rows = [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
             if any(map(any, rows)):
                 if len(sheets) > 1:
-                    notice(f"{path} has {len(sheets)} sheets. Only {quoted(sheet.title)} is read.")
+                    warn(f"{path} has {len(sheets)} sheets. Only {quoted(sheet.title)} is read.")
                 return rows
     return []
 

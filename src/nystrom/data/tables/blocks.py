@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, TextFormat
-from nystrom.core.messages import notice, quoted
+from nystrom.core.messages import quoted, warn
 from nystrom.data.rows.images import SUFFIXES, typical_format
 from nystrom.data.tables.ids import FEW_DISTINCT
 from nystrom.data.tables.table import Table
@@ -33,9 +33,7 @@ def guess_block(table: Table, place: int) -> Block | None:
     if sample and all(PurePath(cell).suffix.lower() in SUFFIXES for cell in sample):
         if any((table.folder / cell).is_file() for cell in sample):
             return make_block(table, place, "image")
-        notice(
-            f"Column {quoted(table.names[place])} names images, but {table.folder} does not have {quoted(sample[0])}."
-        )
+        warn(f"Column {quoted(table.names[place])} names images, but {table.folder} does not have {quoted(sample[0])}.")
     distinct = len(set(cells))
     varied = distinct > 1 and (distinct > 0.8 * len(cells) or distinct > max(FEW_DISTINCT, len(cells) / 4))
     return make_block(table, place, "text") if varied and _is_prose(table.names[place], sample) else None

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
-from nystrom.core.messages import notice, quoted
+from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import filled_sample, is_text, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
 from nystrom.data.tables.days import COMPACT
@@ -70,7 +70,7 @@ class DateColumn(Column):
         unread = check_unread(table, place, moments.filled & ~moments.readable, "a date. Write it as 2024-01-31")
         seconds = self._on_own_clock(moments.under(_order(table, place, moments, self.order)), moments.offsets)
         if self.zone is None and (np.abs(moments.offsets) > 0).any():
-            notice(f"{table.source}: the time zones in {quoted(self.name)} are ignored, since training had none.")
+            warn(f"{table.source}: the time zones in {quoted(self.name)} are ignored, since training had none.")
         circles = [on_circle(_phase(seconds, cycle)) for cycle in self.cycles]
         return Encoded(np.column_stack([(seconds - self.origin) / DAY, *circles]), unread=unread)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.inputs import Field
-from nystrom.core.messages import notice, quoted
+from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import MISSING, distinct_words, filled_sample, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
 from nystrom.data.tables.moments import DAY, HOUR
@@ -67,7 +67,7 @@ class DurationColumn(Column):
         known = seconds[~np.isnan(seconds)]
         on_clock = not minutes_first and not matches(cells, r"(?i)\d ?(d|h|mi|s)|^p").any()
         if not minutes_first and matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any():
-            notice(f"In {quoted(name)}, 45:10 is read as hours and minutes. For minutes and seconds, write 0:45:10.")
+            warn(f"In {quoted(name)}, 45:10 is read as hours and minutes. For minutes and seconds, write 0:45:10.")
         return cls(name, bool(on_clock and 0 <= known.min() <= known.max() - DAY / 2 <= DAY / 2), minutes_first)
 
     def fields(self, index: int) -> list[Field]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.core.messages import counted, listed, notice
+from nystrom.core.messages import counted, listed, warn
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import is_empty
 from nystrom.data.tables.columns import Column, IgnoredColumn
@@ -53,7 +53,7 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
             rows[:, start : start + column.width] = values.reshape(len(table), -1)
         start += column.width
     if len(table) >= _ENOUGH_ROWS and (empty := _empty_columns(table, columns, places)):
-        notice(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
+        warn(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
     _report_counts(table, imputed, "empty cell", "imputed from the training rows")
     _report_counts(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
     _report_counts(table, unread, "cell", "no date or duration, and read as empty")
@@ -74,4 +74,4 @@ def _empty_columns(table: Table, columns: Sequence[Column], places: Sequence[int
 def _report_counts(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:
     if total := sum(counts.values()):
         names = listed(name for name, count in counts.items() if count)
-        notice(f"{table.source}: {counted(total, noun)} in {names} {'is' if total == 1 else 'are'} {outcome}.")
+        warn(f"{table.source}: {counted(total, noun)} in {names} {'is' if total == 1 else 'are'} {outcome}.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block
-from nystrom.core.messages import counted, listed, notice, quoted
+from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.tables.blocks import guess_block, make_block, mean_words
 from nystrom.data.tables.categories import CategoryColumn, count_categories
@@ -47,7 +47,7 @@ def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices
             verdicts[place] = _Verdict(None, "on request")
         elif is_unnamed(name) and place not in chosen:
             if distinct_words(table.cells(place))[0] != [""]:
-                notice(f"Column {place + 1} of {table.source} has no name, like a saved index, and is left out.")
+                warn(f"Column {place + 1} of {table.source} has no name, like a saved index, and is left out.")
         elif table.find(name) == place and name not in targets:
             verdicts[place] = learn(table, place, chosen.get(place))
     if all(verdict.left_out for verdict in verdicts.values()):
@@ -91,7 +91,7 @@ def _learn(table: Table, place: int, kind: str | None, *, blocks: bool = True) -
         try:
             return _Verdict(DateColumn.learn(table, place))
         except UnclearOrderError as error:
-            notice(f"{error} As they are, they are read as text.")
+            warn(f"{error} As they are, they are read as text.")
             return _learn_categories(table, place)
     numbers = table.numbers(place)
     if numbers.words.any():
@@ -116,7 +116,7 @@ def _learn_numbers(table: Table, place: int, numbers: Numbers, *, forced: bool =
     if not forced and numbers_the_rows(name, known):
         return _Verdict(IgnoredColumn(name), _IDS)
     if loses_precision(known):
-        notice(f"Column {quoted(name)} {PRECISION_ADVICE}")
+        warn(f"Column {quoted(name)} {PRECISION_ADVICE}")
     return _Verdict(NumberColumn.learn(table, place, values))
 
 
@@ -154,7 +154,7 @@ def _check_words(table: Table, place: int, numbers: Numbers) -> None:
             f"{first} among numbers{others}. Correct or empty it; "
             f"if the column holds categories, add --data.kinds '{{{table.names[place]}: category}}'."
         )
-    notice(f"{first} among numbers, and so many other words that the column is read as categories.")
+    warn(f"{first} among numbers, and so many other words that the column is read as categories.")
 
 
 def _summarize(table: Table, verdicts: dict[int, _Verdict]) -> None:
@@ -165,5 +165,8 @@ def _summarize(table: Table, verdicts: dict[int, _Verdict]) -> None:
             table.names[place]
         )
     for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
-        advice = " --data.kinds brings one back." if heading.endswith(_IDS) else ""
-        notice(f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}.{advice}")
+        line = f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}."
+        if heading.endswith(_IDS):
+            warn(f"{line} --data.kinds brings one back.")
+        else:
+            notice(line)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from nystrom.core.messages import notice, quoted
+from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers
 from nystrom.data.tables.marks import OTHER_MARK
@@ -64,7 +64,7 @@ class NumberColumn(Column):
         if len(likely) != 1 or (expected and self._resembles(readings[expected], _POSSIBLE)):
             return expected
         meaning = "decimals" if likely[0] == doubtful else "thousands"
-        notice(f"{table.source}: {doubtful!r} marks {meaning} in {quoted(self.name)}, to judge by the training values.")
+        warn(f"{table.source}: {doubtful!r} marks {meaning} in {quoted(self.name)}, to judge by the training values.")
         return likely[0]
 
     def _resembles(self, values: np.ndarray, slack: float) -> bool:

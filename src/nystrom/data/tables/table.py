@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import listed, notice, quoted
+from nystrom.core.messages import listed, quoted, warn
 from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, normalize_text, parse_numbers
 from nystrom.data.tables.marks import Evidence, evidence_of, shared_mark
 
@@ -148,7 +148,7 @@ class Table:
         """Say which of some columns are read with decimal points that might mark thousands."""
         names = [self.names[place] for place in places if self.marks[place].doubtful == "."]
         if names and self.shared_decimal is None:
-            notice(
+            warn(
                 f"{self.source} is read with decimal points in {listed(names)}. "
                 "If 1.234 means a thousand and more, save it as 1234."
             )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import listed, notice
+from nystrom.core.messages import listed, warn
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.targets.labels import Labels
 
@@ -44,7 +44,7 @@ def find_classes(labels: Labels) -> list[Any]:
     point_out_lookalikes(classes)
     words = labels.words
     if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
-        notice(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
+        warn(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
     return classes
 
 
@@ -53,7 +53,7 @@ def point_out_lookalikes(classes: Iterable[Any]) -> None:
     for label in classes:
         alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
     if lookalikes := [label for group in alike.values() if len(group) > 1 for label in group]:
-        notice(f"The labels {listed(lookalikes)} look alike, but are read as different classes.")
+        warn(f"The labels {listed(lookalikes)} look alike, but are read as different classes.")
 
 
 def _narrow_spellings(key: str) -> list[str]:
