@@ -24,7 +24,7 @@ def note_leaks(dataset: Dataset) -> None:
     if len(order) < LEAST_ROWS:
         return
     task, x = schema.to_task(), train.rows[order].nan_to_num(torch.inf)
-    ordinary = ~task.wild_rows(train.targets[order])
+    ordinary = ~task.outlier_mask(train.targets[order])
     x, targets = x[ordinary], task.dense(train.targets[order][ordinary]).float()
     used = [(place, field) for place, field in enumerate(schema.fields) if field.role not in ("ignored", "cycle")]
     if found := [

@@ -45,7 +45,7 @@ class RobustHead(Head):
     def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
         data = Examples.of(data, targets)
         # Wild targets go before the others are standardised, which they would squeeze into a few float32 values.
-        if (wild := data.task.wild_rows(data.require_targets())).any() and not data.keep_metric:
+        if (wild := data.task.outlier_mask(data.require_targets())).any() and not data.keep_metric:
             example = data.task.describe(data.require_targets()[wild][:1])[0]
             log.info(
                 "Left out %s of the training rows, for targets far from all others, such as %s.",

@@ -50,9 +50,9 @@ class Influence:
     def importances(self) -> dict[int, float]:
         """Each column's share in how far shuffling moves the probabilities or quantities, the largest first."""
         x = self.sample[: min(SHUFFLED_ROWS, max(16, SHUFFLED_PREDICTIONS // max(1, len(self.used))))]
-        before = self.task.chances(self._outputs(x))
+        before = self.task.predictive_mean(self._outputs(x))
         shuffled = self._with_columns(x, self.used, x.roll(1, 0)) if self.used else x[:0]
-        changes = torch.tensor([(self.task.chances(after) - before).abs().mean() for after in shuffled])
+        changes = torch.tensor([(self.task.predictive_mean(after) - before).abs().mean() for after in shuffled])
         shares = (changes / changes.sum().clamp(min=1e-30)).tolist()
         return dict(sorted(zip(self.used, shares, strict=True), key=lambda pair: -pair[1]))
 
@@ -69,7 +69,9 @@ class Influence:
             ranks = torch.linspace(0.02, 0.98, EFFECT_POINTS) * (len(known) - 1)
             chosen = starts[torch.searchsorted(starts, ranks.long(), right=True) - 1].unique()
         x = self.sample[:EFFECT_ROWS]
-        means = [self.task.chances(self._with_columns(x, [column], donor)[0]).mean(0) for donor in known[chosen]]
+        means = [
+            self.task.predictive_mean(self._with_columns(x, [column], donor)[0]).mean(0) for donor in known[chosen]
+        ]
         return known[chosen, place], torch.stack(means)
 
     @cached_property

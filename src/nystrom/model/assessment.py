@@ -187,7 +187,7 @@ def _score_training(network: Network, train: Labelled, held: Scored | None) -> t
     others = torch.ones(len(train.ids), dtype=torch.bool) if held is None else ~torch.isin(train.inputs.rows, held.rows)
     if left_out and 2 * len(left_out.rows) > min(len(others), SCORED_ROWS):
         # A head that can leave a row out may well interpolate it, and then only wild targets tell anything in sample.
-        wild = network.task.wild_rows(train.inputs.require_targets())
+        wild = network.task.outlier_mask(train.inputs.require_targets())
         others &= torch.isin(train.inputs.rows, left_out.rows) | wild
     if not others.any():
         assert held is not None

@@ -87,7 +87,7 @@ class Task(ABC):
         """Return whether each target is one class, and so can be counted."""
         return False
 
-    def wild_rows(self, targets: Tensor) -> Tensor:
+    def outlier_mask(self, targets: Tensor) -> Tensor:
         """Return a mask of the rows whose target is so far from all others that it must be a mistake."""
         return targets.new_zeros(len(targets)).bool()
 
@@ -133,7 +133,7 @@ class Task(ABC):
     def link(self, outputs: Tensor) -> Tensor:
         """Return the dense targets that the outputs expect: probabilities, or the quantities themselves."""
 
-    def chances(self, outputs: Tensor) -> Tensor:
+    def predictive_mean(self, outputs: Tensor) -> Tensor:
         """Return what a user reads off the outputs: probabilities, or the quantities themselves."""
         return self.link(outputs)
 
@@ -187,7 +187,7 @@ class Task(ABC):
 
     def probabilities(self, outputs: Tensor) -> OutputTable:
         """Return a column for each class."""
-        shares = self.chances(outputs).T
+        shares = self.predictive_mean(outputs).T
         columns = {f"probability:{name}": decimals(shares[index]) for index, name in enumerate(self.classes)}
         return OutputTable(columns, list(columns))
 

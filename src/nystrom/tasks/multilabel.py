@@ -64,7 +64,7 @@ class MultiLabel(Task):
     def link(self, outputs: Tensor) -> Tensor:
         return (outputs / 2).tanh()
 
-    def chances(self, outputs: Tensor) -> Tensor:
+    def predictive_mean(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
 
     def inverse_temperature(

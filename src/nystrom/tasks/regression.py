@@ -14,8 +14,8 @@ from nystrom.tasks import quantity_diagnostics
 from nystrom.tasks.base import Scorer, Scores, Task
 from nystrom.tasks.likelihoods import GaussianLikelihood, Likelihood
 
-#: A target is wild at this many times the distance from the median within which all but this share of rows lie.
-WILD_FACTOR, WILD_SHARE = 5, 0.005
+#: A target is an outlier at this many times the distance from the median within which all but this share of rows lie.
+OUTLIER_FACTOR, OUTLIER_SHARE = 5, 0.005
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Regression(Task):
     def n_outputs(self) -> int:
         return self.n_targets
 
-    def wild_rows(self, targets: Tensor) -> Tensor:
+    def outlier_mask(self, targets: Tensor) -> Tensor:
         deviations = (targets - targets.median(0).values).abs()
-        ordinary = deviations.kthvalue(max(1, len(targets) - 1 - int(WILD_SHARE * len(targets))), 0).values
-        return ((deviations > WILD_FACTOR * ordinary) & (ordinary > 0)).any(1)
+        ordinary = deviations.kthvalue(max(1, len(targets) - 1 - int(OUTLIER_SHARE * len(targets))), 0).values
+        return ((deviations > OUTLIER_FACTOR * ordinary) & (ordinary > 0)).any(1)
 
     def units(self, targets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         values = targets.to(like)
@@ -129,7 +129,7 @@ class Regression(Task):
         return Scores({**{name: float(value) for name, value in metrics.items()}, "samples": len(targets)})
 
     def baseline(self, targets: Tensor) -> Tensor:
-        return targets[~self.wild_rows(targets)].double().mean(0).float()
+        return targets[~self.outlier_mask(targets)].double().mean(0).float()
 
     def headline(self, *, balanced: bool = False) -> str:
         return "r2"
