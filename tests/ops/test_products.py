@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nystrom.ops import products as module
+from nystrom.ops import linalg as module
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN")
 

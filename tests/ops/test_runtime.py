@@ -8,9 +8,9 @@ import pytest
 import torch
 from numba.core import caching
 
+from nystrom.inference.fused.elementary import exp2
 from nystrom.ops import chi2_distances, hadamard
 from nystrom.ops.cpu import runtime, transforms
-from nystrom.ops.cpu.elementary import exp2
 from nystrom.ops.cpu.simd import LANES, at, load, store
 from nystrom.ops.transforms import seeded_products
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from nystrom.ops import reference
-from nystrom.ops.autograd import Distances, SeededProducts, Transformed
+from nystrom.ops.distances import Distances
+from nystrom.ops.transforms import SeededProducts, Transformed
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed.")
 

@@ -15,8 +15,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.signals import Interrupted
 from nystrom.tracking import lookup
 from nystrom.tracking.lookup import resolve_checkpoint
-from nystrom.tracking.run import PROCESS, Run
-from nystrom.tracking.store import Store
+from nystrom.tracking.store import PROCESS, Run, Store
 from nystrom.training import DataModule
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from tests.samples import CHEAP, blobs, quickly, write_table, write_tables

@@ -12,7 +12,7 @@ from nystrom.backbones.sentence_files import SentenceFiles
 from nystrom.core.errors import InputError, check_choice, check_count
 from nystrom.core.inputs import PADDING, InputSpec, TextFormat
 from nystrom.ops.dispatch import is_traced
-from nystrom.ops.products import fast_linear_layers
+from nystrom.ops.linalg import fast_linear_layers
 
 #: For a model that states no length. Attention is quadratic, and longer rows cost memory even when they are empty.
 USUAL_LENGTH = 512

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from nystrom.examples import Examples
 from nystrom.few_labels.neighbors import nearest_neighbors
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
-from nystrom.ops.products import products
+from nystrom.ops.linalg import products
 
 NEIGHBORS = 10
 GRAPH_WIDTH = 2048

@@ -11,7 +11,7 @@ from nystrom.core.progress import track
 from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.ops.distances import exact_squared_distances
-from nystrom.ops.products import products
+from nystrom.ops.linalg import products
 
 #: The exact search is quadratic, and the faster one up to this many points.
 EXACT_ROWS = 32_768

@@ -9,7 +9,7 @@ from torch import Tensor
 from nystrom.core.errors import check_count, check_positive
 from nystrom.kernels.base import Kernel, ScaledKernel
 from nystrom.kernels.metrics import Metric
-from nystrom.ops.products import products as all_products
+from nystrom.ops.linalg import products as all_products
 
 
 class DotProductKernel(Kernel):

@@ -3,15 +3,18 @@
 Batch dimensions broadcast. Sums are kept, and returned, in at least single precision, also under autocast.
 """
 
+from types import ModuleType
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
 
 from nystrom.core.errors import InputError
 from nystrom.core.precision import full_precision
 from nystrom.ops import reference
-from nystrom.ops.autograd import Distances
 from nystrom.ops.dispatch import is_traced, promoted, tuned
-from nystrom.ops.reference import Metric
+from nystrom.ops.reference import Distance
 
 # Up to this width, summing squares directly beats a batch of thin matrix products.
 _NARROW = 8
@@ -19,6 +22,21 @@ _NARROW = 8
 _SPARSE, _LARGE = 0.25, 2**28
 # Up to this γ‖z‖², the expanded square leaves a kernel value within about 1e-4, or 1e-9 in float64.
 _LARGEST_EXPANDED_TERM = {torch.float32: 2.0**8, torch.float64: 2.0**20}
+
+
+class Distances(Function):
+    """``(b, n, d), (b, m, d) -> (b, n, m)``. The backward pass computes the terms again, so none is stored."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, z: Tensor, distance: Distance, kernels: ModuleType) -> Tensor:
+        ctx.save_for_backward(x, z)
+        ctx.distance, ctx.kernels = distance, kernels
+        return kernels.forward(distance, x, z)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return *ctx.kernels.backward(ctx.distance, upstream, *ctx.saved_tensors, *ctx.needs_input_grad[:2]), None, None
 
 
 def _check_shapes(x: Tensor, z: Tensor) -> None:
@@ -49,19 +67,19 @@ def _skips_zeros(x: Tensor, z: Tensor) -> bool:
     return bool(rows.count_nonzero() < _SPARSE * rows.numel() and rows.square().mean() < 4 * rows.var(0).mean())
 
 
-def _distances(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
-    """Return the metric as a sum over each pair's differences."""
+def _distances(distance: Distance, x: Tensor, z: Tensor) -> Tensor:
+    """Return the distance as a sum over each pair's differences."""
     _check_shapes(x, z)
     x, z = promoted(x, z)
-    if metric == "chi2" and not is_traced() and x.numel() and z.numel():
+    if distance == "chi2" and not is_traced() and x.numel() and z.numel():
         check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
     kernels = tuned("distances", x, z)
     if kernels is None:
         with full_precision(x):
-            return reference.DISTANCES[metric](x, z)
+            return reference.DISTANCES[distance](x, z)
     batch = torch.broadcast_shapes(x.shape[:-2], z.shape[:-2]) if x.shape[:-2] != z.shape[:-2] else x.shape[:-2]
     x, z = (rows.expand(*batch, -1, -1).reshape(-1, *rows.shape[-2:]) for rows in (x, z))
-    return Distances.apply(x, z, metric, kernels).view(*batch, x.shape[1], z.shape[1])
+    return Distances.apply(x, z, distance, kernels).view(*batch, x.shape[1], z.shape[1])
 
 
 def expansion_cancels(squares: Tensor, gamma: float) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.ops.distances import squared_distances
-from nystrom.ops.products import products
+from nystrom.ops.linalg import products
 
 #: ``D^q`` has no gradient at zero, and below this a float32 distance is rounding noise.
 DISTANCE_FLOOR = 1e-4

@@ -13,9 +13,9 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from nystrom.ops.dispatch import is_traced, values_are_known
-from nystrom.ops.products import products
+from nystrom.ops.linalg import products
 
-Metric = Literal["squared", "manhattan", "chi2"]
+Distance = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
 
 _MOST_SLICES = 16

@@ -2,19 +2,49 @@
 
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.precision import full_precision
 from nystrom.ops import reference
-from nystrom.ops.autograd import SeededProducts, Transformed
 from nystrom.ops.dispatch import is_traced, promoted, tuned
 from nystrom.ops.reference import Transform
 
 # The tuned kernels start at this width. Below it one dense product is as fast.
 _NARROWEST = 64
+
+
+class Transformed(Function):
+    """``(n, D) -> (n, D)``. A linear map's gradient is its transpose, so it has derivatives of any order."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, transform: Transform, transposed: bool, kernels: ModuleType) -> Tensor:
+        ctx.transpose = transform, not transposed, kernels
+        return kernels.transform(transform, x, transposed)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return Transformed.apply(upstream, *ctx.transpose), None, None, None
+
+
+class SeededProducts(Function):
+    """``(n, d), (g, D) -> (n, g * rows)``."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, seeds: Tensor, transform: Transform, rows: int, kernels: ModuleType) -> Tensor:
+        ctx.save_for_backward(x, seeds)
+        ctx.transform, ctx.kernels = transform, kernels
+        return kernels.seeded_forward(transform, x, seeds, rows)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        grads = ctx.kernels.seeded_backward(ctx.transform, upstream, *ctx.saved_tensors, *ctx.needs_input_grad[:2])
+        return *grads, None, None, None
 
 
 def next_power_of_two(width: int) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.ops.products import one_blas_thread, products
+from nystrom.ops.linalg import one_blas_thread, products
 
 #: The share by which the diagonal is raised, so that a float32 factorisation succeeds. A failure multiplies it by 10.
 JITTER = 1e-4

@@ -1,11 +1,10 @@
 """The SQLite file of the local store: creating it, and keeping its paths true."""
 
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from nystrom.core.files import replacing
-from nystrom.tracking.run import PARENT, SAVES
 
 #: The tag of an experiment whose files are in our folder, and so move with it.
 MOVABLE = "nystrom.movable"
@@ -16,21 +15,6 @@ _MOVED = """
     UNION SELECT experiment_id, artifact_location, :here || '/0' FROM experiments
     WHERE artifact_location LIKE 'file:%/mlruns/artifacts/0' AND artifact_location != :here || '/0'
 """
-_NEWEST_FIT = """
-    SELECT run_uuid, runs.name, status FROM runs JOIN experiments USING (experiment_id) JOIN tags USING (run_uuid)
-    WHERE experiments.name = :experiment AND experiments.lifecycle_stage = 'active' AND runs.lifecycle_stage = 'active'
-    AND key = :saves AND value != '' AND (run_uuid = :reference OR :reference = 'latest')
-    AND run_uuid NOT IN (SELECT run_uuid FROM tags WHERE key = :parent) ORDER BY value DESC LIMIT 1
-"""
-
-
-def newest_fit(database: Path, experiment: str, reference: str) -> tuple[str, str, str] | None:
-    """Return the id, name and status of the newest fit, or of the one with that id, without MLflow's slow import."""
-    values = {"experiment": experiment, "reference": reference, "saves": SAVES, "parent": PARENT}
-    # Whatever is wrong with the file, the client will say.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
-        return connection.execute(_NEWEST_FIT, values).fetchone()
-    return None
 
 
 def sqlite_url(database: Path) -> str:

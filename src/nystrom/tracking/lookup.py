@@ -1,19 +1,36 @@
 """Which file a run id or "latest" stands for."""
 
-import logging
+import os
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
+from nystrom.core.messages import notice
 from nystrom.core.references import names_a_run
-from nystrom.tracking.run import PARENT, SAVES, Run
-from nystrom.tracking.store import FOLDER, Store, finished_local_fit, store_exists
-
-log = logging.getLogger("nystrom")
+from nystrom.tracking.store import (
+    DATABASE,
+    DEFAULT_EXPERIMENT,
+    FOLDER,
+    PARENT,
+    SAVES,
+    Run,
+    Store,
+    store_exists,
+    title_of,
+    tracking_uri,
+)
 
 PAGE_SIZE = 20
 _FIT_FIRST = "Run `nystrom fit` here, or give a .ckpt file."
+_NEWEST_FIT = """
+    SELECT run_uuid, runs.name, status FROM runs JOIN experiments USING (experiment_id) JOIN tags USING (run_uuid)
+    WHERE experiments.name = :experiment AND experiments.lifecycle_stage = 'active' AND runs.lifecycle_stage = 'active'
+    AND key = :saves AND value != '' AND (run_uuid = :reference OR :reference = 'latest')
+    AND run_uuid NOT IN (SELECT run_uuid FROM tags WHERE key = :parent) ORDER BY value DESC LIMIT 1
+"""
 
 
 def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:
@@ -26,18 +43,36 @@ def resolve_checkpoint(reference: str, *, resume: bool = False) -> Path:
         return Path(reference)
     if not store_exists():
         raise InputError(f"{FOLDER.absolute()} has no checkpoint of run {reference!r}. {_FIT_FIRST}")
-    usual = None if resume else finished_local_fit(reference)
-    title, path = (usual[0], usual[1] / BEST) if usual and (usual[1] / BEST).is_file() else _find(reference, resume)
-    log.info("Using %s of %s.", path.name, title)
+    found = None if resume else _finished_local_fit(reference)
+    title, path = found or _find(reference, resume)
+    notice(f"Using {path.name} of {title}.")
     return path
+
+
+def _finished_local_fit(reference: str) -> tuple[str, Path] | None:
+    """Return the title and checkpoint of a finished fit in ``./mlruns``, without MLflow's slow import."""
+    if tracking_uri() or os.environ.get("MLFLOW_EXPERIMENT_ID"):
+        return None
+    experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    values = {"experiment": experiment, "reference": reference, "saves": SAVES, "parent": PARENT}
+    read_only = f"{DATABASE.absolute().as_uri()}?mode=ro"
+    # Whatever is wrong with the file, the client will say.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(read_only, uri=True)) as connection:
+        for run_id, name, status in connection.execute(_NEWEST_FIT, values):
+            best = FOLDER.absolute() / "artifacts" / run_id / "artifacts" / BEST
+            if status == "FINISHED" and best.is_file():
+                return title_of(run_id, name, status), best
+    return None
 
 
 def _find(reference: str, resume: bool) -> tuple[str, Path]:
     store = Store(reading=True)
     if reference != "latest":
         run = store.find_run(reference)
+    elif resume:
+        run = next(_fits(store), None)
     else:
-        run = next(_fits(store), None) if resume else _newest_finished(store)
+        run = _newest_finished(store)
     if run is None:
         raise InputError(f"{store} has no checkpoint of run {reference!r}. {_FIT_FIRST}")
     names = (LAST, BEST) if resume else (BEST, LAST)
@@ -65,7 +100,7 @@ def _newest_finished(store: Store) -> Run | None:
     for run in _fits(store):
         if run.status == "FINISHED":
             if unfinished:
-                log.info("Passing over the later %s.", unfinished)
+                notice(f"Passing over the later {unfinished}.")
             return run
         unfinished = unfinished or run
     if unfinished:

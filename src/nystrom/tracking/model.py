@@ -13,7 +13,7 @@ import yaml
 import nystrom
 from nystrom.core.checkpoints import BEST
 from nystrom.core.files import replacing
-from nystrom.tracking.run import Run
+from nystrom.tracking.store import Run
 
 CODE, REQUIREMENTS, PYTHON_ENV, CONDA_ENV = "code", "requirements.txt", "python_env.yaml", "conda.yaml"
 

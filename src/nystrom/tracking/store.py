@@ -1,27 +1,35 @@
-"""The MLflow store: ``./mlruns`` with nothing to start, or the server in ``MLFLOW_TRACKING_URI``."""
+"""The MLflow store and its runs: ``./mlruns`` with nothing to start, or the server in ``MLFLOW_TRACKING_URI``."""
 
 import logging
 import os
 import re
 import shutil
 import sqlite3
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
+from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder
 from nystrom.core.secrets import redact
-from nystrom.tracking.database import MOVABLE, create_database, newest_fit, relocate, rename_experiment, sqlite_url
-from nystrom.tracking.processes import has_died, process_name
-from nystrom.tracking.run import PARENT, PROCESS, SAVES, Run, saving_time, title_of
+from nystrom.tracking.artifacts import RemoteArtifacts
+from nystrom.tracking.database import MOVABLE, create_database, relocate, rename_experiment, sqlite_url
+from nystrom.tracking.processes import has_died, is_another_live_process, process_name
 
 FOLDER, DATABASE = Path("mlruns"), Path("mlruns/mlflow.db")
 DEFAULT_EXPERIMENT = "nystrom"
+#: Tags: who is writing a run, when its newest fit began, and which splits that fit's data has.
+PROCESS, SAVES, SPLITS = "nystrom.process", "nystrom.saves", "nystrom.splits"
+PARENT = "mlflow.parentRunId"
 
 
 def import_mlflow() -> Any:
@@ -39,31 +47,126 @@ def import_mlflow() -> Any:
 
 def store_exists() -> bool:
     """Whether there may be any runs to look up."""
-    return bool(_tracking_uri()) or DATABASE.is_file()
+    return bool(tracking_uri()) or DATABASE.is_file()
 
 
 def store_is_writable() -> bool:
     """Whether runs can be recorded from the working folder."""
-    return bool(_tracking_uri()) or _folder_is_writable()
+    return bool(tracking_uri()) or _folder_is_writable()
 
 
-def finished_local_fit(reference: str) -> tuple[str, Path] | None:
-    """Return the title and folder of a run id or "latest", in the usual case: a finished fit in ``./mlruns``."""
-    if _tracking_uri() or os.environ.get("MLFLOW_EXPERIMENT_ID"):
-        return None
-    found = newest_fit(DATABASE.absolute(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT, reference)
-    if found is None or found[2] != "FINISHED":
-        return None
-    return title_of(*found), FOLDER.absolute() / "artifacts" / found[0] / "artifacts"
-
-
-def _tracking_uri() -> str | None:
+def tracking_uri() -> str | None:
+    """Return the address of the user's own store, if there is one."""
     return os.environ.get("MLFLOW_TRACKING_URI")
 
 
 def _folder_is_writable() -> bool:
     places = [place for place in (FOLDER, DATABASE) if place.exists()] or [Path()]
     return all(os.access(place, os.W_OK) for place in places)
+
+
+def saving_time() -> str:
+    """Return the time as text that sorts."""
+    return f"{time.time():020.6f}"
+
+
+def title_of(run_id: str, name: str, status: str) -> str:
+    return f"run {run_id} ({name}, {status.lower()})"
+
+
+class Run:
+    """One MLflow run. As a context manager it ends as FINISHED, FAILED or KILLED, by how the block ends.
+
+    Attributes:
+        folder: Where to write artifacts. For a server they wait there until ``publish``.
+        status, tags, metrics: As they were when the run was looked up.
+    """
+
+    def __init__(self, store: "Store", run: Any) -> None:
+        self.store, self.client, self.id = store, store.client, str(run.info.run_id)
+        self._params: dict[str, str] = dict(run.data.params)
+        self.name, self.status = run.info.run_name, run.info.status
+        self.tags, self.metrics = run.data.tags, run.data.metrics
+        place = urlparse(run.info.artifact_uri)
+        remote = place.scheme not in ("", "file")
+        self.folder = store.artifacts / self.id if remote else Path(url2pathname(place.path))
+        self._remote = RemoteArtifacts(self.client, self.id, self.folder) if remote else None
+
+    def __str__(self) -> str:
+        return title_of(self.id, self.name, self.status)
+
+    def resume(self) -> Self:
+        """Reopen the run of a fit, unless another process is known to be writing its checkpoints."""
+        if self.status == "RUNNING" and PROCESS in self.tags and is_another_live_process(self.tags[PROCESS]):
+            raise InputError(f"Run {self.id} is still being fitted by another process. Wait for it, or stop it.")
+        return self.reopen()
+
+    def reopen(self) -> Self:
+        """Mark the run as running again, in this process."""
+        self.client.update_run(self.id, "RUNNING")
+        self.tag({PROCESS: process_name()})
+        return self
+
+    def tag(self, tags: Mapping[str, object]) -> None:
+        entries = [self.store.mlflow.entities.RunTag(key, redact(str(value))[:5000]) for key, value in tags.items()]
+        self.client.log_batch(self.id, tags=entries)
+
+    def log_params(self, params: Mapping[str, object]) -> None:
+        """Log parameters. MLflow cannot change one, so a new value goes into the tag ``resumed.<key>``."""
+        texts = {re.sub(r"[^\w./ -]", "_", key)[-240:]: redact(str(value))[:6000] for key, value in params.items()}
+        new = [self.store.mlflow.entities.Param(key, text) for key, text in texts.items() if key not in self._params]
+        self.client.log_batch(self.id, params=new)
+        self._params = {**texts, **self._params}
+        if changed := {f"resumed.{key}": text for key, text in texts.items() if self._params[key] != text}:
+            self.tag(changed)
+
+    def log_metrics(self, *steps: tuple[int, Mapping[str, float]]) -> None:
+        """Log the metrics of several steps in one write."""
+        entry, now = self.store.mlflow.entities.Metric, int(time.time() * 1000)
+        metrics = [entry(name, float(value), now, step) for step, values in steps for name, value in values.items()]
+        self.client.log_batch(self.id, metrics=metrics)
+
+    def expect_checkpoints(self, splits: Iterable[str]) -> None:
+        """Make this the newest fit, which is on data with these splits."""
+        fit = saving_time()
+        if self._remote:
+            # From here on the local checkpoints are trusted, so none may be stale.
+            for name in (BEST, LAST):
+                self.fetch(name)
+            self._remote.claim(fit)
+        self.tag({SAVES: fit, SPLITS: " ".join(splits)})
+
+    def _newest_fit(self) -> str | None:
+        return self.client.get_run(self.id).data.tags.get(SAVES)
+
+    def fetch(self, name: str) -> Path | None:
+        """Return the local path of an artifact's newest version; None if the run has no such file."""
+        path = self.folder / name
+        if self._remote and not (path.is_file() and self._remote.is_claimed_by(self._newest_fit())):
+            self._remote.download(name)
+        return path if path.is_file() else None
+
+    def publish(self) -> None:
+        """Upload what was written to the folder, if the artifacts live on a server."""
+        if self._remote:
+            self._remote.upload_changes()
+
+    def finish(self, status: str) -> None:
+        """End the run as FINISHED, FAILED or KILLED."""
+        if self._remote:
+            self._remote.release(self._newest_fit())
+        self.client.set_terminated(self.id, status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None:
+            self.finish("FINISHED")
+            return
+        # A store that cannot be written must not hide the error that ended the run.
+        with suppress(Exception):
+            self.finish("FAILED" if isinstance(error, Exception) else "KILLED")
 
 
 class Store:
@@ -78,7 +181,7 @@ class Store:
 
     def __init__(self, *, reading: bool = False) -> None:
         self.mlflow = import_mlflow()
-        self.local, self.folder, self._database = not _tracking_uri(), FOLDER.absolute(), DATABASE.absolute()
+        self.local, self.folder, self._database = not tracking_uri(), FOLDER.absolute(), DATABASE.absolute()
         if not self.local and not _folder_is_writable():
             self.folder = cache_folder() / FOLDER
         try:
@@ -87,7 +190,7 @@ class Store:
                     create_database(self._database, self.artifacts)
                 if self.local:
                     relocate(self._database, self.artifacts)
-                self.uri = _tracking_uri() or sqlite_url(self._database)
+                self.uri = tracking_uri() or sqlite_url(self._database)
                 self.client = self.mlflow.MlflowClient(self.uri)
                 self.experiment = self._experiment(reading)
         except (OSError, sqlite3.Error) as error:

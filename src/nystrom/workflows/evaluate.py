@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from nystrom.core.errors import InputError
 from nystrom.reports.run import draw_confusion
-from nystrom.tracking.scores import log_scores, takes_scores
+from nystrom.tracking.records import log_scores, takes_scores
 from nystrom.tracking.store import Store, store_is_writable
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config

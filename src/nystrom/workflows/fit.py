@@ -21,11 +21,10 @@ from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
 from nystrom.model.unusual import report_wild_cells
 from nystrom.tasks import Scores
-from nystrom.tracking.callback import MlflowCallback
+from nystrom.tracking.callback import MlflowCallback, log_data_and_summary
 from nystrom.tracking.model import log_model
-from nystrom.tracking.records import head_sizes, library_versions, log_config, log_summary
-from nystrom.tracking.run import Run
-from nystrom.tracking.store import Store
+from nystrom.tracking.records import head_sizes, library_versions, log_config
+from nystrom.tracking.store import Run, Store
 from nystrom.training import DataModule, KernelModule
 from nystrom.training.callbacks.best_model import BestModelCallback
 from nystrom.training.callbacks.checkpoints import CheckpointCallback
@@ -130,7 +129,7 @@ def fit(
             run.log_metrics((trainer.current_epoch + 1, metrics))
             run.log_params({"backbone": type(module.network.backbone).__name__, "task": module.network.task.name})
         if run and saves:
-            log_summary(run, module.network, data, estimate)
+            log_data_and_summary(run, module.network, data, estimate)
             _record_model(run, module, resolved, features, latest.scores.get("val"))
         if saves and trainer.is_global_zero:
             report_wild_cells(module.network, module.feed.inputs["train"])

@@ -11,7 +11,7 @@ from lightning import Callback
 from nystrom.backbones import Backbone
 from nystrom.core.out_of_memory import memory_errors_explained
 from nystrom.inference import Predictor
-from nystrom.tracking.run import Run
+from nystrom.tracking.store import Run
 from nystrom.training import DataModule, KernelModule
 from nystrom.workflows.configs import Config, flatten, merge
 from nystrom.workflows.fit import fit

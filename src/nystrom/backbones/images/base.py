@@ -10,7 +10,7 @@ from nystrom.backbones.blueprints import Blueprint as Blueprint
 from nystrom.backbones.blueprints import BlueprintBackbone
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.inputs import ImageFormat, InputSpec
-from nystrom.ops.products import fast_linear_layers
+from nystrom.ops.linalg import fast_linear_layers
 
 
 class _Reached(Exception):

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.inference.fused.elementary import power_exponential
 from nystrom.inference.fused.plan import stacked
 from nystrom.kernels import ColumnMetric
 from nystrom.kernels.column_metric import SOFT_LIMIT
-from nystrom.ops.cpu.elementary import power_exponential
 from nystrom.ops.cpu.runtime import allocate, as_array, inlined, kernel
 from nystrom.ops.cpu.simd import WIDE, Pointer, at, at_least, load_wide, splat_wide, store
 from nystrom.ops.cpu.tiles import Tile

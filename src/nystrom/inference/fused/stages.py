@@ -5,9 +5,9 @@
 
 import math
 
+from nystrom.inference.fused.elementary import cos_turns, exp2, power_exponential, tanh
 from nystrom.inference.fused.experts import GATED, POLYNOMIAL, POWER, RELU, WAVES
 from nystrom.inference.fused.plan import PANEL
-from nystrom.ops.cpu.elementary import cos_turns, exp2, power_exponential, tanh
 from nystrom.ops.cpu.runtime import inlined, routine
 from nystrom.ops.cpu.simd import (
     WIDE,

@@ -8,26 +8,25 @@ from nystrom.ops.cpu import harmonic, tiles
 from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel
 from nystrom.ops.cpu.simd import LANES, Vector, at, lane, load, sign, splat, store
 from nystrom.ops.cpu.tiles import CHI2, CODES, MANHATTAN, ROWS_PER_TASK, TILE, padded
-from nystrom.ops.reference import Metric
 
 _COLUMNS_PER_TASK = 8
 
 
 @inlined
-def _slopes(metric: int, upstream: Vector, x: Vector, z: Vector, tiny: float) -> tuple[Vector, Vector]:
+def _slopes(distance: int, upstream: Vector, x: Vector, z: Vector, tiny: float) -> tuple[Vector, Vector]:
     """Return ``upstream`` times the term's derivative in x, and times minus its derivative in z."""
     difference = x - z
-    if metric == CHI2:
+    if distance == CHI2:
         ratio = difference / (x + (z + tiny))
         scaled = upstream * ratio
         return scaled * (2 - ratio), scaled * (2 + ratio)
-    slope = upstream * (sign(difference) if metric == MANHATTAN else difference + difference)
+    slope = upstream * (sign(difference) if distance == MANHATTAN else difference + difference)
     return slope, slope
 
 
 @kernel
 def _forward(
-    metric: int, x: np.ndarray, panels: np.ndarray, out: np.ndarray, tiny: float, start: int, stop: int
+    distance: int, x: np.ndarray, panels: np.ndarray, out: np.ndarray, tiny: float, start: int, stop: int
 ) -> None:
     _, n, d = x.shape
     m = out.shape[2]
@@ -38,13 +37,13 @@ def _forward(
             panel = at(panels, (batch * panels.shape[1] * LANES + j) * d)
             for i in range(first, min(first + ROWS_PER_TASK, n), TILE):
                 rows = tiles.four_rows(i, n)
-                tile = tiles.distances(metric, at(x, batch * n * d), rows, panel, d, tiny)
+                tile = tiles.distances(distance, at(x, batch * n * d), rows, panel, d, tiny)
                 tiles.store_tile(at(out, batch * n * m), rows, m, j, tile)
 
 
 @kernel
 def _backward(
-    metric: int,
+    distance: int,
     upstream: np.ndarray,
     x: np.ndarray,
     z_columns: np.ndarray,
@@ -70,10 +69,10 @@ def _backward(
                 s0 = s1 = s2 = s3 = splat(0, x)
                 for j in range(0, m, LANES):
                     z = load(column, j)
-                    a0, b0 = _slopes(metric, load(above, j), x0, z, tiny)
-                    a1, b1 = _slopes(metric, load(above, m + j), x1, z, tiny)
-                    a2, b2 = _slopes(metric, load(above, 2 * m + j), x2, z, tiny)
-                    a3, b3 = _slopes(metric, load(above, 3 * m + j), x3, z, tiny)
+                    a0, b0 = _slopes(distance, load(above, j), x0, z, tiny)
+                    a1, b1 = _slopes(distance, load(above, m + j), x1, z, tiny)
+                    a2, b2 = _slopes(distance, load(above, 2 * m + j), x2, z, tiny)
+                    a3, b3 = _slopes(distance, load(above, 3 * m + j), x3, z, tiny)
                     if wants_x:
                         s0, s1, s2, s3 = s0 + a0, s1 + a1, s2 + a2, s3 + a3
                     if wants_z:
@@ -84,14 +83,14 @@ def _backward(
                         result[row * d] = lane(totals, row)
 
 
-def forward(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
-    if metric == "chi2" and harmonic.suits(x, z) and (result := harmonic.chi2(x, z)) is not None:
+def forward(distance: str, x: Tensor, z: Tensor) -> Tensor:
+    if distance == "chi2" and harmonic.suits(x, z) and (result := harmonic.chi2(x, z)) is not None:
         return result
     (batches, n, d), m = x.shape, z.shape[1]
     rows, panels = as_array(x), as_array(tiles.panels_of(z))
     out, tiny = allocate((batches, n, m), rows.dtype), torch.finfo(x.dtype).tiny
     in_parallel(
-        lambda start, stop: _forward(CODES[metric], rows, panels, out, tiny, start, stop),
+        lambda start, stop: _forward(CODES[distance], rows, panels, out, tiny, start, stop),
         tasks=batches * -(-n // ROWS_PER_TASK),
         operations=2 * out.size * (d + 1),
     )
@@ -99,7 +98,7 @@ def forward(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
 
 
 def backward(
-    metric: Metric, upstream: Tensor, x: Tensor, z: Tensor, wants_x: bool, wants_z: bool
+    distance: str, upstream: Tensor, x: Tensor, z: Tensor, wants_x: bool, wants_z: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     (batches, n, d), m = x.shape, z.shape[1]
     above = as_array(padded(upstream, TILE, LANES))
@@ -109,7 +108,7 @@ def backward(
     columns_grad.fill(0)
     tiny = torch.finfo(x.dtype).tiny
     in_parallel(
-        lambda start, stop: _backward(CODES[metric], above, rows, columns, x_grad, columns_grad, tiny, start, stop),
+        lambda start, stop: _backward(CODES[distance], above, rows, columns, x_grad, columns_grad, tiny, start, stop),
         tasks=batches * -(-d // _COLUMNS_PER_TASK),
         operations=3 * above.size * (d + 1),
     )

@@ -55,15 +55,15 @@ def _chi2_term(x: float, z: Vector, tiny: float) -> Vector:
 
 
 @inlined
-def distances(metric: int, x: Pointer, rows: Rows, panel: Pointer, d: int, tiny: float) -> Tile:
+def distances(distance: int, x: Pointer, rows: Rows, panel: Pointer, d: int, tiny: float) -> Tile:
     x0, x1, x2, x3 = at(x, rows[0] * d), at(x, rows[1] * d), at(x, rows[2] * d), at(x, rows[3] * d)
     s0 = s1 = s2 = s3 = splat(0, panel)
-    if metric == SQUARED:
+    if distance == SQUARED:
         for k in range(d):
             z = load(panel, k * LANES)
             a, b, c, e = x0[k] - z, x1[k] - z, x2[k] - z, x3[k] - z
             s0, s1, s2, s3 = s0 + a * a, s1 + b * b, s2 + c * c, s3 + e * e
-    elif metric == MANHATTAN:
+    elif distance == MANHATTAN:
         for k in range(d):
             z = load(panel, k * LANES)
             s0, s1 = s0 + absolute(x0[k] - z), s1 + absolute(x1[k] - z)

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel, routine, zeros
 from nystrom.ops.cpu.simd import LANES, Pointer, Vector, at, load, load_half_twice, shuffle, splat, store
-from nystrom.ops.reference import Transform
 
 NARROWEST, WIDEST = 8 * LANES, math.inf
 
@@ -209,11 +208,11 @@ def _seeded_backward(
             _copy(total, at(x_grad, i * d), d)
 
 
-def code_of(transform: Transform, transposed: bool = False) -> int:
+def code_of(transform: str, transposed: bool = False) -> int:
     return HADAMARD if transform == "hadamard" else HAAR_TRANSPOSED if transposed else HAAR
 
 
-def transform(name: Transform, x: Tensor, transposed: bool) -> Tensor:
+def transform(name: str, x: Tensor, transposed: bool) -> Tensor:
     rows = as_array(x)
     out = allocate(rows.shape, rows.dtype)
 
@@ -224,7 +223,7 @@ def transform(name: Transform, x: Tensor, transposed: bool) -> Tensor:
     return torch.from_numpy(out)
 
 
-def seeded_forward(name: Transform, x: Tensor, seeds: Tensor, rows: int) -> Tensor:
+def seeded_forward(name: str, x: Tensor, seeds: Tensor, rows: int) -> Tensor:
     inputs, factors = as_array(x), as_array(seeds)
     out = allocate((len(inputs), len(factors) * rows), inputs.dtype)
 
@@ -236,7 +235,7 @@ def seeded_forward(name: Transform, x: Tensor, seeds: Tensor, rows: int) -> Tens
 
 
 def seeded_backward(
-    name: Transform, upstream: Tensor, x: Tensor, seeds: Tensor, wants_x: bool, wants_seeds: bool
+    name: str, upstream: Tensor, x: Tensor, seeds: Tensor, wants_x: bool, wants_seeds: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     above, inputs, factors = as_array(upstream), as_array(x), as_array(seeds)
     x_grad = allocate(inputs.shape if wants_x else (0, 0), inputs.dtype)

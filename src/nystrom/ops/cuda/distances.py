@@ -9,8 +9,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nystrom.ops.reference import Metric
-
 # A tile of 64 spills registers where the sizes are not multiples of 16.
 _TILE = 32
 _TINY = tl.constexpr(torch.finfo(torch.float32).tiny)
@@ -85,16 +83,16 @@ def _gradient(
     tl.store(out + place, total, inside)
 
 
-def forward(metric: Metric, x: Tensor, z: Tensor) -> Tensor:
+def forward(distance: str, x: Tensor, z: Tensor) -> Tensor:
     (batches, n, d), m = x.shape, z.shape[1]
     out = x.new_empty(batches, n, m)
     programs = batches * triton.cdiv(n, _TILE) * triton.cdiv(m, _TILE)
     with torch.cuda.device_of(x):
-        _forward[(programs,)](x.mT.contiguous(), z.mT.contiguous(), out, n, m, d, metric, _TILE)
+        _forward[(programs,)](x.mT.contiguous(), z.mT.contiguous(), out, n, m, d, distance, _TILE)
     return out
 
 
-def _own_gradient(metric: Metric, upstream: Tensor, own: Tensor, other: Tensor) -> Tensor:
+def _own_gradient(distance: str, upstream: Tensor, own: Tensor, other: Tensor) -> Tensor:
     (batches, n, d), m = own.shape, other.shape[1]
     out = own.new_empty(batches, n, d)
     columns = min(_TILE, triton.next_power_of_2(d))
@@ -102,15 +100,15 @@ def _own_gradient(metric: Metric, upstream: Tensor, own: Tensor, other: Tensor) 
     programs = batches * triton.cdiv(n, rows) * triton.cdiv(d, columns)
     operands = upstream.mT.contiguous(), own.contiguous(), other.contiguous()
     with torch.cuda.device_of(own):
-        _gradient[(programs,)](*operands, out, n, m, d, metric, rows, columns)
+        _gradient[(programs,)](*operands, out, n, m, d, distance, rows, columns)
     return out
 
 
 def backward(
-    metric: Metric, upstream: Tensor, x: Tensor, z: Tensor, wants_x: bool, wants_z: bool
+    distance: str, upstream: Tensor, x: Tensor, z: Tensor, wants_x: bool, wants_z: bool
 ) -> tuple[Tensor | None, Tensor | None]:
-    # Each metric is symmetric, so one kernel serves both arguments.
+    # Each distance is symmetric, so one kernel serves both arguments.
     return (
-        _own_gradient(metric, upstream, x, z) if wants_x else None,
-        _own_gradient(metric, upstream.mT, z, x) if wants_z else None,
+        _own_gradient(distance, upstream, x, z) if wants_x else None,
+        _own_gradient(distance, upstream.mT, z, x) if wants_z else None,
     )

@@ -6,8 +6,6 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nystrom.ops.reference import Transform
-
 # A wider row would not fit in one program's registers.
 WIDEST = 2**14
 
@@ -66,7 +64,7 @@ def _warps(width: int) -> int:
     return max(1, width // 1024)
 
 
-def _launch(name: Transform, x: Tensor, seeds: Tensor | None, rows: int) -> Tensor:
+def _launch(name: str, x: Tensor, seeds: Tensor | None, rows: int) -> Tensor:
     n, d = x.shape
     count, width = (1, d) if seeds is None else seeds.shape
     out = x.new_empty(n, count * rows)
@@ -77,7 +75,7 @@ def _launch(name: Transform, x: Tensor, seeds: Tensor | None, rows: int) -> Tens
     return out
 
 
-def transform(name: Transform, x: Tensor, transposed: bool) -> Tensor:
+def transform(name: str, x: Tensor, transposed: bool) -> Tensor:
     n, width = x.shape
     if name == "hadamard" or not transposed:
         return _launch(name, x, None, width)
@@ -87,12 +85,12 @@ def transform(name: Transform, x: Tensor, transposed: bool) -> Tensor:
     return out
 
 
-def seeded_forward(name: Transform, x: Tensor, seeds: Tensor, rows: int) -> Tensor:
+def seeded_forward(name: str, x: Tensor, seeds: Tensor, rows: int) -> Tensor:
     return _launch(name, x, seeds.contiguous(), rows)
 
 
 def seeded_backward(
-    name: Transform, upstream: Tensor, x: Tensor, seeds: Tensor, wants_x: bool, wants_seeds: bool
+    name: str, upstream: Tensor, x: Tensor, seeds: Tensor, wants_x: bool, wants_seeds: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     (n, d), (count, width) = x.shape, seeds.shape
     above = upstream.reshape(n * count, -1)

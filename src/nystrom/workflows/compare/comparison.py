@@ -21,8 +21,7 @@ from nystrom.features import approximation_error
 from nystrom.heads import LinearHead
 from nystrom.reports.comparison.files import write_report
 from nystrom.reports.comparison.results import Record, Results
-from nystrom.tracking.run import Run
-from nystrom.tracking.store import Store
+from nystrom.tracking.store import Run, Store
 from nystrom.training import KernelModule
 from nystrom.workflows.compare.grid import TABLE_HEADS, USUAL_HEADS, Cell, Grid
 from nystrom.workflows.compare.peers import Peers

@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nystrom.core.errors import InputError
 from nystrom.reports.study import draw_study
-from nystrom.tracking.run import Run
+from nystrom.tracking.store import Run
 from nystrom.workflows.configs import flatten, spelt_out
 from nystrom.workflows.configs.checks import FREE_ON_RESUME
 from nystrom.workflows.setup import Outcome

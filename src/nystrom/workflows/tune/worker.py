@@ -19,8 +19,7 @@ from nystrom.core.spec import describe
 from nystrom.heads.defaults import default_head, table_head
 from nystrom.tasks import Scores
 from nystrom.tracking.processes import process_name
-from nystrom.tracking.run import Run
-from nystrom.tracking.store import Store
+from nystrom.tracking.store import Run, Store
 from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
 from nystrom.workflows.configs import Config, read_config, with_value
 from nystrom.workflows.estimating import FOLDS
