@@ -9,6 +9,7 @@ from nystrom.data.dataset import Dataset, Split, group_classes
 from nystrom.data.formats.frames import as_table
 from nystrom.data.formats.output import write_csv
 from nystrom.data.reading.assembly import read_dataset, read_frame, read_inputs
+from nystrom.data.reading.loaders import encode_batch_targets, read_loaders, split_batch
 from nystrom.data.reading.named import read_named
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.rows.images import load_images
@@ -23,12 +24,15 @@ __all__ = [
     "Split",
     "as_table",
     "draw_shots",
+    "encode_batch_targets",
     "group_classes",
     "hold_out",
     "load_images",
     "read_dataset",
     "read_frame",
     "read_inputs",
+    "read_loaders",
     "read_named",
+    "split_batch",
     "write_csv",
 ]

@@ -29,7 +29,7 @@ from nystrom.data.tables.columns import Column, is_unnamed
 from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encode_columns
 from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.table import TARGET_NAMES, Table
-from nystrom.data.targets.tasks import TaskName
+from nystrom.data.targets.tasks import DEFAULT_TASK, TaskName
 from nystrom.tasks import MultiLabel, Task, make_task
 
 
@@ -56,12 +56,13 @@ class Schema:
         id_column: The column that named the training table's rows.
         blocks: A table's columns of texts and images.
         thresholds: For several labels a row, the probability from which each is predicted.
+        dtype: The dtype of the rows. Only a user's own tensors, such as token ids, keep another than float32.
     """
 
     kind: Literal["table", "features", "images", "mixed"]
-    task: TaskName
-    classes: list[Any]
-    shape: tuple[int, ...]
+    task: TaskName = DEFAULT_TASK
+    classes: list[Any] = field(default_factory=list)
+    shape: tuple[int, ...] = ()
     image: ImageFormat | None = None
     n_targets: int = 1
     target: str | list[str] | None = None
@@ -74,6 +75,7 @@ class Schema:
     id_column: str | None = None
     blocks: list[Block] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
+    dtype: str = "float32"
 
     @property
     def has_column_stage(self) -> bool:
@@ -187,14 +189,21 @@ class Schema:
             base = index_base([part]) if self.index_base is None else self.index_base
             array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
             return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)), places=part.places)
+        return self.array_rows(part)
+
+    def array_rows(self, part: RawArray) -> Rows:
+        """Return an array whose rows are already what the model takes."""
+        dtype = getattr(torch, self.dtype)
         if self.has_column_stage:
             check_numbers(part.array, part.source, gaps=True)
-        else:
+        elif self.shape:
             part.check()
         self._check_shape(part.source, part.array.shape[1:])
         if self.has_column_stage:
             self._check_codes(part)
-        return ArrayRows(part.array, np.arange(len(part)))
+        if not dtype.is_floating_point and part.array.dtype.kind == "f" and (part.array[:] % 1).any():
+            raise InputError(f"{part.source} has fractions, but the model takes {self.dtype}. Give whole numbers.")
+        return ArrayRows(part.array, np.arange(len(part)), dtype=dtype)
 
     def _as_raw_split(self, inputs: Any) -> RawSplit:
         if is_frame(inputs):

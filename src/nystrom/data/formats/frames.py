@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
@@ -49,8 +50,8 @@ def as_table(inputs: Any, names: Sequence[str] | None = None) -> Table:
 def as_array(inputs: Any) -> np.ndarray:
     """Return a plain array, in which a masked value is NaN or None."""
     if isinstance(inputs, Tensor):
-        inputs = inputs.detach().cpu()
-        return (inputs.float() if inputs.is_floating_point() else inputs).numpy()
+        # NumPy has no bfloat16.
+        return (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy(force=True)
     if isinstance(inputs, np.ma.MaskedArray) and not inputs.dtype.names:
         return np.where(np.ma.getmaskarray(inputs), np.nan if inputs.dtype.kind in "biuf" else None, inputs.data)  # type: ignore[arg-type]
     try:

@@ -231,6 +231,7 @@ def _describe_inputs(
     arrays = [raw for raw in raw_splits.values() if isinstance(raw, RawArray)]
     if (own := array_format(first.array.shape)) and all(raw.holds_images for raw in arrays):
         return Schema("images", DEFAULT_TASK, [], own.shape, own)
+    first.check()
     return Schema("features", DEFAULT_TASK, [], first.array.shape[1:])
 
 

@@ -136,6 +136,7 @@ class ArrayRows(Rows):
     places: np.ndarray | None = None
     names: Sequence[str] | None = None
     ignored: Sequence[int] = ()
+    dtype: torch.dtype = torch.float32
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -144,10 +145,9 @@ class ArrayRows(Rows):
         values = self.array[self.chosen[positions(index)]]
         if self.image:
             return convert_pixels(values, self.image)
-        if values.dtype == np.float16:
-            # NumPy widens half precision ten times slower than torch.
-            return torch.from_numpy(np.ascontiguousarray(values)).float()
-        return torch.from_numpy(np.ascontiguousarray(values, dtype=np.float32))
+        # torch takes neither extended precision nor the other byte order.
+        native = np.float64 if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
+        return torch.from_numpy(np.ascontiguousarray(values, native)).to(self.dtype)
 
     @cached_property
     def ids(self) -> Sequence[str]:

@@ -1,0 +1,75 @@
+"""One pass over a user's loader, in which every row appears once and in a fixed order."""
+
+import copy
+import random
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
+
+
+def is_indexed(loader: Iterable[Any]) -> bool:
+    """Whether we choose the rows that a loader reads. Any other may give each rank only a shard of them."""
+    return isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
+
+
+def each_batch(loader: Iterable[Any]) -> Iterator[Any]:
+    """Yield a loader's batches, with its shuffling, resampling and ``drop_last`` undone."""
+    if isinstance(loader, DataLoader):
+        changes = _index_order(loader) if is_indexed(loader) else {"num_workers": 0, "timeout": 0}
+        # A copy keeps a subclass and its ``collate_fn``. DataLoader refuses to have these attributes set.
+        loader = copy.copy(loader)
+        vars(loader).update(changes, drop_last=False, persistent_workers=False, in_order=True, generator=None)
+    with _seeded(0):
+        yield from loader
+
+
+def _index_order(loader: DataLoader) -> dict[str, Any]:
+    """Return the sampler that makes ``loader`` read its rows in order, under the name of the attribute."""
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    sampler, count = getattr(loader, name), len(loader.dataset)  # type: ignore[arg-type]
+    if isinstance(sampler, BatchSampler):
+        return {name: BatchSampler(_sampled_rows(sampler.sampler, count), sampler.batch_size, drop_last=False)}
+    if name == "sampler":
+        return {name: _sampled_rows(sampler, count)}
+    return {name: BatchSampler(_sampled_rows(sampler, count), len(next(iter(sampler), [0])), drop_last=False)}
+
+
+def _sampled_rows(sampler: Any, count: int) -> list[int]:
+    """Return all ``count`` rows, unless the sampler picks a fixed subset: the others are then another split's."""
+    # Under DDP, Lightning wraps a user's sampler in one of its own.
+    sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
+    if isinstance(sampler, WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    if isinstance(sampler, RandomSampler):
+        return list(range(len(sampler.data_source)))
+    if not hasattr(sampler, "num_replicas") and (drawn := _draw(sampler, count, 0)) == _draw(sampler, count, 1):
+        return drawn
+    return list(range(count))
+
+
+def _draw(sampler: Any, count: int, seed: int) -> list[int]:
+    """Return the distinct rows of one epoch of a sampler of rows or of batches, which may be endless."""
+    with _seeded(seed):
+        draws = islice(sampler, len(sampler) if isinstance(sampler, Sized) else count)
+        return sorted(set(chain.from_iterable(np.ravel(draw).tolist() for draw in draws)))
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Give all ranks the same shuffles and augmentations, and leave the caller's random state as it was."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
