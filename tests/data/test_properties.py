@@ -14,7 +14,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from nystrom.core.errors import InputError
-from nystrom.data import hold_out, read_dataset, write_csv
+from nystrom.data import read_dataset, write_csv
+from nystrom.splitting.stratified import hold_out
 from tests.data.checks import everything, inputs, labels
 
 quick = settings(

@@ -1,6 +1,6 @@
 import torch
 
-from nystrom.data import draw_shots, hold_out
+from nystrom.splitting.stratified import draw_shots, hold_out
 from tests.data.checks import refused
 
 TARGETS = torch.tensor([0] * 80 + [1] * 19 + [2])

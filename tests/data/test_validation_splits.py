@@ -4,8 +4,9 @@ import pytest
 import torch
 from PIL import Image
 
-from nystrom.data import Schema, hold_out
+from nystrom.data import Schema
 from nystrom.data.split_checks import note_imbalance
+from nystrom.splitting.stratified import hold_out
 from nystrom.training import DataModule
 from tests.data.checks import refused, said
 

@@ -1,4 +1,4 @@
-"""Random orders that treat groups of rows evenly."""
+"""Random orders and weights that treat groups of rows evenly."""
 
 import torch
 from torch import Tensor
@@ -17,3 +17,19 @@ def round_robin(strata: Tensor, generator: torch.Generator) -> Tensor:
     """Return a random order of the rows in which the strata take turns, so that every prefix is stratified."""
     order, turns = shuffle_with_turns(strata, generator)
     return order[turns.argsort(stable=True)]
+
+
+def trim_weights(weights: Tensor, strata: Tensor) -> Tensor:
+    """Cap the largest weights of each stratum, until its n rows have an effective sample size of at least √n.
+
+    A few rows that hold nearly all the weight would leave nothing to choose a kernel or a temperature by.
+    """
+    trimmed = weights.clone()
+    for stratum in strata.unique():
+        members = strata == stratum
+        # Under the k-th smallest weight as the cap, k rows keep their weight and the others get the cap.
+        caps = weights[members].double().sort().values
+        capped = torch.arange(len(caps) - 1, -1, -1)
+        sizes = (caps.cumsum(0) + capped * caps).square() / (caps.square().cumsum(0) + capped * caps.square())
+        trimmed[members] = weights[members].clamp(max=float(caps[sizes >= len(caps) ** 0.5][-1]))
+    return trimmed

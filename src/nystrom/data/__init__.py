@@ -2,7 +2,7 @@
 
 ``formats`` reads a file into raw splits. ``tables`` and ``targets`` decide what their cells mean, which the ``Schema``
 records. ``rows`` serves the result as tensors. ``reading`` takes those steps in turn and gives a ``Dataset``, of which
-``splits`` chooses the rows that train, validate and test.
+``selections`` chooses the rows that train, validate and test.
 """
 
 from nystrom.data.dataset import Dataset, Split, group_classes
@@ -14,7 +14,6 @@ from nystrom.data.reading.named import read_named
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.rows.images import load_images
 from nystrom.data.schema import Schema
-from nystrom.data.splits import draw_shots, hold_out
 
 __all__ = [
     "Dataset",
@@ -23,10 +22,8 @@ __all__ = [
     "Schema",
     "Split",
     "as_table",
-    "draw_shots",
     "encode_batch_targets",
     "group_classes",
-    "hold_out",
     "load_images",
     "read_dataset",
     "read_frame",

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, ImageFormat
-from nystrom.data.copies import are_discrete, number_groups, shared_share
 from nystrom.data.rows.base import Rows, join_unlabeled
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
+from nystrom.splitting.copies import are_discrete, number_groups, shared_share
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Split:
     @cached_property
     def is_discrete(self) -> bool:
         """Whether rows repeat only because the inputs can take few values."""
-        return are_discrete(self.rows.comparable(), self._distinct_rows)
+        return not self.rows.lazy and are_discrete(self.rows.comparable(), self._distinct_rows)
 
     @cached_property
     def copies(self) -> Tensor | None:

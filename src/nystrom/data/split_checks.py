@@ -4,10 +4,11 @@ import torch
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import counted, listed, notice, quoted, warn
-from nystrom.data.copies import shared_share
+from nystrom.core.sampling import trim_weights
 from nystrom.data.dataset import Dataset
 from nystrom.data.reading.roles import Roles
 from nystrom.data.selections import Selection
+from nystrom.splitting.copies import shared_share
 
 #: Copies are pointed out once this share of the rows has one.
 COMMON_SHARE = 0.05
@@ -55,17 +56,28 @@ def note_imbalance(dataset: Dataset, train: Selection) -> None:
         )
 
 
+def note_trimmed_weights(train: Selection) -> None:
+    """Say so if a few training rows hold so much of the weight that a fit caps it."""
+    if train.weights is None:
+        return
+    if count := int((trim_weights(train.weights, train.splitter.strata) < train.weights).sum()):
+        warn(
+            f"Nearly all the weight is in {counted(count, 'row')}, which would leave too few to learn from. "
+            "The largest weights are capped. Check them, or cap them yourself."
+        )
+
+
 def _note_shared_rows(dataset: Dataset, roles: Roles) -> None:
     """The user's own validation split is left as it is, so what it shares with training is only pointed out."""
     train, val = dataset.splits["train"], dataset.splits["val"]
     advice = "so its scores flatter the model. Remove them, or remove the val split to have one drawn."
     repeats = torch.isin(val.row_hashes, train.row_hashes)
     if repeats.double().mean() >= COMMON_SHARE and not train.is_discrete:
-        notice(f"The val split repeats training rows in {counted(int(repeats.sum()), 'row')}, {advice}")
+        warn(f"The val split repeats training rows in {counted(int(repeats.sum()), 'row')}, {advice}")
     if train.groups is None or val.groups is None:
         return
     if shared := int(torch.isin(val.groups, train.groups).sum()):
-        notice(f"The val split shares its {quoted(roles.split_by)} with training in {counted(shared, 'row')}, {advice}")
+        warn(f"The val split shares its {quoted(roles.split_by)} with training in {counted(shared, 'row')}, {advice}")
 
 
 def _note_late_classes(dataset: Dataset, train: Selection) -> None:
@@ -74,4 +86,4 @@ def _note_late_classes(dataset: Dataset, train: Selection) -> None:
         return
     counts = train.targets.bincount(minlength=len(classes)).tolist()
     if late := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        notice(f"Only the latest rows, which are held out, have {listed(late)}. The model cannot learn that from them.")
+        warn(f"Only the latest rows, which are held out, have {listed(late)}. The validation scores miss them all.")

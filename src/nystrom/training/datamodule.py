@@ -21,7 +21,7 @@ from nystrom.data import Dataset, Rows, Schema, group_classes, read_dataset, rea
 from nystrom.data.reading.assembly import read_unseen
 from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.reading.roles import NO_ROLES, Roles
-from nystrom.data.selections import POOLS, Selection, select_folds, select_rows
+from nystrom.data.selections import POOLS, Selection, select_folds, with_shots, with_validation
 from nystrom.data.split_checks import check_validation
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.data.tables.table import Table
@@ -184,9 +184,15 @@ class DataModule(Configurable, LightningDataModule):
         if self.augment and dataset.schema.kind != "images":
             raise InputError("data.augment shifts images, but the data has none. Leave it out.")
         self._dataset = dataset
-        self.selections = select_rows(
-            dataset, self._split_seed, self.seed, self.shots, self.rest_unlabeled, self.val_fraction, self._validates
-        )
+        chosen = {name: Selection.whole(dataset, name) for name in dataset.splits}
+        if "train" in chosen and chosen["train"].targets is not None:
+            if self._validates:
+                chosen = with_validation(chosen, dataset, self.val_fraction, self._split_seed)
+            else:
+                chosen.pop("val", None)
+            if self.shots is not None:
+                chosen = with_shots(chosen, dataset, self.shots, self.seed, rest_unlabeled=self.rest_unlabeled)
+        self.selections = chosen
         return self
 
     @property
@@ -241,7 +247,7 @@ class DataModule(Configurable, LightningDataModule):
         selections, copies = self.read().selections, []
         validate = self.validates_by_default and "val" in selections
         if self.validates_by_default:
-            selections = {**selections, "train": Selection.whole("train", self.dataset.splits["train"])}
+            selections = {**selections, "train": Selection.whole(self.dataset, "train")}
         for fold in select_folds(selections, self.dataset, count, self.seed, validate=validate):
             copies.append(copy.copy(self))
             copies[-1].selections, copies[-1]._all_shots = fold, selections["train"].index
@@ -262,7 +268,7 @@ class DataModule(Configurable, LightningDataModule):
 
     def score_all(self, name: str) -> None:
         """Let data without splits serve whole as val or test."""
-        self.selections = {name: Selection.whole("train", self.dataset.splits["train"])}
+        self.selections = {name: Selection.whole(self.dataset, "train")}
 
     def rows(self, name: str) -> Rows:
         """Return the raw inputs of train, val, test, unlabeled or rest."""

@@ -17,8 +17,8 @@ from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.raw import SPLITS, RawArray, RawSplit
 from nystrom.data.reading.assembly import assemble
 from nystrom.data.schema import Schema
-from nystrom.data.splits import hold_out
 from nystrom.data.targets.labels import Labels
+from nystrom.splitting.stratified import hold_out
 
 _TORCHVISION = {
     "mnist": "MNIST",

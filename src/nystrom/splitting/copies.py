@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nystrom.data.rows.base import Rows
+from nystrom.core.sources import Source
 
 SAMPLED_ROWS = 2000
 #: Inputs are discrete if the first share of the rows has a copy, and the second would have one by chance. The second is
@@ -25,26 +25,26 @@ def shared_share(groups: Tensor) -> float:
     return float((groups.bincount()[groups] > 1).double().mean())
 
 
-def are_discrete(rows: Rows, copies: Tensor) -> bool:
+def are_discrete(rows: Source, copies: Tensor) -> bool:
     """Whether rows repeat because their inputs can take only few values, as in a table of a few categories.
 
     New rows then repeat training rows as often as validation rows do, and holding out all the copies of a row would
     hide a whole kind of row from the model.
     """
     distinct = int(copies.max()) + 1
-    if rows.lazy or shared_share(copies) < MIN_DISCRETE_SHARE:
+    if shared_share(copies) < MIN_DISCRETE_SHARE:
         return False
     return distinct <= min(FEW_DISTINCT, len(rows) / MANY_TIMES) or _shared_by_chance(rows) >= MIN_CHANCE_SHARE
 
 
-def _shared_by_chance(rows: Rows) -> float:
+def _shared_by_chance(rows: Source) -> float:
     """Estimate the share of the rows that would have a copy if each column were shuffled on its own."""
     sample = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:SAMPLED_ROWS]]
-    chances = np.ones(len(sample))
+    probabilities = np.ones(len(sample))
     for column in sample.flatten(1).T.numpy():
         _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        chances *= (counts[codes] - 1) / (len(sample) - 1)
-    return float(1 - np.exp(-len(rows) * chances).mean())
+        probabilities *= (counts[codes] - 1) / (len(sample) - 1)
+    return float(1 - np.exp(-len(rows) * probabilities).mean())
 
 
 def join_groups(first: Tensor, second: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ def draw_folds(strata: Tensor, count: int, seed: int) -> list[Division]:
     from sklearn.model_selection import StratifiedKFold
 
     sizes = strata.bincount()
-    # The only row of a class stays in training, since nothing could be learnt without it.
+    # The only row of a class stays in training, since nothing could be learned without it.
     spare = (sizes[strata] > 1).nonzero()[:, 0]
     if not len(spare):
         return []

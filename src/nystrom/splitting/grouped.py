@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nystrom.data.splits import Division, rows_to_hold
+from nystrom.splitting.stratified import Division, rows_to_hold
 
 
 def hold_out_groups(strata: Tensor, groups: Tensor, fraction: float, seed: int, at_most: int | None) -> Division:
