@@ -12,7 +12,7 @@ from nystrom.backbones import Identity
 from nystrom.data import Schema
 from nystrom.estimators import NystromFeatures, NystromRegressor
 from nystrom.features import FastNystrom, Nystrom, PseudoLandmarks
-from nystrom.few_labels.neighbors import nearest_neighbors
+from nystrom.few_labels.graph import nearest_neighbors
 from nystrom.heads import LinearHead, PartitionedHead
 from nystrom.inference import Predictor, export
 from nystrom.kernels import Gaussian, PowerExponential

@@ -7,9 +7,9 @@ import torch
 
 from nystrom.core.errors import InputError
 from nystrom.examples import Examples
+from nystrom.features.fast_nystrom import learn_seeds
 from nystrom.kernels import Gaussian
 from nystrom.landmarks import Given, KMeans, RPCholesky, Uniform
-from nystrom.landmarks.seeds import learn_seeds
 from nystrom.tasks import Classification
 from tests.samples import blobs
 

@@ -12,7 +12,7 @@ import torchvision
 from torchvision.models.vision_transformer import interpolate_embeddings
 
 from nystrom.backbones import HuggingFace, Timm, Torchvision
-from nystrom.backbones.images.pretrained import IMAGENET
+from nystrom.backbones.images.base import IMAGENET
 from nystrom.core.errors import InputError
 from tests.backbones.published import (
     COLOUR,

@@ -6,7 +6,7 @@ import torch
 import torchvision
 
 from nystrom.backbones import Torchvision
-from nystrom.backbones.images.pretrained import IMAGENET
+from nystrom.backbones.images.base import IMAGENET
 from tests.backbones.published import (
     COLOUR,
     assert_features,

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from nystrom.cli import main
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 from nystrom.tracking.store import Store
 from nystrom.workflows.configs import read_config
 from tests.samples import CHEAP, blobs, quickly, write_tables

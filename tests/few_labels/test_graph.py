@@ -2,9 +2,8 @@ import pytest
 import torch
 
 from nystrom.examples import Examples
-from nystrom.few_labels import graph, neighbors
-from nystrom.few_labels.graph import Graph, embed, with_class_directions
-from nystrom.few_labels.neighbors import nearest_neighbors
+from nystrom.few_labels import graph
+from nystrom.few_labels.graph import Graph, embed, nearest_neighbors, with_class_directions
 
 
 def noise(*shape):
@@ -12,7 +11,7 @@ def noise(*shape):
 
 
 def test_chunked_search_finds_the_true_neighbours(monkeypatch):
-    monkeypatch.setattr(neighbors, "CHUNK_NUMBERS", 1400)
+    monkeypatch.setattr(graph, "CHUNK_NUMBERS", 1400)
     points = noise(100, 5)
     expected = torch.cdist(points, points).square().fill_diagonal_(torch.inf).topk(4, largest=False)
     distances, indices = nearest_neighbors(points, 4)
@@ -51,7 +50,7 @@ def test_the_index_finds_nearly_all_neighbours_and_never_the_row_itself(monkeypa
     points = noise(1500, 3) @ noise(3, width)
     points[:300] = points[0]
     wanted, _ = nearest_neighbors(points, 10)
-    monkeypatch.setattr(neighbors, "EXACT_ROWS", 10)
+    monkeypatch.setattr(graph, "EXACT_ROWS", 10)
     distances, indices = nearest_neighbors(points, 10)
     assert (indices != torch.arange(1500)[:, None]).all() and indices.equal(nearest_neighbors(points, 10)[1])
     torch.testing.assert_close(distances, (points[indices] - points[:, None]).square().sum(2))

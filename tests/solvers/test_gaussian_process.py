@@ -6,8 +6,8 @@ import torch
 
 from nystrom import Examples
 from nystrom.kernels import ColumnMetric, Gaussian, Linear, PowerExponential, Projection, Sum
-from nystrom.kernels.ramps import quantile_ramps, step_ramps
-from nystrom.ops.power import power_gram
+from nystrom.kernels.column_metric import quantile_ramps, step_ramps
+from nystrom.kernels.distance import power_gram
 from nystrom.solvers import gaussian_process
 from nystrom.solvers.gaussian_process import evidence, solve_exactly
 

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy
 
 from nystrom.core.errors import InputError
-from nystrom.core.out_of_memory import memory_errors_explained
+from nystrom.core.memory import memory_errors_explained
 from nystrom.training.callbacks.ranks import SameModelCallback
 from nystrom.workflows.trainers import make_trainer, one_device
 from tests.samples import CHEAP, write_tables

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
-from nystrom.core.references import names_a_run
+from nystrom.core.files import names_a_run
 from nystrom.data import as_table
 from nystrom.data.tables.choices import Names, named_columns
 from nystrom.features.whitened import without_held_mixings

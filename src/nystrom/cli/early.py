@@ -4,7 +4,7 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nystrom.core.references import existing_data, names_a_run, require_checkpoint_file
+from nystrom.core.files import existing_data, names_a_run, require_checkpoint_file
 from nystrom.workflows.configs import find_config
 
 

@@ -17,10 +17,9 @@ from rich.console import Console
 
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.files import replacing
-from nystrom.core.messages import shown
-from nystrom.core.out_of_memory import OutOfMemory, memory_errors_explained
+from nystrom.core.memory import OutOfMemory, memory_errors_explained
+from nystrom.core.messages import redact, shown
 from nystrom.core.progress import show_progress
-from nystrom.core.secrets import redact
 from nystrom.core.signals import Interrupted, interruptible
 from nystrom.workflows.configs.merging import TOP_KEYS
 

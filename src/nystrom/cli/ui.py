@@ -13,7 +13,7 @@ import psutil
 
 from nystrom.cli.terminal import Parser
 from nystrom.core.errors import InputError
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 
 HOST = "127.0.0.1"
 LIGHTER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.core.files import replacing
-from nystrom.core.references import require_checkpoint_file
+from nystrom.core.files import replacing, require_checkpoint_file
 
 #: Raise this with any change that older code would misread, and migrate older files in ``read_checkpoint``.
 #: Format 2 added the column stage and the evidence. Format 1 needs no rewriting: those slots are optional, so they

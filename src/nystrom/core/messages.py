@@ -13,6 +13,8 @@ PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "micro_f1"
 _QUOTED_OR_FLAG = re.compile(
     r"""(?<!\w)(?:'[^']*'|"[^"]*")|--(?:data|model)\.(?P<name>\w+)(?: (?P<value>true|false|balanced|\d[\d.]*\b))?"""
 )
+_IN_AUTHORITY = re.compile(r"(://[^:/@\s]*:)\S*@")
+_IN_QUERY = re.compile(r"((?:password|pwd|secret|token)=)[^&\s'\"]+", re.IGNORECASE)
 
 log = logging.getLogger("nystrom")
 # Without a handler Python would print a warning twice: once from the log, and once from ``warnings``.
@@ -99,3 +101,8 @@ def reason(error: BaseException) -> str:
     """Return the first line of a library's error message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0].rstrip(".:")[:160]
+
+
+def redact(text: str) -> str:
+    """Return ``text`` with the password of every URL in it replaced by stars."""
+    return _IN_QUERY.sub(r"\1***", _IN_AUTHORITY.sub(r"\1***@", text))

@@ -1,7 +1,6 @@
 """Feature maps: ``(n, *shape) -> (n, q)``."""
 
-from nystrom.features.approximation import approximation_error
-from nystrom.features.base import FeatureMap
+from nystrom.features.base import FeatureMap, approximation_error
 from nystrom.features.composite import Concat, Sequential
 from nystrom.features.dense import Dense, Plain
 from nystrom.features.fast_nystrom import FastNystrom

@@ -15,6 +15,10 @@ from nystrom.core.messages import warn
 from nystrom.ops.dispatch import values_are_known
 
 STRIP_ROWS = 256
+#: Below this many multiplications, oneDNN's set-up for a new shape costs more than it saves.
+ONEDNN_MIN_PRODUCTS = 2**22
+#: oneDNN gains by AVX-512, which the default leaves unused on AMD's CPUs. With AVX2 alone it is the slower.
+_ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
@@ -117,12 +121,6 @@ class GramSum:
 
     def result(self) -> Tensor:
         return self._sum.tril() + self._sum.tril(-1).T
-
-
-#: Below this many multiplications, oneDNN's set-up for a new shape costs more than it saves.
-ONEDNN_MIN_PRODUCTS = 2**22
-#: oneDNN gains by AVX-512, which the default leaves unused on AMD's CPUs. With AVX2 alone it is the slower.
-_ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _Products(torch.autograd.Function):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
+from nystrom.core.files import names_a_run
 from nystrom.core.messages import notice
-from nystrom.core.references import names_a_run
 from nystrom.tracking.store import (
     DATABASE,
     DEFAULT_EXPERIMENT,

@@ -16,7 +16,7 @@ import yaml
 from nystrom import __version__
 from nystrom.core.checkpoints import BEST
 from nystrom.core.files import replacing
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.heads import Head
 from nystrom.inference import stored_numbers

@@ -20,7 +20,7 @@ from filelock import FileLock
 from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 from nystrom.tracking.artifacts import RemoteArtifacts
 from nystrom.tracking.database import MOVABLE, create_database, relocate, rename_experiment, sqlite_url
 from nystrom.tracking.processes import has_died, is_another_live_process, process_name

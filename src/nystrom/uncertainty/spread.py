@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.slots import SlotModule
-from nystrom.kernels.ramps import quantile_ramps
+from nystrom.kernels.column_metric import quantile_ramps
 
 #: Each output has this many ramps, and each feature up to that many, within a total for all features.
 OUTPUT_RAMPS, FEATURE_RAMPS, MOST_RAMPS = 8, 4, 1024

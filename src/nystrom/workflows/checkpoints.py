@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nystrom.core.checkpoints import KEY, read_checkpoint
-from nystrom.core.references import names_a_run
+from nystrom.core.files import names_a_run
 from nystrom.data.reading.roles import NO_ROLES
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import FOLDER

@@ -9,7 +9,7 @@ import numpy as np
 from lightning import Callback
 
 from nystrom.backbones import Backbone
-from nystrom.core.out_of_memory import memory_errors_explained
+from nystrom.core.memory import memory_errors_explained
 from nystrom.inference import Predictor
 from nystrom.tracking.store import Run
 from nystrom.training import DataModule, KernelModule

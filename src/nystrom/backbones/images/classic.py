@@ -4,7 +4,8 @@ from collections import OrderedDict
 
 from torch import nn
 
-from nystrom.backbones.images.base import Blueprint, ImageBackbone
+from nystrom.backbones.blueprints import Blueprint
+from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.inputs import ImageFormat
 
 

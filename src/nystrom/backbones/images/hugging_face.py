@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from nystrom.backbones.blueprints import blank_transformer, inert_config
-from nystrom.backbones.images.base import Blueprint
-from nystrom.backbones.images.pretrained import IMAGENET, PretrainedBackbone
+from nystrom.backbones.blueprints import Blueprint, blank_transformer, inert_config
+from nystrom.backbones.images.base import IMAGENET, PretrainedBackbone
 from nystrom.core.inputs import ImageFormat
 
 log = logging.getLogger("nystrom")

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from nystrom.backbones.images.base import Blueprint
-from nystrom.backbones.images.pretrained import PretrainedBackbone
+from nystrom.backbones.blueprints import Blueprint
+from nystrom.backbones.images.base import PretrainedBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nystrom.backbones.images.base import Blueprint
-from nystrom.backbones.images.pretrained import IMAGENET, PretrainedBackbone
+from nystrom.backbones.blueprints import Blueprint
+from nystrom.backbones.images.base import IMAGENET, PretrainedBackbone
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.inputs import ImageFormat
 

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from nystrom.backbones.images.base import Blueprint, ImageBackbone
+from nystrom.backbones.blueprints import Blueprint
+from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.checkpoints import KEY, read_checkpoint, stored_state
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat

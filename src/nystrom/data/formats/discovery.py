@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
+from nystrom.core.files import existing_data
 from nystrom.core.messages import listed, reason, warn
-from nystrom.core.references import existing_data
 from nystrom.data.formats import json_lines
 from nystrom.data.formats.delimited import read_delimited
 from nystrom.data.formats.folders import (

@@ -8,9 +8,9 @@ import numpy as np
 from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
+from nystrom.kernels.distance import DISTANCE_FLOOR
 from nystrom.ops.cpu.runtime import inlined
 from nystrom.ops.cpu.simd import Vector, absolute, at_most, call, raised, sign, unary
-from nystrom.ops.power import DISTANCE_FLOOR
 
 LOG2E = math.log2(math.e)
 #: The largest argument of ``exp2``. Its result is finite in float32, and far past where ``exp2(-result)`` vanishes.
@@ -82,6 +82,6 @@ def tanh(x: Vector) -> Vector:
 
 @inlined
 def power_exponential(squares: Vector, power: float) -> Vector:
-    """Return ``ops.power.power_exponential`` of squared distances that are not negative."""
+    """Return ``kernels.distance.power_exponential`` of squared distances that are not negative."""
     logs = log2(at_most(squares + DISTANCE_FLOOR, 1e38))
     return exp2(exp2(at_most(logs * power + math.log2(LOG2E), _LARGEST_POWER)) * -1)

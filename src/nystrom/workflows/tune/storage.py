@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 from nystrom.tracking.database import sqlite_url
 from nystrom.tracking.processes import has_died
 from nystrom.tracking.store import Store

@@ -14,7 +14,7 @@ from lightning import Trainer
 from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
-from nystrom.core.secrets import redact
+from nystrom.core.messages import redact
 from nystrom.core.spec import describe
 from nystrom.heads.defaults import default_head, table_head
 from nystrom.tasks import Scores
