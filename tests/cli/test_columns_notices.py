@@ -15,7 +15,7 @@ def test_choices_wild_cells_and_far_rows(cli, capsys):
     flags = "--data.kinds", "{zip: category}", "--data.drop", "leak", "--trainer.max_epochs", 0
     fitted = cli("fit", "--data.path", "train.csv", *flags)
     said = "".join(capsys.readouterr())
-    assert all(line in said for line in ("Categories (1): 'zip'", "on request (1): 'leak'", "1 wild value in 'a'"))
+    assert all(line in said for line in ("Categories (1): 'zip'", "on request (1): 'leak'", "1 outlier in 'a'"))
     assert nystrom.load(fitted["checkpoint"]).preprocess(table[-1:]).tolist() == [[1, 1]]
 
     for command in (["test"], ["predict", "--output", "p.csv"]):

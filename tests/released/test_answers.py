@@ -5,6 +5,7 @@ import pickle
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import skops.io
@@ -47,13 +48,21 @@ def estimator_answers(folder, estimator):
     ).to_csv()
 
 
+def numbers(column):
+    """A regression's cell holds one number, or those of several targets."""
+    return column.astype(str).str.strip("[]").str.split(r",? ", expand=True).astype(float)
+
+
 def assert_as_stored(text, path):
     found, stored = pd.read_csv(io.StringIO(text)), pd.read_csv(path)
     assert list(found) == list(stored)
     for name in stored:
         # Novelty is a rank among few rows, which rounding can move by one.
         tolerance = 0.03 if name == "novelty" else 1e-4
-        pd.testing.assert_series_equal(found[name], stored[name], rtol=1e-3, atol=tolerance)
+        if name in ("prediction", "lower", "upper") and "lower" in stored:
+            np.testing.assert_allclose(numbers(found[name]), numbers(stored[name]), rtol=1e-3, atol=tolerance)
+        else:
+            pd.testing.assert_series_equal(found[name], stored[name], rtol=1e-3, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -6,15 +6,22 @@ import torch
 from openpyxl import load_workbook
 
 import nystrom
-from nystrom.core.output_table import OutputTable
+from nystrom.backbones import Identity
+from nystrom.data import Schema
 from nystrom.data.formats.output import write_table
+from nystrom.heads import LinearHead
+from nystrom.inference.answers import Answerer, Question, as_written
+from nystrom.model.network import Network
 from nystrom.tasks import Classification, Regression
 from tests.data.checks import refused
 
 
 def table_of(task, outputs):
-    outputs = torch.as_tensor(outputs)
-    return OutputTable.as_typed({"id": [str(row) for row in range(len(outputs))]}) | task.answer(outputs)
+    schema = Schema("features", task.name, list(task.classes), (1,), n_targets=task.n_outputs)
+    head = LinearHead().initialize(torch.zeros(2, 1), torch.zeros(2, task.n_outputs))
+    answerer = Answerer(Network(Identity(), head, schema), Question())
+    ids = [str(row) for row in range(len(outputs))]
+    return as_written(answerer.tabulate(ids, [{"scores": torch.as_tensor(outputs)}], {}), task)
 
 
 def predicted_cells(path):

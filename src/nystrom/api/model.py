@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
 from nystrom.core.files import names_a_run
-from nystrom.data import as_table
-from nystrom.data.tables.choices import Names, named_columns
+from nystrom.data.tables.choices import Names
 from nystrom.features.whitened import without_held_mixings
 from nystrom.model.network import Network, restore_network
 from nystrom.uncertainty.estimates import Estimate
@@ -54,29 +53,9 @@ class Model(Network):
             novelty: Add the share of ordinary rows that are less strange.
             explain: Add this many similar training rows, and as many of a table's columns as reasons.
         """
-        import pandas as pd
+        from nystrom.inference.answers import Question, answer_frame
 
-        from nystrom.inference.answers import Question, answer_inputs
-
-        table = answer_inputs(self, inputs, Question(keep, probabilities, threshold, coverage, novelty, explain))
-        columns = {name: table.values(name) for name in table.columns}
-        predictions = self.task.parse(table.columns["prediction"])
-        if self.classes == ["False", "True"]:
-            predictions = [name and name == "True" for name in predictions]
-        answers = pd.DataFrame({**columns, "prediction": predictions}).astype({"confidence": float})
-        if isinstance(inputs, pd.DataFrame):
-            # Cells that were copied keep their type, so that they can be joined on.
-            own = as_table(inputs)
-            kept = {
-                answers.columns[3 + number]: place
-                for number, place in enumerate(dict.fromkeys(named_columns(own, keep, "keep")))
-            }
-            for name, place in {
-                "id": own.find(self.schema.id_column) if self.schema.id_column else None,
-                **kept,
-            }.items():
-                answers[name] = answers[name] if place is None else inputs.iloc[:, place].array
-        return answers.set_index(inputs.index) if isinstance(inputs, pd.DataFrame | pd.Series) else answers
+        return answer_frame(self, inputs, Question(keep, probabilities, threshold, coverage, novelty, explain))
 
     @property
     def estimate(self) -> Estimate | None:

@@ -37,7 +37,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--coverage", type=float, metavar="P", help="Add a set of classes, or bounds, that hold the truth this often."
     )
-    parser.add_switch("--novelty", "Add the share of ordinary rows that are less strange.")
+    parser.add_switch("--novelty", "Add each row's novelty percentile among held-out rows, from 0 to 1.")
     parser.add_argument(
         "--explain", type=int, default=0, metavar="K", help="Add K similar training rows, and a table's K main columns."
     )
@@ -53,4 +53,4 @@ def main(command: str, arguments: Sequence[str]) -> None:
     table = predict(request.config, request.require_checkpoint(command), question, request.options.allow_import)
     if table is not None:
         write_table(request.options.output, table)
-        print(f"Wrote {len(table):,} predictions to {short_path(Path(request.options.output))}")
+        print(f"Wrote {len(table['id']):,} predictions to {short_path(Path(request.options.output))}")

@@ -28,8 +28,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom.cli.request import without_stale_labels
     from nystrom.cli.settings import resolve
-    from nystrom.core.output_table import OutputTable
-    from nystrom.data.formats.output import check_format, write_table
+    from nystrom.data.formats.output import as_typed, check_format, write_table
     from nystrom.reports.pictures import contact_sheet, save_figure
     from nystrom.workflows.checkpoints import LoadedCheckpoint
     from nystrom.workflows.configs import stack
@@ -44,8 +43,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     suggestions = suggested_rows(config, saved, options.count, options.allow_import)
     rows = suggestions.rows
-    columns = {"id": rows.ids, "rank": [str(rank) for rank in range(1, len(rows) + 1)]}
-    write_table(options.output, OutputTable.as_typed(columns))
+    write_table(options.output, {"id": as_typed(rows.ids), "rank": list(range(1, len(rows) + 1))})
     suggestions.write_sheet(sheet := options.output.with_suffix(".html"))
     lines = {"sheet": short_path(sheet)}
     if (images := rows[torch.arange(min(len(rows), SHEET_IMAGES))]).ndim == 4 and images.shape[1] in (1, 3):

@@ -1,36 +1,42 @@
-"""From rows to the columns that ``predict`` writes."""
+"""A whole prediction: from raw rows to predictions, probabilities, sets or bounds, novelty and reasons.
+
+``read_rows`` reads the inputs by the model's schema. An ``Answerer`` measures them a batch at a time, and joins the
+batches into columns. ``answer_frame`` gives those columns to Python, and ``data.formats.output`` writes them.
+"""
 
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.messages import notice
-from nystrom.core.output_table import OutputTable, decimals
-from nystrom.core.precision import float32_products
+from nystrom.core.precision import float32_products, full_precision
 from nystrom.core.progress import track
+from nystrom.data import Rows, Schema
+from nystrom.data.formats.output import Columns, as_texts, as_typed, valid_text
 from nystrom.data.reading.assembly import read_unseen
 from nystrom.data.reading.roles import NO_ROLES
 from nystrom.data.tables.choices import Names, named_columns
 from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
-from nystrom.inference.assessed import Assessed
 from nystrom.inference.influence import Influence
-from nystrom.inference.predictor import Predictor
+from nystrom.inference.predictor import FoldedScorer
 from nystrom.model.network import Network
 from nystrom.model.unusual import report_far_rows
 from nystrom.ops.distances import squared_distances
+from nystrom.tasks import Classification, Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BATCH_ROWS, BATCH_NUMBERS = 4096, 2**21
-
-#: What one batch yields: tensors, and lists of text, with an entry for each row.
-Measured = dict[str, Tensor | list[str]]
 
 
 @dataclass(frozen=True)
@@ -45,111 +51,234 @@ class Question:
     explain: int = 0
 
 
-class Answerer:
-    """Answers one question, a batch at a time. Making it refuses a question that the network cannot answer."""
-
-    def __init__(self, network: Network, question: Question) -> None:
-        self.network, self.question, self.task = network, question, network.task
-        self.task.check_request(probabilities=question.probabilities, threshold=question.threshold)
-        check_count("explain", question.explain, least=0)
-        self.assessed = Assessed(network, question.coverage, question.novelty)
-        has_backbone = self.assessed.folded.backbone is not None
-        self.predictor = None if has_backbone or network.device.type != "cpu" else Predictor.of_network(network)
-        if question.explain:
-            network.evidence.require("explain")
-            self.influence = Influence(network, "explain") if network.schema.kind == "table" else None
-            with torch.no_grad():
-                self.neighbors, self.ids = self._placed(network.sample_features()), network.evidence.sample.ids
-
-    def _placed(self, features: Tensor) -> Tensor:
-        novelty, placed = self.network.evidence.novelty, self.network.head.space(features)
-        return (
-            novelty.directions_of(placed)
-            if novelty.by_classes and placed.shape == features.flatten(1).shape
-            else placed
-        )
-
-    @torch.no_grad()
-    def measure(self, x: Tensor) -> Measured:
-        """Return all that needs the model, on the CPU."""
-        question = self.question
-        scores = torch.from_numpy(self.predictor.scores(x.numpy())) if self.predictor else None
-        if scores is not None and not (question.coverage or question.novelty or question.explain):
-            return {"scores": scores.float()}
-        features = self.assessed.folded.features(x)
-        outputs = {name: value.cpu() for name, value in self.assessed.assess(x, features, scores).items()}
-        measured: Measured = {**outputs}
-        if question.explain:
-            with float32_products():
-                distances = squared_distances(self._placed(features), self.neighbors)
-            nearest_rows = distances.topk(min(question.explain, len(self.ids)), largest=False).indices.tolist()
-            measured["similar"] = ["|".join(self.ids[place] for place in row) for row in nearest_rows]
-            if self.influence:
-                measured["reasons"] = list(
-                    map("|".join, self.influence.reasons(x.cpu(), outputs["scores"], question.explain))
-                )
-        return measured
-
-    def tabulate(self, ids: Sequence[str], batches: Sequence[Measured], kept: OutputTable) -> OutputTable:
-        """Return the table of batches that are in the order of ``ids``, refusing a prediction that is not finite."""
-        question, parts = self.question, {name: [batch[name] for batch in batches] for name in batches[0]}
-        tensors = {name: torch.cat(part) for name, part in parts.items() if isinstance(part[0], Tensor)}  # type: ignore[arg-type]
-        scores = tensors["scores"]
-        if len(failed := (~scores.isfinite().all(1)).nonzero()[:, 0]):
-            others = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
-            raise InputError(
-                f"The prediction for the row with id {ids[int(failed[0])]}{others} is not finite, so nothing was "
-                "written. Correct its extreme values; if it has none, fit the model again."
-            )
-        table = OutputTable({})
-        if question.probabilities:
-            table |= self.task.probabilities(scores)
-        if question.coverage:
-            table |= self.task.describe_region(tensors)
-        if question.novelty:
-            # A row too far out for float32 is as strange as can be.
-            table |= OutputTable({"novelty": decimals(tensors["novelty"].nan_to_num(1.0))}, ["novelty"])
-        table |= OutputTable({name: list(chain(*part)) for name, part in parts.items() if name not in tensors})
-        if question.threshold is not None:
-            notice(self.task.describe_threshold(question.threshold))
-        first = OutputTable.as_typed({"id": ids}) | self.task.answer(scores, question.threshold)
-        return first | _renamed(kept, {*first.columns, *table.columns}) | table
+PREDICTIONS_ONLY = Question()
 
 
-def answer_inputs(network: Network, inputs: Any, question: Question) -> OutputTable:
-    """Answer for what ``preprocess`` takes, or for a path, in this process."""
-    schema = network.schema
+def answer_frame(network: Network, inputs: Any, question: Question = PREDICTIONS_ONLY) -> "pd.DataFrame":
+    """Return the columns of ``nystrom predict`` for a path, or for what ``preprocess`` takes."""
+    import pandas as pd
+
+    rows, table = read_rows(network.schema, inputs)
+    columns = answer_rows(network, rows, table, question)
+    frame = pd.DataFrame({name: _python_values(name, column) for name, column in columns.items()})
+    if network.classes == ["False", "True"]:
+        frame["prediction"] = frame["prediction"] == "True"
+    if isinstance(inputs, pd.DataFrame) and table is not None:
+        # Cells that were copied keep their type, so that they can be joined on.
+        copied = dict(zip(frame.columns[3:], _kept_indices(table, question.keep), strict=False))
+        if network.schema.id_column and (index := table.find(network.schema.id_column)) is not None:
+            copied["id"] = index
+        for name, index in copied.items():
+            frame[name] = inputs.iloc[:, index].array
+    return frame.set_index(inputs.index) if isinstance(inputs, pd.DataFrame | pd.Series) else frame
+
+
+def as_written(columns: Columns, task: Task) -> Columns:
+    """Return the columns for a file, in which predicted classes are numbers only if every class reads as one."""
+    if not task.classes:
+        return columns
+    if not isinstance(task, Classification):
+        return {**columns, "prediction": list(map(valid_text, columns["prediction"]))}
+    cells = dict(zip([*task.classes, None], as_typed([*map(str, task.classes), ""]), strict=True))
+    return {**columns, "prediction": [cells[name] for name in columns["prediction"]]}
+
+
+def read_rows(schema: Schema, inputs: Any) -> tuple[Rows, Table | None]:
+    """Return the rows to answer for under their ids, and their table if they are one."""
     # os.path.exists, unlike Path's, takes a text that is too long to be a file's name.
     is_text = isinstance(inputs, str) and schema.is_text and not os.path.exists(inputs) and " " in inputs  # noqa: PTH110
     if isinstance(inputs, str | os.PathLike) and not is_text:
-        rows, table = read_unseen(inputs, schema)
-    else:
-        rows, table = schema.read(inputs)
-        rows = NO_ROLES.name_rows(rows, table, schema.id_column)
+        return read_unseen(inputs, schema)
+    rows, table = schema.read(inputs)
     if not len(rows):
         raise InputError("The input has no rows. Give at least one.")
-    answerer, kept = Answerer(network, question), kept_columns(table, question.keep)
-    size = max(1, min(BATCH_ROWS, BATCH_NUMBERS // math.prod(schema.shape)))
-    report_far_rows(network, Examples.of(rows))
-    indices = track(torch.arange(len(rows)).split(size), "Predicting")
-    batches = [answerer.measure(rows[index].to(network.device)) for index in indices]
-    return answerer.tabulate(rows.ids, batches, kept)
+    return NO_ROLES.name_rows(rows, table, schema.id_column), table
 
 
-def kept_columns(table: Table | None, names: Names) -> OutputTable:
+def answer_rows(network: Network, rows: Rows, table: Table | None, question: Question) -> Columns:
+    """Answer in this process. What cannot be answered is refused before any row is scored."""
+    answerer = Answerer(network, question)
+    kept = kept_columns(table, question.keep)
+    return answerer.tabulate(rows.ids, answerer.measure_rows(rows), kept)
+
+
+class Assessment(nn.Module):
+    """How sure a network is: a conformal ``set``, or ``lower`` and ``upper``, and the ``novelty`` percentile.
+
+    It is a module so that an exported file can hold it.
+    """
+
+    quantile: Tensor | None
+    anchors: Tensor | None
+
+    @torch.no_grad()
+    def __init__(self, network: Network, coverage: float | None, novelty: bool) -> None:
+        super().__init__()
+        evidence = network.evidence
+        evidence.require("novelty" if coverage is None else "coverage", held_out=True)
+        self.task = network.task
+        self.conformal = evidence.conformal
+        self.novelty = evidence.novelty if novelty else None
+        self.columns = network.columns if novelty and network.columns.fitted else None
+        self.register_buffer("quantile", None if coverage is None else self.conformal.quantile(coverage).clone())
+        by_neighbors = novelty and not evidence.novelty.by_classes
+        self.register_buffer("anchors", network.sample_features().flatten(1) if by_neighbors else None)
+
+    def forward(self, x: Tensor, features: Tensor, scores: Tensor) -> dict[str, Tensor]:
+        outputs = {}
+        with full_precision(features):
+            if self.quantile is not None:
+                outputs |= self.task.region(scores, self.conformal.radius(self.quantile, features, scores))
+            if self.novelty is not None:
+                excess = 0.0 if self.columns is None else self.columns.excess(x)
+                outputs["novelty"] = self.novelty(
+                    self.novelty.signals(features.flatten(1), scores, self.anchors, excess)
+                )
+        return outputs
+
+
+class Answerer:
+    """Answers one question, a batch at a time. Making it refuses a question that the network cannot answer."""
+
+    @torch.no_grad()
+    def __init__(self, network: Network, question: Question) -> None:
+        _check(question, network)
+        self.question = question
+        self.scorer = FoldedScorer(network)
+        self.network = network = self.scorer.network
+        self.assessment = self.influence = None
+        if question.coverage is not None or question.novelty:
+            self.assessment = Assessment(network, question.coverage, question.novelty)
+        if question.explain:
+            network.evidence.require("explain")
+            self.neighbors = self._in_neighbor_space(network.sample_features())
+            if network.schema.kind == "table":
+                self.influence = Influence(network, "explain")
+
+    def measure_rows(self, rows: Rows) -> list[dict[str, Tensor]]:
+        """Measure all the rows, and warn of those that lie far outside the training range."""
+        report_far_rows(self.network, Examples.of(rows))
+        size = max(1, min(BATCH_ROWS, BATCH_NUMBERS // math.prod(self.network.schema.shape)))
+        batches = track(torch.arange(len(rows)).split(size), "Predicting")
+        return [self.measure(rows[indices].to(self.network.device)) for indices in batches]
+
+    @torch.no_grad()
+    def measure(self, x: Tensor) -> dict[str, Tensor]:
+        """Return all that needs the model, on the CPU. Similar rows and reasons are indices."""
+        count = int(self.question.explain)
+        if not (self.assessment or count):
+            return {"scores": self.scorer(x).cpu()}
+        features = self.scorer.features(x)
+        scores = self.scorer(x, features)
+        measured = {"scores": scores}
+        if self.assessment:
+            measured |= self.assessment(x, features, scores)
+        if count:
+            with float32_products():
+                distances = squared_distances(self._in_neighbor_space(features), self.neighbors)
+            measured["similar"] = distances.topk(min(count, len(self.neighbors)), largest=False).indices
+        if self.influence:
+            measured["reasons"] = self.influence.reasons(x.cpu(), scores.cpu(), count)
+        return {name: values.cpu() for name, values in measured.items()}
+
+    def _in_neighbor_space(self, features: Tensor) -> Tensor:
+        """Return rows that are near each other where the head treats them alike; embeddings by their direction."""
+        novelty = self.network.evidence.novelty
+        points = self.network.head.space(features)
+        if novelty.by_classes and points.shape == features.flatten(1).shape:
+            return novelty.directions_of(points)
+        return points
+
+    def tabulate(self, ids: Sequence[str], batches: Sequence[dict[str, Tensor]], kept: Columns) -> Columns:
+        """Return the columns of batches that are in the order of ``ids``."""
+        measured = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+        _refuse_not_finite(measured["scores"], ids)
+        first = {"id": as_typed(ids), **self._predictions(measured["scores"])}
+        last = self._requested(measured)
+        # A kept column must not replace an answer of the same name.
+        kept = {f"input:{name}" if name in first | last else name: cells for name, cells in kept.items()}
+        return first | kept | last
+
+    def _predictions(self, scores: Tensor) -> Columns:
+        task, threshold = self.network.task, self.question.threshold
+        predicted, confidences = task.decode(scores, threshold)
+        if not task.classes:
+            return {"prediction": predicted.squeeze(1).numpy(), "confidence": confidences.numpy()}
+        predictions = task.values(predicted)
+        if threshold is not None:
+            if not isinstance(task, Classification):
+                notice(f"Each label is predicted where its probability is {threshold} or more.")
+            elif task.n_outputs == 2:
+                notice(f"{task.classes[task.positive]!r} is predicted where its probability is {threshold} or more.")
+            else:
+                notice(f"The prediction is left empty where its confidence is below {threshold}.")
+                for row in (confidences.double() < threshold).nonzero()[:, 0].tolist():
+                    predictions[row] = None
+        return {"prediction": predictions, "confidence": confidences.numpy()}
+
+    def _requested(self, measured: dict[str, Tensor]) -> Columns:
+        task = self.network.task
+        names = [valid_text(str(name)) for name in task.classes]
+        columns: Columns = {}
+        if self.question.probabilities:
+            probabilities = task.predictive_mean(measured["scores"]).numpy()
+            columns |= {f"probability:{name}": probabilities[:, index] for index, name in enumerate(task.classes)}
+        if "set" in measured:
+            columns["set"] = ["|".join(compress(names, row)) for row in measured["set"].tolist()]
+        if "lower" in measured:
+            columns |= {name: measured[name].squeeze(1).numpy() for name in ("lower", "upper")}
+        if "novelty" in measured:
+            # A row too far out for float32 is as novel as can be.
+            columns["novelty"] = measured["novelty"].nan_to_num(1.0).numpy()
+        if "similar" in measured:
+            columns["similar"] = _joined(self.network.evidence.sample.ids, measured["similar"])
+        if self.influence:
+            columns["reasons"] = _joined(self.influence.names, measured["reasons"])
+        return columns
+
+
+def kept_columns(table: Table | None, names: Names) -> Columns:
     """Return the named columns of the inputs, as typed."""
-    if not names and names != 0:
-        return OutputTable({})
-    if table is None:
+    if table is not None:
+        return {table.names[index]: as_typed(table.texts(index)) for index in _kept_indices(table, names)}
+    if names or names == 0:
         raise InputError("keep names columns, but the inputs have no named columns. Leave it out.")
-    return OutputTable.as_typed(
-        {table.names[place]: table.texts(place) for place in named_columns(table, names, "keep")}
-    )
+    return {}
 
 
-def _renamed(kept: OutputTable, taken: set[str]) -> OutputTable:
-    """A kept column must not replace an answer of the same name."""
-    names = {name: f"input:{name}" if name in taken else name for name in kept.columns}
-    return OutputTable(
-        {names[name]: cells for name, cells in kept.columns.items()}, [names[name] for name in kept.numeric]
-    )
+def _kept_indices(table: Table, names: Names) -> list[int]:
+    return list(dict.fromkeys(named_columns(table, names, "keep"))) if names or names == 0 else []
+
+
+def _check(question: Question, network: Network) -> None:
+    check_count("explain", question.explain, least=0)
+    if not network.classes and (question.probabilities or question.threshold is not None):
+        raise InputError(
+            f"{'probabilities' if question.probabilities else 'threshold'} needs classes, but the task is regression. "
+            "For a range around each prediction, ask for coverage 0.9."
+        )
+    if question.threshold is not None and not 0 <= question.threshold <= 1:
+        raise InputError(f"threshold is {question.threshold}. Give a probability from 0 to 1, such as 0.3.")
+
+
+def _refuse_not_finite(scores: Tensor, ids: Sequence[str]) -> None:
+    failed = (~scores.isfinite().all(1)).nonzero()[:, 0].tolist()
+    if failed:
+        others = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
+        raise InputError(
+            f"The prediction for the row with id {ids[failed[0]]}{others} is not finite, so nothing was "
+            "written. Correct its extreme values; if it has none, fit the model again."
+        )
+
+
+def _joined(names: Sequence[str], indices: Tensor) -> list[str]:
+    return [valid_text("|".join(names[index] for index in row)) for row in indices.tolist()]
+
+
+def _python_values(name: str, column: Any) -> Any:
+    """Return a column as a DataFrame has it. Several targets are a list in a prediction, and text in a bound."""
+    if not isinstance(column, np.ndarray):
+        return column
+    if column.ndim == 1:
+        return column.astype(np.float64)
+    return column.tolist() if name == "prediction" else as_texts(column)

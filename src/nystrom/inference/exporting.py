@@ -20,9 +20,11 @@ from nystrom import __version__
 from nystrom.backbones.images.base import ImageBackbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.folding import frozen_copy
+from nystrom.core.precision import full_precision
 from nystrom.data.rows.images import describe_steps
-from nystrom.inference.assessed import Assessed
-from nystrom.inference.folding import fold_network
+from nystrom.inference.answers import Assessment
+from nystrom.inference.folding import fold_around_features, fold_network
 from nystrom.inference.probes import probes
 from nystrom.inference.raw_onnx import RawColumns
 from nystrom.model.network import Network
@@ -97,17 +99,35 @@ def export(
     return path
 
 
+class _Assessed(nn.Module):
+    """A folded network that gives the outputs of its ``Assessment`` after its scores."""
+
+    def __init__(self, network: Network, assessment: Assessment) -> None:
+        super().__init__()
+        self.folded = fold_around_features(network)
+        self.assessment = frozen_copy(assessment, assessment.conformal.scores)
+        self.eval()
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        features = self.folded.features(x)
+        with full_precision(features):
+            scores = self.folded.scorer(features)
+        return scores, *self.assessment(x, features, scores).values()
+
+
 @torch.no_grad()
 def _module_and_outputs(
     network: Network, rows: Tensor, coverage: float | None, novelty: bool
 ) -> tuple[nn.Module, dict[str, Tensor]]:
     """Return what to trace, and what it should give for the rows."""
     module: nn.Module
+    outputs = {"scores": network(rows)}
     if coverage or novelty:
-        module = assessed = Assessed(network, coverage, novelty)
-        outputs = assessed.assess(rows, assessed.folded.features(rows), network(rows))
+        assessment = Assessment(network, coverage, novelty)
+        module = _Assessed(network, assessment)
+        outputs |= assessment(rows, network.embed(rows), outputs["scores"])
     else:
-        module, outputs = fold_network(network), {"scores": network(rows)}
+        module = fold_network(network)
     for part in module.modules():
         if isinstance(part, ImageBackbone):
             part._run_until = partial(_run_past, part)  # type: ignore[method-assign]

@@ -100,13 +100,16 @@ def fold_network(network: Network) -> Folded:
 
 def fold_around_features(network: Network, *, absorb_scale: bool = False) -> Folded:
     """Do the same so that ``features`` are those of the network's head, unless a linear one may absorb their scale."""
-    if network.training:
-        # Leaving training brings the landmarks up to date with the backbone.
-        network = copy.deepcopy(network).eval()
+    network = in_evaluation_mode(network)
     backbone = None if type(network.backbone) is Identity else frozen_copy(network.backbone)
     folded = _assemble(network.head, network.input_scale, network.input_shift, backbone, absorb_scale)
     folded.columns = frozen_copy(network.columns) if network.columns.fitted else None
     return folded
+
+
+def in_evaluation_mode(network: Network) -> Network:
+    """Return the network or, if it is training, a copy. Leaving training brings the landmarks up to date."""
+    return copy.deepcopy(network).eval() if network.training else network
 
 
 def stored_numbers(head: Head) -> int:

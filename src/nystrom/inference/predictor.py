@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from nystrom.backbones import Identity
 from nystrom.data.formats.frames import as_array
 from nystrom.heads import Head
 from nystrom.inference.blocks import blocks_of, check_width
-from nystrom.inference.folding import count_numbers, fold, fold_network
+from nystrom.inference.folding import count_numbers, fold, fold_network, in_evaluation_mode
 from nystrom.model.network import Network
 from nystrom.ops.dispatch import without_compiling
 
@@ -101,6 +104,46 @@ class Predictor:
         dtype = np.float64 if like.dtype == torch.float64 else np.float32
         tensors = (torch.from_numpy(block).to(like.device) for block in blocks_of(x, _BLOCK_ROWS, dtype))
         return np.concatenate([self.module(tensor).cpu().numpy() for tensor in tensors])
+
+
+_KEPT: WeakKeyDictionary[Network, tuple[list[Any], Predictor]] = WeakKeyDictionary()
+
+
+def kept_predictor(network: Network) -> Predictor:
+    """Return the predictor of a network's inputs or, behind a backbone, of its features. A backbone is not copied.
+
+    It is folded once, and again only if the network has changed. That is told by checksums, since torch does not
+    count a write to ``tensor.data``.
+    """
+    tensors = [network.input_shift, network.input_scale, *network.columns.buffers()]
+    tensors += [*network.head.buffers(), *network.head.parameters()]
+    state = [network.head, network.backbone, network.device, *map(_checksum, tensors)]
+    if network not in _KEPT or _KEPT[network][0] != state:
+        plain = type(network.backbone) is Identity
+        _KEPT[network] = state, Predictor.of_network(network) if plain else Predictor(network.head)
+    return _KEPT[network][1]
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()) if tensor.numel() else 0
+
+
+class FoldedScorer:
+    """A network's outputs in evaluation mode, by its ``kept_predictor``."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = in_evaluation_mode(network)
+        self.predictor = kept_predictor(self.network)
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return what the head sees."""
+        return self.network.embed(x).to(self.predictor.module.like.dtype)
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor, features: Tensor | None = None) -> Tensor:
+        if type(self.network.backbone) is not Identity:
+            return self.predictor.module(self.features(x) if features is None else features)
+        return torch.from_numpy(self.predictor.scores(x.numpy())) if x.is_cpu else self.predictor.module(x)
 
 
 def _plain(x: ArrayLike) -> np.ndarray:

@@ -1,29 +1,29 @@
-"""Notices of the cells and rows of a table that a network cannot take at face value."""
+"""Warnings of the cells and rows of a table that a network cannot take at face value."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from nystrom.core.messages import counted, listed, notice
+from nystrom.core.messages import counted, listed, warn
 from nystrom.examples import Examples
 from nystrom.model.network import Network
 
 
 def report_wild_cells(network: Network, inputs: Examples) -> None:
-    """Say how many of the training cells count as empty for being wild."""
+    """Warn of how many of the training cells count as empty for being outliers."""
     cells, _, names = _count(network, inputs, network.columns.wild)
     if cells:
-        notice(f"{counted(cells, 'wild value')} in {names}, far from all the others, will count as empty.")
+        warn(f"{counted(cells, 'outlier')} in {names}, far from all the others, will count as empty.")
 
 
 def report_far_rows(network: Network, inputs: Examples) -> None:
-    """Say how many rows lie far outside the training range."""
+    """Warn of how many rows lie far outside the training range."""
     _, rows, names = _count(network, inputs, network.columns.far)
     if rows:
-        notice(
+        warn(
             f"Far outside the training range: {rows:,} of {counted(len(inputs), 'row')}, in {names}. "
-            "Wild values count as empty, and the others are extrapolated."
+            "Outliers count as empty, and the others are extrapolated."
         )
 
 

@@ -1,4 +1,4 @@
-"""Tasks: all that differs between predicting a class, several labels and quantities."""
+"""Tasks: the statistics of predicting a class, several labels or real values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def make_task(classes: Sequence[Any], n_targets: int, rarest: int | None = None)
 
 
 def task_of(targets: Tensor) -> tuple[Task, Tensor]:
-    """Return the task that a tensor calls for, and the tensor in its form: integers are classes, floats quantities."""
+    """Return the task that a tensor calls for, and the tensor in its form: floats are regressed on."""
     if targets.is_floating_point():
         targets = targets.reshape(len(targets), -1)
         return Regression(targets.shape[1]), targets

@@ -1,16 +1,14 @@
-"""The contract of a task."""
+"""The contract of a task: the statistics of one kind of target. How answers are shown is no part of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from nystrom.core.errors import check_choice
-from nystrom.core.exhibits import Exhibit
-from nystrom.core.output_table import OutputTable, decimals
+from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.tasks.likelihoods import Likelihood
 
 #: A word such as "balanced", or one number for each class in sorted order.
@@ -46,32 +44,32 @@ class Task(ABC):
     """
 
     name: ClassVar[Literal["classification", "regression", "multilabel"]]
-    #: The metrics that can be optimised: 1 where higher is better, and -1 where lower is.
+    #: The metrics that can be optimised: 1 where higher is better, and -1 where lower is. The first is the headline.
     directions: ClassVar[dict[str, int]]
     #: The metric by which an epoch is chosen, unless the user names one.
     monitor: ClassVar[str]
-    #: Whether a loss such as the hinge can separate the targets by a margin.
-    has_margins: ClassVar[bool]
-    #: Whether a wide row's direction tells more about its target than its length does.
-    prefers_unit_length: ClassVar[bool]
-    #: Whether outputs should go on along their trend for inputs beyond the training range.
-    follows_trends: ClassVar[bool]
-    #: Whether outputs are the logarithms of what the link gives, up to a constant.
-    log_outputs: ClassVar[bool]
-    #: Whether errors have a size, which intervals then follow from row to row.
-    has_spread: ClassVar[bool]
-    #: Whether labels can be spread over unlabelled rows.
-    spreads_labels: ClassVar[bool] = False
     #: What the model that ignores its inputs answers.
     baseline_name: ClassVar[str]
+    #: Whether a loss such as the hinge can separate the targets by a margin.
+    has_margins: ClassVar[bool] = False
+    #: Whether a wide row's direction tells more about its target than its length does.
+    prefers_unit_length: ClassVar[bool] = False
+    #: Whether outputs should go on along their trend for inputs beyond the training range.
+    follows_trends: ClassVar[bool] = False
+    #: Whether outputs are the logarithms of what the link gives, up to a constant.
+    log_outputs: ClassVar[bool] = False
+    #: Whether errors have a size, which intervals then follow from row to row.
+    has_spread: ClassVar[bool] = False
+    #: Whether labels can be spread over unlabelled rows.
+    spreads_labels: ClassVar[bool] = False
     #: The method of a ``Predictor`` that gives a user's answer at the least cost.
-    predictor_method: ClassVar[Literal["labels", "scores"]]
-    #: The class names in the order of the outputs; empty for quantities.
+    predictor_method: ClassVar[Literal["labels", "scores"]] = "scores"
+    #: The class names in the order of the outputs; empty for regression.
     classes: tuple[Any, ...] = ()
 
     @property
-    @abstractmethod
-    def n_outputs(self) -> int: ...
+    def n_outputs(self) -> int:
+        return len(self.classes)
 
     # Targets
 
@@ -99,21 +97,25 @@ class Task(ABC):
         """Return targets or outputs in the units in which the loss is taken. A temperature belongs in the loss."""
         return values
 
-    @abstractmethod
     def require_classes(self, what: str) -> None:
         """Refuse ``what``, a setting that counts or weighs classes, unless each row has one."""
+        if self.name != "classification":
+            raise InputError(f"{what} needs classes, one a row, but the task is {self.name}. Leave it out.")
 
     def class_weights(self, class_weight: PerClass, targets: Tensor) -> list[float]:
         """Return a weight for each class; "balanced" gives every class the same total among ``targets``."""
         self.require_classes("class_weight")
-        raise NotImplementedError
+        counts = torch.bincount(self.strata(targets), minlength=self.n_outputs)
+        balanced = len(targets) / (counts.count_nonzero() * counts.clamp(min=1))
+        return _per_class("class_weight", class_weight, "balanced", balanced.tolist())
 
     def class_shares(self, class_prior: PerClass) -> Tensor:
         """Return each class's relative frequency; "uniform" makes them equal."""
         self.require_classes("class_prior")
-        raise NotImplementedError
+        priors = _per_class("class_prior", class_prior, "uniform", [1.0] * self.n_outputs)
+        return torch.tensor([prior / max(priors) for prior in priors], dtype=torch.float32).clamp(min=1e-9)
 
-    # Losses
+    # The loss and its link
 
     @abstractmethod
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -125,75 +127,39 @@ class Task(ABC):
 
     @abstractmethod
     def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
-        """Return the targets as a Gaussian process observes them; skewed quantities by their ``square_root``."""
+        """Return the targets as a Gaussian process observes them; skewed ones by their ``square_root``."""
 
-    # Outputs
-
-    @abstractmethod
     def link(self, outputs: Tensor) -> Tensor:
-        """Return the dense targets that the outputs expect: probabilities, or the quantities themselves."""
+        """Return the dense targets that the outputs expect."""
+        return outputs
 
     def predictive_mean(self, outputs: Tensor) -> Tensor:
-        """Return what a user reads off the outputs: probabilities, or the quantities themselves."""
+        """Return the probabilities of the classes, or the expected regression targets."""
         return self.link(outputs)
 
     @abstractmethod
+    def baseline(self, targets: Tensor) -> Tensor:
+        """Return the (c,) outputs of the best model that ignores its inputs."""
+
+    # Held-out rows
+
     def inverse_temperature(
         self, scores: Tensor, dense: Tensor, weights: Tensor | None = None, smoothing: float | None = None
     ) -> float:
         """Return the factor that turns scores into calibrated outputs."""
+        return 1.0
 
     def held_out_errors(self, outputs: Tensor, dense: Tensor) -> Tensor:
         """Return each row's squared error after the link. For classes it follows accuracy, but moves smoothly."""
         return (self.link(outputs) - dense).square().sum(1)
 
-    @abstractmethod
-    def uncertainties(self, outputs: Tensor) -> Tensor:
-        """Return how much each row's label is worth having, above zero."""
+    def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
+        """Return the (c,) shift of calibrated held-out outputs under which ``decode`` suits a metric, if any."""
+        return None
 
-    @abstractmethod
-    def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the predicted targets, and each row's confidence, which is NaN where the task has none."""
-
-    @abstractmethod
-    def values(self, targets: Tensor) -> list[Any]:
-        """Return each row's target as the user would write it in Python."""
-
-    def describe(self, targets: Tensor) -> list[str]:
-        """Return each row's target as text."""
-        return list(map(str, self.values(targets)))
-
-    def named_outputs(self) -> dict[int, str]:
-        """Return the outputs that are worth drawing, with their names."""
-        return dict.fromkeys(range(self.n_outputs), "")
-
-    # Answers
-
-    @abstractmethod
-    def check_request(self, *, probabilities: bool, threshold: float | None) -> None:
-        """Refuse what the task cannot answer."""
-
-    @abstractmethod
-    def answer(self, outputs: Tensor, threshold: float | None = None) -> OutputTable:
-        """Return the columns ``prediction`` and ``confidence``."""
-
-    def describe_threshold(self, threshold: float) -> str:
-        """Return what ``answer`` does with a threshold, for a task that takes one."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def parse(self, predictions: Sequence[str]) -> list[Any]:
-        """Return the ``values`` of which ``answer`` wrote the text."""
-
-    def probabilities(self, outputs: Tensor) -> OutputTable:
-        """Return a column for each class."""
-        shares = self.predictive_mean(outputs).T
-        columns = {f"probability:{name}": decimals(shares[index]) for index, name in enumerate(self.classes)}
-        return OutputTable(columns, list(columns))
-
-    @abstractmethod
-    def strength(self, outputs: Tensor, predicted: Tensor) -> Tensor:
-        """Return (n, k) numbers whose change tells how far ``outputs`` move towards or from ``predicted``."""
+    def tune_thresholds(self, metric: str | None, outputs: Tensor, dense: Tensor) -> list[float]:
+        """Return the thresholds of a task that has any, from calibrated held-out outputs."""
+        return []
 
     @abstractmethod
     def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -203,9 +169,27 @@ class Task(ABC):
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
         """Return all targets whose ``nonconformity`` is within ``radius``: a ``set``, or ``lower`` and ``upper``."""
 
+    # Decoding
+
     @abstractmethod
-    def describe_region(self, region: Mapping[str, Tensor]) -> OutputTable:
-        """Return the entries of ``region`` as columns."""
+    def decode(self, outputs: Tensor, threshold: float | None = None) -> tuple[Tensor, Tensor]:
+        """Return the predicted targets, and each row's confidence, which is NaN where the task has none.
+
+        Args:
+            threshold: The probability from which a yes-or-no choice is a yes.
+        """
+
+    @abstractmethod
+    def values(self, targets: Tensor) -> list[Any]:
+        """Return each row's target as the user would write it in Python."""
+
+    def describe(self, targets: Tensor) -> list[str]:
+        """Return each row's target as text."""
+        return list(map(str, self.values(targets)))
+
+    def uncertainties(self, outputs: Tensor) -> Tensor:
+        """Return how much each row's label is worth having, above zero."""
+        return outputs.new_ones(len(outputs))
 
     # Metrics
 
@@ -217,9 +201,11 @@ class Task(ABC):
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
         """Return every metric. Only the ``monitor`` may use the weights, so that the others mean what they say."""
 
-    @abstractmethod
     def headline(self, *, balanced: bool = False) -> str:
         """Return the metric that estimates, tuning and comparing go by, unless the user names one."""
+        if balanced and "balanced_accuracy" in self.directions:
+            return "balanced_accuracy"
+        return next(iter(self.directions))
 
     def choose_metric(self, given: str | None, *, balanced: bool = False) -> str:
         """Return the user's metric, if the task has it, or else the headline."""
@@ -227,22 +213,19 @@ class Task(ABC):
             check_choice(f"model.metric for {self.name}", given, self.directions)
         return given or self.headline(balanced=balanced)
 
-    def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
-        """Return the (c,) shift of calibrated held-out outputs under which ``decode`` suits a metric, if any."""
-        return None
 
-    def tune_thresholds(self, metric: str | None, outputs: Tensor, dense: Tensor) -> list[float]:
-        """Return the thresholds of a task that has any, from calibrated held-out outputs."""
-        return []
+def weighted_mean(values: Tensor, weights: Tensor) -> float:
+    return float((values * weights).sum() / weights.double().sum())
 
-    @abstractmethod
-    def baseline(self, targets: Tensor) -> Tensor:
-        """Return the (c,) outputs of the best model that ignores its inputs."""
 
-    @abstractmethod
-    def boosted_trees(self, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
-        """Fit scikit-learn's boosted trees, as a peer, and return what gives their outputs."""
-
-    @abstractmethod
-    def diagnose(self, outputs: Tensor, targets: Tensor) -> list[Exhibit]:
-        """Return the charts and tables that show where the outputs go wrong."""
+def _per_class(name: str, given: PerClass, preset: str, preset_values: list[float]) -> list[float]:
+    """Return the user's number for each class, or those of the ``preset`` if that is what was given."""
+    if isinstance(given, str):
+        check_choice(name, given, [preset])
+        return preset_values
+    values = list(given) if isinstance(given, Iterable) else []
+    if len(values) != len(preset_values) or None in values:
+        raise InputError(f"{name} is {given!r}. Give {preset!r}, or one number a class: {len(preset_values)}.")
+    for value in values:
+        check_positive(f"A value in {name}", value)
+    return values

@@ -1,24 +1,20 @@
 """One class a row."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, pad
 
-from nystrom.core.errors import InputError, check_choice, check_positive
-from nystrom.core.exhibits import Exhibit
-from nystrom.core.output_table import OutputTable, are_plain_numbers
-from nystrom.tasks import class_diagnostics, class_metrics
-from nystrom.tasks.base import PerClass, Scorer, Scores, Task
+from nystrom.tasks.base import Scores, Task, weighted_mean
 from nystrom.tasks.likelihoods import Likelihood, SoftmaxLikelihood
 
 #: Added to every held-out error, so that a search for relative gains ends once the classes are as good as separated.
 BRIER_FLOOR = 0.05
+CALIBRATION_BINS = 15
 #: Of two classes, one with such a name is the positive one.
 POSITIVE_NAMES = frozenset(("1", "1.0", "+1", "true", "t", "yes", "y", "positive", "pos"))
 
@@ -40,18 +36,12 @@ class Classification(Task):
         **dict.fromkeys(("loss", "brier"), -1),
     }
     baseline_name = "the majority class"
-    has_spread = False
     monitor = "brier"
     has_margins = True
     spreads_labels = True
     prefers_unit_length = True
-    follows_trends = False
     log_outputs = True
     predictor_method = "labels"
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.classes)
 
     @property
     def positive(self) -> int:
@@ -71,31 +61,6 @@ class Classification(Task):
 
     def are_labels(self, targets: Tensor) -> bool:
         return targets.ndim == 1
-
-    def require_classes(self, what: str) -> None:
-        pass
-
-    def class_weights(self, class_weight: PerClass, targets: Tensor) -> list[float]:
-        counts = torch.bincount(self.strata(targets), minlength=self.n_outputs)
-        balanced = len(targets) / (counts.count_nonzero() * counts.clamp(min=1))
-        return self._one_a_class("class_weight", class_weight, {"balanced": balanced.tolist()})
-
-    def class_shares(self, class_prior: PerClass) -> Tensor:
-        shares = self._one_a_class("class_prior", class_prior, {"uniform": [1.0] * self.n_outputs})
-        return torch.tensor([share / max(shares) for share in shares], dtype=torch.float32).clamp(min=1e-9)
-
-    def _one_a_class(self, name: str, given: PerClass, presets: dict[str, list[float]]) -> list[float]:
-        if isinstance(given, str):
-            check_choice(name, given, presets)
-            return presets[given]
-        values = list(given) if isinstance(given, Iterable) else []
-        if len(values) != self.n_outputs or None in values:
-            raise InputError(
-                f"{name} is {given!r}. Give {next(iter(presets))!r}, or one number a class: {self.n_outputs}."
-            )
-        for value in values:
-            check_positive(f"A value in {name}", value)
-        return values
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(scores, targets, reduction="none")
@@ -127,11 +92,11 @@ class Classification(Task):
         smoothing = 1 / (len(scores) + 2) if smoothing is None else smoothing
         scores = scores / spread
         expected = (scores * dense).sum(1) * (1 - smoothing)
-        share = torch.ones_like(expected) if weights is None else weights
+        weights = torch.ones_like(expected) if weights is None else weights
 
         def total_loss(log_factor: float) -> float:
             factor = math.exp(log_factor)
-            return float((((scores * factor).logsumexp(1) - factor * expected) * share).double().sum())
+            return float((((scores * factor).logsumexp(1) - factor * expected) * weights).double().sum())
 
         best = minimize_scalar(total_loss, bounds=(-3, 5), method="bounded", options={"xatol": 5e-3})
         return math.exp(best.x) / spread
@@ -144,53 +109,20 @@ class Classification(Task):
         best = pad(self.link(outputs.float()), (0, 1)).topk(2).values
         return 1.05 - (best[:, 0] - best[:, 1])
 
-    def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs.argmax(1), self.link(outputs).amax(1)
+    def decode(self, outputs: Tensor, threshold: float | None = None) -> tuple[Tensor, Tensor]:
+        probabilities = self.link(outputs)
+        predicted = outputs.argmax(1)
+        if threshold is not None and self.n_outputs == 2:
+            predicted = torch.where(probabilities[:, self.positive] >= threshold, self.positive, 1 - self.positive)
+        return predicted, probabilities.gather(1, predicted[:, None])[:, 0]
 
     def values(self, targets: Tensor) -> list[Any]:
         return [self.classes[index] for index in self.strata(targets).tolist()]
 
-    def named_outputs(self) -> dict[int, str]:
-        return {
-            each: str(self.classes[each])
-            for each in ([self.positive] if self.n_outputs == 2 else range(self.n_outputs))
-        }
-
-    def check_request(self, *, probabilities: bool, threshold: float | None) -> None:
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"threshold is {threshold}. Give a probability from 0 to 1, such as 0.3.")
-
-    def answer(self, outputs: Tensor, threshold: float | None = None) -> OutputTable:
-        """Of two classes the positive one is chosen from ``threshold`` up. Of more, none is chosen below it."""
-        predicted, confidences = self.decode(outputs)
-        if threshold is not None and self.n_outputs == 2:
-            shares = self.link(outputs)
-            predicted = torch.where(shares[:, self.positive] >= threshold, self.positive, 1 - self.positive)
-            confidences, threshold = shares.gather(1, predicted[:, None])[:, 0], None
-        pairs = zip(self.describe(predicted), confidences.tolist(), strict=True)
-        columns = {
-            "prediction": [name if confidence >= (threshold or 0) else "" for name, confidence in pairs],
-            "confidence": [f"{confidence:.6f}" for confidence in confidences.tolist()],
-        }
-        return OutputTable(columns, list(columns) if are_plain_numbers(map(str, self.classes)) else ["confidence"])
-
-    def describe_threshold(self, threshold: float) -> str:
-        if self.n_outputs == 2:
-            return f"{self.classes[self.positive]!r} is predicted where its probability is {threshold} or more."
-        return f"The prediction is left empty where its confidence is below {threshold}."
-
-    def parse(self, predictions: Sequence[str]) -> list[Any]:
-        return list(map({str(name): name for name in self.classes}.get, predictions))
-
-    def strength(self, outputs: Tensor, predicted: Tensor) -> Tensor:
-        # Log odds, because a probability near 1 hardly moves.
-        chosen = predicted[:, None]
-        return outputs.gather(1, chosen) - outputs.scatter(1, chosen, -math.inf).logsumexp(1, keepdim=True)
-
     def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self._surprise(outputs).gather(1, self.strata(targets)[:, None])
+        return self._log_odds_against(outputs).gather(1, self.strata(targets)[:, None])
 
-    def _surprise(self, outputs: Tensor) -> Tensor:
+    def _log_odds_against(self, outputs: Tensor) -> Tensor:
         """Return each class's log odds against. They are in the order of ``1 - p``, which float32 rounds to 0 or 1."""
         logs = outputs.log_softmax(1)
         best = logs.topk(2).values
@@ -199,53 +131,69 @@ class Classification(Task):
         return against - logs
 
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
-        return {"set": self._surprise(outputs) <= radius}
-
-    def describe_region(self, region: Mapping[str, Tensor]) -> OutputTable:
-        names = list(map(str, self.classes))
-        return OutputTable({"set": ["|".join(compress(names, row)) for row in region["set"].tolist()]})
+        return {"set": self._log_odds_against(outputs) <= radius}
 
     def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
-        return float(class_metrics.METRICS[metric](outputs.double(), targets, self.positive))
+        # torchmetrics is slow to import, and prediction needs none of it.
+        from torchmetrics.functional import classification as standard
+
+        outputs = outputs.double()
+        match metric:
+            case "accuracy":
+                value = (outputs.argmax(1) == targets).double().mean()
+            case "balanced_accuracy":
+                counts = confusion_matrix(outputs, targets).double()
+                value = (counts.diagonal() / counts.sum(1)).nanmean()
+            case "macro_f1":
+                value = standard.multiclass_f1_score(outputs.argmax(1), targets, self.n_outputs, validate_args=False)
+            case "auc":
+                value = self._one_against_rest(standard.binary_auroc, outputs, targets)
+            case "average_precision":
+                value = self._one_against_rest(standard.binary_average_precision, outputs, targets)
+            case "loss":
+                value = cross_entropy(outputs, targets)
+            case "brier":
+                value = self._brier_scores(outputs, targets).mean()
+            case "calibration_error":
+                probabilities = self.link(outputs)
+                value = standard.multiclass_calibration_error(probabilities, targets, self.n_outputs, CALIBRATION_BINS)
+        return float(value)
+
+    def _one_against_rest(self, metric: Callable[..., Tensor], outputs: Tensor, targets: Tensor) -> Tensor:
+        """Score how the positive class's rows are ranked or, among more classes, the mean over those that have rows."""
+        present = targets.unique().tolist()
+        if len(present) < 2:
+            return torch.tensor(math.nan)
+        probabilities = self.link(outputs)
+        chosen = [self.positive] if self.n_outputs == 2 else present
+        values = [metric(probabilities[:, each], (targets == each).long(), validate_args=False) for each in chosen]
+        return torch.stack(values).mean()
+
+    def _brier_scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (self.link(outputs.double()) - self.dense(targets)).square().sum(1)
 
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        metrics = {name: self.measure(name, outputs, targets) for name in class_metrics.METRICS}
-        brier = class_metrics.brier_scores(outputs.double(), targets)
-        metrics |= {"brier": float((brier * weights).sum() / weights.double().sum()), "samples": len(targets)}
-        undefined = ("auc", "average_precision") if math.isnan(metrics["auc"]) else ()
-        defined = {name: value for name, value in metrics.items() if name not in undefined}
-        return Scores(defined, class_metrics.confusion(outputs, targets))
+        metrics = {name: self.measure(name, outputs, targets) for name in (*self.directions, "calibration_error")}
+        metrics["brier"] = weighted_mean(self._brier_scores(outputs, targets), weights)
+        if math.isnan(metrics["auc"]):
+            del metrics["auc"], metrics["average_precision"]
+        return Scores({**metrics, "samples": len(targets)}, confusion_matrix(outputs, targets))
 
     def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
         """Equal priors are best for balanced accuracy. For macro F1 the way towards them is searched."""
         if metric not in ("balanced_accuracy", "macro_f1"):
             return None
-        levelling = -(self.link(outputs).sum(0) + 1).log()
-        shares = [1.0] if metric == "balanced_accuracy" else [0.0, 0.25, 0.5, 0.75, 1.0]
-        best = max(shares, key=lambda share: self.measure(metric, outputs + share * levelling, self.strata(dense)))
-        return best * (levelling - levelling.mean())
+        to_uniform = -(self.link(outputs).sum(0) + 1).log()
+        steps = [1.0] if metric == "balanced_accuracy" else [0.0, 0.25, 0.5, 0.75, 1.0]
+        best = max(steps, key=lambda step: self.measure(metric, outputs + step * to_uniform, self.strata(dense)))
+        return best * (to_uniform - to_uniform.mean())
 
     def baseline(self, targets: Tensor) -> Tensor:
         counts = self.strata(targets).bincount(minlength=self.n_outputs) + 0.5
         return (counts / counts.sum()).log()
 
-    def headline(self, *, balanced: bool = False) -> str:
-        return "balanced_accuracy" if balanced else "accuracy"
 
-    def boosted_trees(self, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
-        from sklearn.ensemble import HistGradientBoostingClassifier
-
-        # Its early stopping holds rows out of every class, and refuses a class of one row.
-        options["early_stopping"] = False if 1 in targets.bincount() else "auto"
-        trees = HistGradientBoostingClassifier(**options).fit(x, targets, sample_weight=weights)
-
-        def outputs(rows: Tensor) -> Tensor:
-            shares = torch.zeros(len(rows), self.n_outputs)
-            shares[:, trees.classes_] = torch.from_numpy(trees.predict_proba(rows)).float()
-            return shares.clamp(min=1e-9).log()
-
-        return outputs
-
-    def diagnose(self, outputs: Tensor, targets: Tensor) -> list[Exhibit]:
-        names = list(map(str, self.classes))
-        return class_diagnostics.diagnose(self.link(outputs.double()).numpy(), targets.numpy(), names, self.positive)
+def confusion_matrix(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the counts of rows by true and predicted class."""
+    size = outputs.shape[1]
+    return (targets * size + outputs.argmax(1)).bincount(minlength=size * size).reshape(size, size)

@@ -51,7 +51,7 @@ class Likelihood(ABC):
 
 
 class GaussianLikelihood(Likelihood):
-    """Quantities with additive noise. With ``square_root``, those with a long upper tail are fitted by their roots."""
+    """Additive noise. With ``square_root``, targets with a long upper tail are fitted by their roots."""
 
     def __init__(self, dense: Tensor, weights: Tensor, square_root: bool) -> None:
         super().__init__(dense, weights)
@@ -65,8 +65,8 @@ class GaussianLikelihood(Likelihood):
         self.observed = (values - self.level) / self.gain
 
     def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
-        shares = self.weights[rows] / self.weights[rows].sum()
-        return 0.5 * (shares @ (means - self.observed[rows]).square().mean(1) + 1e-8).log()
+        weights = self.weights[rows] / self.weights[rows].sum()
+        return 0.5 * (weights @ (means - self.observed[rows]).square().mean(1) + 1e-8).log()
 
     def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
         means, _ = solve(self.observed, noise / self.weights)
@@ -88,8 +88,8 @@ class SoftmaxLikelihood(Likelihood):
 
     def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
         logits = means * (self.FIRST_GAIN * calibration[0].exp()) + calibration[1:]
-        shares = self.weights[rows] / self.weights[rows].sum()
-        return shares @ cross_entropy(logits, self.dense[rows], reduction="none")
+        weights = self.weights[rows] / self.weights[rows].sum()
+        return weights @ cross_entropy(logits, self.dense[rows], reduction="none")
 
     def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
         means, _ = solve(self.observed, noise / self.weights)
@@ -97,11 +97,9 @@ class SoftmaxLikelihood(Likelihood):
         if not rounds:
             return means, outputs
         # The prior on the logits is the kernel times the square of the gain.
-        prior, means, variances = (
-            outputs.gain[0] ** 2,
-            outputs(means),
-            torch.full_like(self.weights, self.FIRST_VARIANCE),
-        )
+        prior = outputs.gain[0] ** 2
+        means = outputs(means)
+        variances = torch.full_like(self.weights, self.FIRST_VARIANCE)
         for _ in range(rounds):
             targets, site_noise = self._sites(means, variances)
             means, variances = solve(targets, site_noise / self.weights / prior)
@@ -162,9 +160,11 @@ class SigmoidLikelihood(Likelihood):
         start = torch.stack([torch.full_like(self.prior_logits, 2.0), self.prior_logits], 1)[:, :, None]
         point = start * start.new_tensor([[0.0], [1.0]])
         for _ in range(self.STEPS):
-            chances = (x @ point).sigmoid()
-            gradient = x.mT @ ((chances - self.present.T[:, :, None]) * self.weights[:, None])
-            hessian = x.mT @ (x * chances * (1 - chances) * self.weights[:, None]) + self.PRIOR * torch.eye(2).to(x)
+            probabilities = (x @ point).sigmoid()
+            gradient = x.mT @ ((probabilities - self.present.T[:, :, None]) * self.weights[:, None])
+            hessian = x.mT @ (x * probabilities * (1 - probabilities) * self.weights[:, None]) + self.PRIOR * torch.eye(
+                2
+            ).to(x)
             point = point - torch.linalg.solve(hessian, gradient + self.PRIOR * (point - start)).clamp(-1, 1)
         gain, level = point[:, :, 0].T
         return means, OutputMap(gain, level, torch.zeros_like(level).bool(), torch.zeros_like(level))

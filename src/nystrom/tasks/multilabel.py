@@ -1,20 +1,15 @@
 """Any number of labels a row."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from nystrom.core.errors import InputError
-from nystrom.core.exhibits import Exhibit, Sheet
-from nystrom.core.output_table import OutputTable
-from nystrom.tasks.base import Scorer, Scores, Task
-from nystrom.tasks.class_diagnostics import reliability, share
+from nystrom.tasks.base import Scores, Task, weighted_mean
 from nystrom.tasks.classification import Classification
 from nystrom.tasks.likelihoods import Likelihood, SigmoidLikelihood
 
@@ -45,15 +40,6 @@ class MultiLabel(Task):
     baseline_name = "the labels' frequency"
     monitor = "brier"
     prefers_unit_length = True
-    has_spread = has_margins = follows_trends = log_outputs = False
-    predictor_method = "scores"
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.classes)
-
-    def require_classes(self, what: str) -> NoReturn:
-        raise InputError(f"{what} needs one class a row, but the task is multilabel. Leave it out.")
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(scores, (targets.to(scores) + 1) / 2, reduction="none").mean(1)
@@ -89,26 +75,6 @@ class MultiLabel(Task):
     def values(self, targets: Tensor) -> list[Any]:
         return ["|".join(compress(map(str, self.classes), row)) for row in (targets > 0).tolist()]
 
-    def named_outputs(self) -> dict[int, str]:
-        return dict(enumerate(map(str, self.classes)))
-
-    def check_request(self, *, probabilities: bool, threshold: float | None) -> None:
-        _ONE_LABEL.check_request(probabilities=probabilities, threshold=threshold)
-
-    def answer(self, outputs: Tensor, threshold: float | None = None) -> OutputTable:
-        predicted, confidences = self.decode(outputs, threshold)
-        columns = {"prediction": self.values(predicted), "confidence": [f"{each:.6f}" for each in confidences.tolist()]}
-        return OutputTable(columns, ["confidence"])
-
-    def describe_threshold(self, threshold: float) -> str:
-        return f"Each label is predicted where its probability is {threshold} or more."
-
-    def parse(self, predictions: Sequence[str]) -> list[Any]:
-        return list(predictions)
-
-    def strength(self, outputs: Tensor, predicted: Tensor) -> Tensor:
-        return outputs.sigmoid()
-
     def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """A set holds the truth if it has every true label."""
         return torch.where(targets > 0, -outputs, -LARGEST_LOGIT).amax(1, keepdim=True)
@@ -116,50 +82,40 @@ class MultiLabel(Task):
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
         return {"set": -outputs <= radius}
 
-    def describe_region(self, region: Mapping[str, Tensor]) -> OutputTable:
-        return OutputTable({"set": self.values(region["set"])})
-
     def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
-        from sklearn.metrics import average_precision_score, roc_auc_score
-
-        truth, found, outputs = targets > 0, self._present(outputs), outputs.double()
-        if metric in ("auc", "average_precision"):
-            varied, ranking = (
-                truth.any(0) & ~truth.all(0),
-                roc_auc_score if metric == "auc" else average_precision_score,
-            )
-            return (
-                float(ranking(truth[:, varied].squeeze(1), outputs[:, varied].squeeze(1))) if varied.any() else math.nan
-            )
-        twice_right, sizes = 2 * (truth & found).sum(0), truth.sum(0) + found.sum(0)
-        values = {
-            "macro_f1": (twice_right / sizes).nanmean(),
-            "micro_f1": twice_right.sum() / sizes.sum(),
-            "accuracy": (truth == found).all(1).double().mean(),
-            "loss": self.losses(outputs, targets).mean(),
-            "brier": (outputs.sigmoid() - truth.double()).square().mean(),
-        }
-        return float(values[metric])
+        truth, found = targets > 0, self._present(outputs)
+        twice_right = 2 * (truth & found).sum(0)
+        sizes = truth.sum(0) + found.sum(0)
+        match metric:
+            case "macro_f1":
+                value = (twice_right / sizes).nanmean()
+            case "micro_f1":
+                value = twice_right.sum() / sizes.sum()
+            case "accuracy":
+                value = (truth == found).all(1).double().mean()
+            case "auc" | "average_precision":
+                return _ranking(metric, outputs.double(), truth)
+            case "loss":
+                value = self.losses(outputs.double(), targets).mean()
+            case "brier":
+                value = _brier_scores(outputs, targets).mean()
+        return float(value)
 
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
         metrics = {name: self.measure(name, outputs, targets) for name in self.directions}
-        briers = (outputs.double().sigmoid() - (targets > 0).double()).square().mean(1)
-        metrics |= {"brier": float((briers * weights).sum() / weights.double().sum()), "samples": len(targets)}
+        metrics |= {"brier": weighted_mean(_brier_scores(outputs, targets), weights), "samples": len(targets)}
         return Scores({name: value for name, value in metrics.items() if not math.isnan(value)})
-
-    def headline(self, *, balanced: bool = False) -> str:
-        return "macro_f1"
 
     def tune_thresholds(self, metric: str | None, outputs: Tensor, dense: Tensor) -> list[float]:
         """Maximise each label's F1, or that of all together. A half is best for getting whole rows right."""
         if metric == "accuracy":
             return []
-        chances = outputs.double().sigmoid()
+        probabilities = outputs.double().sigmoid()
         # Half of each row's truth is its own probability, which steadies the choice for a rare label.
-        truth = (chances + (dense + 1) / 2) / 2
+        truth = (probabilities + (dense + 1) / 2) / 2
         if metric == "micro_f1":
-            chances, truth = chances.reshape(-1, 1), truth.reshape(-1, 1)
-        ordered, order = chances.sort(0, descending=True)
+            probabilities, truth = probabilities.reshape(-1, 1), truth.reshape(-1, 1)
+        ordered, order = probabilities.sort(0, descending=True)
         f1 = truth.gather(0, order).cumsum(0) / (truth.sum(0) + torch.arange(1, len(truth) + 1)[:, None])
         best, lower = f1.argmax(0, keepdim=True), torch.cat([ordered[1:], ordered[-1:] * 0])
         return ((ordered + lower) / 2).gather(0, best)[0].clamp(min=LEAST_THRESHOLD).expand(self.n_outputs).tolist()
@@ -167,30 +123,22 @@ class MultiLabel(Task):
     def baseline(self, targets: Tensor) -> Tensor:
         return (((targets > 0).sum(0) + 0.5) / (len(targets) + 1)).logit()
 
-    def boosted_trees(self, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
-        each = [_ONE_LABEL.boosted_trees(x, (column > 0).long(), weights, **options) for column in targets.T]
-        return lambda rows: torch.cat([trees(rows).diff(dim=1) for trees in each], 1)
-
-    def diagnose(self, outputs: Tensor, targets: Tensor) -> list[Exhibit]:
-        truth, found = targets > 0, self._present(outputs)
-        counts = zip(*(mask.sum(0).tolist() for mask in (truth & found, truth, found)), strict=True)
-        rows = [
-            [
-                str(name),
-                f"{true:,}",
-                f"{limit:.2f}",
-                share(right, guessed),
-                share(right, true),
-                share(2 * right, true + guessed),
-            ]
-            for name, limit, (right, true, guessed) in zip(
-                self.classes, self.thresholds or [0.5] * self.n_outputs, counts, strict=True
-            )
-        ]
-        by_label = Sheet("Labels", ["Label", "Rows", "Threshold", "Precision", "Recall", "F1"], rows)
-        return [by_label, reliability(outputs.sigmoid().flatten().numpy(), truth.flatten().numpy(), "Probability")]
-
 
 def _paired(scores: Tensor) -> Tensor:
     """Return every logit as the two of a binary choice."""
     return torch.stack([-scores.flatten(), scores.flatten()], 1) / 2
+
+
+def _brier_scores(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs.double().sigmoid() - (targets > 0).double()).square().mean(1)
+
+
+def _ranking(metric: str, outputs: Tensor, truth: Tensor) -> float:
+    """Return the mean over the labels that some rows have and some lack."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    varied = truth.any(0) & ~truth.all(0)
+    if not varied.any():
+        return math.nan
+    function = roc_auc_score if metric == "auc" else average_precision_score
+    return float(function(truth[:, varied].squeeze(1), outputs[:, varied].squeeze(1)))

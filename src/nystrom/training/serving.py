@@ -8,19 +8,18 @@ import io
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from nystrom.core.checkpoints import read_checkpoint
-from nystrom.inference import Predictor
+from nystrom.inference.answers import PREDICTIONS_ONLY, answer_rows
 from nystrom.model.network import restore_network
 
 
 class _Served:
     def __init__(self, checkpoint: Path) -> None:
         self.network = restore_network(read_checkpoint(checkpoint))
-        self.predictor = Predictor.of_network(self.network)
 
     def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:
         """Answer named columns, an array, or for images one column of base64 files."""
@@ -28,10 +27,13 @@ class _Served:
             inputs = [Image.open(io.BytesIO(base64.b64decode(text))) for text in inputs.iloc[:, 0]]
         elif isinstance(inputs, pd.DataFrame) and all(isinstance(name, int) for name in inputs.columns):
             inputs = inputs.to_numpy()
-        scores = torch.from_numpy(self.predictor.scores(self.network.preprocess(inputs).numpy()))
-        predicted, confidences = self.network.task.decode(scores)
-        answers = pd.DataFrame({"prediction": self.network.task.values(predicted), "confidence": confidences.tolist()})
-        return answers.dropna(axis="columns", how="all") if len(answers) else answers
+        # Not ``read_rows``, which would take a request's text for the path of a table on the server.
+        columns = answer_rows(self.network, *self.network.schema.read(inputs), PREDICTIONS_ONLY)
+        if not self.network.classes:
+            return pd.DataFrame({"prediction": np.asarray(columns["prediction"]).tolist()})
+        return pd.DataFrame(
+            {"prediction": columns["prediction"], "confidence": np.asarray(columns["confidence"], float)}
+        )
 
 
 def _load_pyfunc(path: str) -> _Served:

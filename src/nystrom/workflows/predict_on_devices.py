@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nystrom.core.errors import InputError
-from nystrom.core.output_table import OutputTable
 from nystrom.core.signals import interruptible
-from nystrom.inference.answers import Answerer, Question, kept_columns
+from nystrom.data.formats.output import Columns
+from nystrom.inference.answers import Answerer, Question, as_written, kept_columns
 from nystrom.model.network import Network
 from nystrom.training import KernelModule
 from nystrom.training.batches import Batch
@@ -33,7 +33,7 @@ class _Answering(KernelModule):
 
 def predict_on_devices(
     config: Config, saved: LoadedCheckpoint, question: Question, allow_import: Sequence[str] = ()
-) -> OutputTable | None:
+) -> Columns | None:
     """Return each row's answers, in input order; None on the ranks other than 0."""
     for name in {"limit_predict_batches", "fast_dev_run"} & config["trainer"].keys():
         raise InputError(f"predict writes every row, which trainer.{name} would prevent. Leave it out.")
@@ -47,4 +47,5 @@ def predict_on_devices(
         batches = dict(batch for share in module.world.gather(mine) for step in share or () for batch in step)
     if not trainer.is_global_zero:
         return None
-    return module.answerer.tabulate(rows.ids, [batches[start] for start in sorted(batches)], kept)
+    columns = module.answerer.tabulate(rows.ids, [batches[start] for start in sorted(batches)], kept)
+    return as_written(columns, module.network.task)

@@ -8,9 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
-from nystrom.core.output_table import OutputTable
+
+#: A float array with NaN for an empty cell, whose rows may hold several numbers; or texts; or numbers and None.
+Column = np.ndarray | Sequence[Any]
+Columns = dict[str, Column]
 
 MAX_SHEET_ROWS = 2**20 - 1
 MAX_SHEET_DECIMALS = 30
@@ -18,7 +23,43 @@ MAX_COLUMN_WIDTH = 60
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?"
+_PLAIN_NUMBER = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 _NUMBERS = re.compile(f"{_NUMBER}( {_NUMBER})*")
+
+
+def as_typed(cells: Sequence[str]) -> list[Any]:
+    """Return users' own cells as numbers if each would read the same: not 007, 1.50 or one of over 15 digits."""
+    if not any(cells) or not all(len(cell) <= 15 and _PLAIN_NUMBER.fullmatch(cell) for cell in cells if cell):
+        return list(map(valid_text, cells))
+    return [(float if "." in cell else int)(cell) if cell else None for cell in cells]
+
+
+def valid_text(text: str) -> str:
+    """Return a text as valid Unicode, which a file's name need not be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def as_texts(column: Column, name: str = "") -> list[str]:
+    """Return a column's cells. A float is the shortest text without an exponent that gives it back."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, np.ndarray):
+            return " ".join(map(text, value))
+        if value is None or value != value:
+            return ""
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        return f"{value:.6f}" if name == "confidence" else np.format_float_positional(value, trim="0")
+
+    return list(map(text, column))
+
+
+def _stored_values(column: Column, name: str) -> Sequence[Any]:
+    """Return a column for a format that has types. A float32 is stored as the decimal that a CSV file shows."""
+    if not isinstance(column, np.ndarray):
+        return column
+    texts = as_texts(column, name)
+    return texts if column.ndim > 1 else [float(text) if text else None for text in texts]
 
 
 def check_format(path: str | os.PathLike[str]) -> None:
@@ -30,7 +71,7 @@ def check_format(path: str | os.PathLike[str]) -> None:
         )
 
 
-def write_table(path: str | os.PathLike[str], table: OutputTable) -> None:
+def write_table(path: str | os.PathLike[str], table: Columns) -> None:
     """Write all of the table or nothing."""
     check_format(path)
     _WRITERS[Path(path).suffix.lower()](Path(path), table)
@@ -61,39 +102,41 @@ def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def _write_delimited(path: Path, table: OutputTable, separator: str = ",") -> None:
-    write_csv(path, list(table.columns), zip(*table.columns.values(), strict=True), separator)
+def _write_delimited(path: Path, table: Columns, separator: str = ",") -> None:
+    cells = [as_texts(column, name) for name, column in table.items()]
+    write_csv(path, list(table), zip(*cells, strict=True), separator)
 
 
-def _write_parquet(path: Path, table: OutputTable) -> None:
+def _write_parquet(path: Path, table: Columns) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    arrays = {name: pa.array(table.values(name)) for name in table.columns}
-    arrays = {
-        name: array.cast(pa.float64()) if pa.types.is_null(array.type) else array for name, array in arrays.items()
-    }
+    arrays = {}
+    for name, column in table.items():
+        array = pa.array(_stored_values(column, name))
+        arrays[name] = array.cast(pa.float64()) if pa.types.is_null(array.type) else array
     with replacing(path) as draft, draft.open("wb") as file:
         parquet.write_table(pa.table(arrays), file)
 
 
-def _write_workbook(path: Path, table: OutputTable) -> None:
+def _write_workbook(path: Path, table: Columns) -> None:
     from openpyxl import Workbook
     from openpyxl.utils import get_column_letter
 
-    if len(table) > MAX_SHEET_ROWS:
+    count = len(next(iter(table.values())))
+    if count > MAX_SHEET_ROWS:
         raise InputError(
-            f"--output is {path}, but a sheet holds {MAX_SHEET_ROWS:,} rows, not {len(table):,}. Use .csv or .parquet."
+            f"--output is {path}, but a sheet holds {MAX_SHEET_ROWS:,} rows, not {count:,}. Use .csv or .parquet."
         )
     with replacing(path) as draft, draft.open("wb") as file:
         book = Workbook(write_only=True)
         sheet = book.create_sheet()
-        # A number that is too wide for its column is shown as ####.
-        for place, (name, cells) in enumerate(table.columns.items(), 1):
-            width = min(max(map(len, [name, *cells])) + 2, MAX_COLUMN_WIDTH)
-            sheet.column_dimensions[get_column_letter(place)].width = width
-        sheet.append([_sheet_cell(sheet, name, name) for name in table.columns])
-        columns = [map(partial(_sheet_cell, sheet), table.values(name), cells) for name, cells in table.columns.items()]
+        columns = []
+        for number, (name, column) in enumerate(table.items(), 1):
+            texts = [name, *as_texts(column, name)]
+            # A number that is too wide for its column is shown as ####.
+            sheet.column_dimensions[get_column_letter(number)].width = min(max(map(len, texts)) + 2, MAX_COLUMN_WIDTH)
+            columns.append(map(partial(_sheet_cell, sheet), [name, *_stored_values(column, name)], texts))
         for row in zip(*columns, strict=True):
             sheet.append(row)
         book.save(file)
@@ -115,7 +158,7 @@ def _sheet_cell(sheet: Any, value: str | float | None, text: str) -> Any:
     return cell
 
 
-_WRITERS: dict[str, Callable[[Path, OutputTable], None]] = {
+_WRITERS: dict[str, Callable[[Path, Columns], None]] = {
     "": _write_delimited,
     ".csv": _write_delimited,
     ".tsv": partial(_write_delimited, separator="\t"),

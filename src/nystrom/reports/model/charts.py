@@ -1,16 +1,54 @@
-"""Laying a chart out for SVG, which a page draws at once, at any size, and with users' names as text."""
+"""Charts and tables as plain data, and a chart's layout as SVG, in which users' names stay text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from nystrom.core.exhibits import Chart
 from nystrom.core.messages import shown
 
 #: The edges of the plotting area, in a picture of 360 by 260.
 LEFT, RIGHT, TOP, BOTTOM = 62, 345, 10, 200
 NAME_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class Series:
+    """Points of one colour. A "guide" is a dashed line that shows what is ideal, or what chance gives."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    name: str = ""
+    style: Literal["line", "points", "guide"] = "line"
+
+
+@dataclass(frozen=True)
+class Chart:
+    """With ``x_names``, the horizontal places are 0, 1 and so on, and have those names."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    x_names: Sequence[str] = ()
+    #: Heights that the vertical axis must reach.
+    y_range: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table whose first column names its rows. ``shades``, from 0 to 1, are for the cells after that."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    shades: Sequence[Sequence[float]] = ()
+
+
+Exhibit = Chart | Sheet
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nystrom.core.exhibits import Chart, Exhibit, Series, Sheet
 from nystrom.core.messages import shown
 from nystrom.data import Rows
 from nystrom.inference.influence import Influence
 from nystrom.model.network import Network
-from nystrom.reports.model.charts import lay_out
+from nystrom.reports.model.charts import Chart, Exhibit, Series, Sheet, lay_out
+from nystrom.reports.model.diagnostics import diagnose
 from nystrom.reports.pages import write_page
 from nystrom.reports.previews import Preview, preview
+from nystrom.tasks import Classification
 from nystrom.uncertainty.estimates import estimate
 
 LISTED_ROWS, LISTED_COLUMNS, DRAWN_COLUMNS, DRAWN_OUTPUTS = 24, 15, 6, 4
@@ -82,7 +83,7 @@ class Findings:
         )
         lines = [[name, shown(name, ours[name]), shown(name, trivial[name])] for name in ours if name != "samples"]
         scores = Sheet("Scores", ["Metric", "Model", task.baseline_name.capitalize()], lines)
-        return [scores, *task.diagnose(rows.outputs, rows.targets)]
+        return [scores, *diagnose(task, rows.outputs, rows.targets)]
 
     @cached_property
     def _influence(self) -> Influence | None:
@@ -109,11 +110,12 @@ class Findings:
         names = [name for each in described for value in values.tolist() if (name := each.describe(value)) is not None]
         x = list(range(len(names))) or values.nan_to_num().tolist()
         unordered = any(field.column == column and field.role == "code" for field in influence.fields)
-        outputs = self.network.task.named_outputs()
-        drawn = sorted(outputs, key=lambda each: -float(means[:, each].max() - means[:, each].min()))[:DRAWN_OUTPUTS]
-        series = [
-            Series(x, means[:, each].tolist(), outputs[each], "points" if unordered else "line") for each in drawn
-        ]
+        task = self.network.task
+        labels = list(map(str, task.classes)) or [""] * task.n_outputs
+        drawn = (means.amax(0) - means.amin(0)).argsort(descending=True, stable=True)[:DRAWN_OUTPUTS].tolist()
+        if isinstance(task, Classification) and task.n_outputs == 2:
+            drawn = [task.positive]
+        series = [Series(x, means[:, each].tolist(), labels[each], "points" if unordered else "line") for each in drawn]
         return Chart(influence.names[column], "", "Mean prediction", series, names)
 
     def worst_errors(self) -> list[Case]:

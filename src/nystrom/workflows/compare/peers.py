@@ -5,11 +5,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.examples import Examples
 from nystrom.model.network import Network
+from nystrom.tasks.base import Scorer, Task
 from nystrom.training import DataModule
 from nystrom.training.encoder import Encoder
 from nystrom.workflows.configs import Config
@@ -44,7 +47,7 @@ class Peers:
         x, began = train.apply(_flat), time.perf_counter()
         # A column with nothing in it has no bins.
         x[:, x.isnan().all(0)] = 0
-        trees = self.task.boosted_trees(x, train.require_targets(), train.weights, **self._options(data))
+        trees = boosted_trees(self.task, x, train.require_targets(), train.weights, **self._options(data))
         return lambda split: trees(self._features(data, split).apply(_flat)), time.perf_counter() - began
 
     def _options(self, data: DataModule) -> dict[str, Any]:
@@ -68,6 +71,30 @@ class Peers:
     def _network(self) -> Network:
         module = prepare(self.config, allow_import=self.runner.allow_import)[0]
         return module.blank_network(self.runner.data_for(self.config)).eval()
+
+
+def boosted_trees(task: Task, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
+    """Fit scikit-learn's boosted trees, and return what gives their outputs."""
+    if task.name == "classification":
+        return _classifier(x, targets, task.n_outputs, weights, options)
+    if task.name == "multilabel":
+        by_label = [_classifier(x, (column > 0).long(), 2, weights, options) for column in targets.T]
+        return lambda rows: torch.cat([logits(rows).diff(dim=1) for logits in by_label], 1)
+    by_target = [HistGradientBoostingRegressor(**options).fit(x, column, sample_weight=weights) for column in targets.T]
+    return lambda rows: torch.stack([torch.from_numpy(trees.predict(rows)) for trees in by_target], 1).float()
+
+
+def _classifier(x: Tensor, labels: Tensor, n_classes: int, weights: Tensor | None, options: dict[str, Any]) -> Scorer:
+    # Early stopping holds rows out of every class, and refuses a class of one row.
+    stopping = False if 1 in labels.bincount() else "auto"
+    trees = HistGradientBoostingClassifier(early_stopping=stopping, **options).fit(x, labels, sample_weight=weights)
+
+    def logits(rows: Tensor) -> Tensor:
+        probabilities = torch.zeros(len(rows), n_classes)
+        probabilities[:, trees.classes_] = torch.from_numpy(trees.predict_proba(rows)).float()
+        return probabilities.clamp(min=1e-9).log()
+
+    return logits
 
 
 def _flat(x: Tensor) -> Tensor:
