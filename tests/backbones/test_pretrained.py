@@ -11,6 +11,7 @@ import torch
 import torchvision
 from torchvision.models.vision_transformer import interpolate_embeddings
 
+from nystrom import NystromWarning
 from nystrom.backbones import HuggingFace, Timm, Torchvision
 from nystrom.backbones.images.base import IMAGENET
 from nystrom.core.errors import InputError
@@ -123,7 +124,8 @@ def test_an_image_processor_is_found_inside_a_processor(tmp_path):
 def test_without_an_image_processor_the_statistics_are_imagenets(tmp_path):
     backbone, model, _ = from_hugging_face(tmp_path, "vit", VIT, "ViT")
     (tmp_path / "preprocessor_config.json").unlink()
-    assert_features(backbone, lambda images: model(normalised(images, **IMAGENET)).pooler_output)
+    with pytest.warns(NystromWarning, match="no image processor"):
+        assert_features(backbone, lambda images: model(normalised(images, **IMAGENET)).pooler_output)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ FUSED = {
     "haar": lambda: solved(FastNystrom(seeds=2, rows=37, rounds=1)),
     "hadamard": lambda: solved(FastNystrom(Polynomial(degree=2), 1, "hadamard", rounds=1)),
     "few structured rows": lambda: solved(FastNystrom(seeds=3, rows=4, rounds=1)),
-    "folded rows": lambda: solved(FastNystrom(seeds=9, transform="hadamard", rows=8, rounds=1)),
+    "polyphase": lambda: solved(FastNystrom(seeds=9, transform="hadamard", rows=8, rounds=1)),
     "power": lambda: solved(Nystrom(PowerExponential(exponent=1.3), 20)),
     "pseudo": lambda: solved(PseudoLandmarks(max_landmarks=19, n_pseudo=40)),
     "waves": lambda: solved(RandomFourier(n_directions=21)),
@@ -70,7 +70,7 @@ def test_fused_scores_equal_the_head(name, width, dtype, tolerance):
     head = FUSED[name]().initialize(x, y).eval()
     predictor = Predictor(head).compile()
     leaves = predictor._fused.whole.plan.leaves
-    assert (name != "sparse" or leaves.sparse) and (name != "folded rows" or leaves.folds == 8)
+    assert (name != "sparse" or leaves.sparse) and (name != "polyphase" or leaves.phases == 8)
     for rows in (x, x[:1], x[:6]):
         assert_close(predictor.scores(rows.numpy()), head(rows), tolerance)
     assert predictor.scores(x[:0].numpy()).shape == (0, 3)

@@ -22,8 +22,8 @@ from nystrom.ops.cuda import distances, transforms
 def call_every_kernel():
     """Sizes that are no multiples of 16 need the most registers."""
     x, z, rows = torch.ones(1, 67, 35), torch.ones(1, 45, 35), torch.ones(3, 1024)
-    for metric in reference.DISTANCES:
-        distances.backward(metric, distances.forward(metric, x, z), x, z, wants_x=True, wants_z=False)
+    for distance in reference.DISTANCES:
+        distances.backward(distance, distances.forward(distance, x, z), x, z, wants_x=True, wants_z=False)
     transforms.transform("hadamard", rows, transposed=False)
     transforms.transform("haar", rows, transposed=True)
     transforms.seeded_forward("haar", rows[:, :999], rows, rows=21)

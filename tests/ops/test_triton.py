@@ -29,12 +29,12 @@ def assert_same_with_gradients(found, wanted, inputs):
     torch.testing.assert_close(*pairs, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("metric", reference.DISTANCES)
+@pytest.mark.parametrize("distance", reference.DISTANCES)
 @pytest.mark.parametrize(("batches", "n", "m", "d"), [(1, 66, 3, 34), (2, 3, 65, 1)])
-def test_distances(metric, batches, n, m, d):
+def test_distances(distance, batches, n, m, d):
     x, z = random(batches, n, d), random(batches, m, d)
-    found = Distances.apply(x, z, metric, kernels("distances"))
-    assert_same_with_gradients(found, reference.DISTANCES[metric](x, z), (x, z))
+    found = Distances.apply(x, z, distance, kernels("distances"))
+    assert_same_with_gradients(found, reference.DISTANCES[distance](x, z), (x, z))
 
 
 @pytest.mark.parametrize("name", reference.TRANSFORMS)

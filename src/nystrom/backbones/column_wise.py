@@ -92,6 +92,5 @@ class ColumnWise(Backbone):
         sizes = [math.prod(shape) for shape in shapes]
         plain, *blocks = x.split([x.shape[1] - sum(sizes), *sizes], 1)
         inputs = zip(self.parts, blocks, shapes, strict=True)
-        return torch.cat(
-            [plain, *(self.at_length(part(block.unflatten(1, shape))) for part, block, shape in inputs)], 1
-        )
+        features = [self.at_length(part(block.unflatten(1, shape))) for part, block, shape in inputs]
+        return torch.cat([plain, *features], 1)

@@ -16,8 +16,11 @@ from nystrom.ops.linalg import fast_linear_layers
 
 #: For a model that states no length. Attention is quadratic, and longer rows cost memory even when they are empty.
 USUAL_LENGTH = 512
-#: One pass takes at most this many tokens, and texts no shorter than this share of its longest, bar a few tokens.
-TOKENS_IN_PASS, LEAST_FILL, SLACK_TOKENS = 4096, 0.75, 4
+#: One pass takes at most this many tokens, and texts no shorter than this fraction of its longest, bar a few
+#: tokens: padding costs as much as text.
+TOKENS_IN_PASS = 4096
+LEAST_FILL = 0.75
+SLACK_TOKENS = 4
 _POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "last"}
 _POOLINGS |= {"cls": "cls", "mean": "mean", "max": "max"}
 _ACTIVATIONS = ("Identity", "Tanh")
@@ -71,7 +74,8 @@ class Text(Published, BlueprintBackbone):
         most = min(tokenizer.model_max_length, positions or tokenizer.model_max_length)
         if (self.max_length or 0) > most:
             raise InputError(f"max_length is {self.max_length}, but {self.name} takes at most {most} tokens. Lower it.")
-        prompt, layers = files.prompt if self.prompt is None else self.prompt, files.dense_layers()
+        prompt = files.prompt if self.prompt is None else self.prompt
+        layers = files.dense_layers()
         length = self.max_length or files.settings.get("max_seq_length") or min(most, USUAL_LENGTH)
         # An exported file hands this tokenizer on, so it must cut and pad as we do.
         backend = copy.deepcopy(tokenizer.backend_tokenizer)
@@ -86,7 +90,7 @@ class Text(Published, BlueprintBackbone):
             "pooling": self.pooling or files.pooling,
             # The last of the prompt's own tokens is the one that ends a text.
             "unpooled": 0 if files.pools_prompt or not prompt else len(tokenizer(prompt)["input_ids"]) - 1,
-            "layers": [about for about, _ in layers],
+            "layers": [config for config, _ in layers],
             "normalize": files.normalizes,
         }
         body = _assemble(whole, blueprint)
@@ -117,12 +121,13 @@ class Text(Published, BlueprintBackbone):
         return torch.cat(parts)[order.argsort()] if parts else self._encode(x.new_zeros(1, 1))[:0]
 
     def _encode(self, x: Tensor) -> Tensor:
-        about, mask = self._blueprint, (x != PADDING).long()
-        ids = torch.where(x != PADDING, x, about["config"].get("pad_token_id") or 0).long()
+        blueprint = self._blueprint
+        mask = (x != PADDING).long()
+        ids = torch.where(x != PADDING, x, blueprint["config"].get("pad_token_id") or 0).long()
         with fast_linear_layers(x):
             states = self.body.get_submodule("encoder")(input_ids=ids, attention_mask=mask).last_hidden_state
-        features = self.body.get_submodule("layers")(_pool(states, mask, about["pooling"], about["unpooled"]))
-        return nn.functional.normalize(features) if about["normalize"] else features
+        features = self.body.get_submodule("layers")(_pool(states, mask, blueprint["pooling"], blueprint["unpooled"]))
+        return nn.functional.normalize(features) if blueprint["normalize"] else features
 
 
 def _assemble(whole: Any, blueprint: Blueprint) -> nn.ModuleDict:
@@ -139,11 +144,11 @@ def _assemble(whole: Any, blueprint: Blueprint) -> nn.ModuleDict:
 
 
 def _pool(states: Tensor, mask: Tensor, pooling: str, unpooled: int) -> Tensor:
-    places = mask.cumsum(1) * mask
+    positions = mask.cumsum(1) * mask
     if pooling in ("cls", "last"):
-        chosen = places == (1 if pooling == "cls" else places.amax(1, keepdim=True))
+        chosen = positions == (1 if pooling == "cls" else positions.amax(1, keepdim=True))
     else:
-        chosen = places > unpooled
+        chosen = positions > unpooled
     if pooling == "max":
         return states.masked_fill(~chosen[:, :, None], -1e9).amax(1)
     weights = chosen.to(states.dtype)[:, :, None]
@@ -151,7 +156,7 @@ def _pool(states: Tensor, mask: Tensor, pooling: str, unpooled: int) -> Tensor:
 
 
 class SentenceFiles:
-    """The files of a model on the hub or in a folder. A plain encoder has none, and gets mean pooling."""
+    """What a sentence-transformers model says beside its weights. A plain encoder has none, and gets mean pooling."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -159,10 +164,9 @@ class SentenceFiles:
         if unknown := {kind for kind, _ in self._modules} - {"Transformer", "Pooling", "Dense", "Normalize"}:
             raise InputError(f"{name} has a {min(unknown)} module, which is not supported. Choose another encoder.")
         self.settings = self._json("sentence_bert_config.json") if self._modules else {}
-        pooling: Any = next(
-            (self._json(f"{path}/config.json") for kind, path in self._modules if kind == "Pooling"), {}
-        )
-        self.pools_prompt, self._pooling = pooling.get("include_prompt", True), pooling
+        paths = [path for kind, path in self._modules if kind == "Pooling"]
+        self._pooling = self._json(f"{paths[0]}/config.json") if paths else {}
+        self.pools_prompt = self._pooling.get("include_prompt", True)
 
     def _file(self, path: str) -> str | None:
         from transformers.utils import cached_file
@@ -187,9 +191,9 @@ class SentenceFiles:
     @property
     def prompt(self) -> str:
         """The model's default prompt, or else its prompt for classification."""
-        about = self._json("config_sentence_transformers.json") if self._modules else {}
-        prompts = {name.lower(): text for name, text in (about.get("prompts") or {}).items()}
-        return prompts.get((about.get("default_prompt_name") or "classification").lower(), "")
+        config = self._json("config_sentence_transformers.json") if self._modules else {}
+        prompts = {name.lower(): text for name, text in (config.get("prompts") or {}).items()}
+        return prompts.get((config.get("default_prompt_name") or "classification").lower(), "")
 
     @property
     def normalizes(self) -> bool:
@@ -201,11 +205,11 @@ class SentenceFiles:
 
         layers = []
         for path in (path for kind, path in self._modules if kind == "Dense"):
-            about, weights = self._json(f"{path}/config.json"), self._file(f"{path}/model.safetensors")
-            activation = about["activation_function"].rpartition(".")[2]
+            config, weights = self._json(f"{path}/config.json"), self._file(f"{path}/model.safetensors")
+            activation = config["activation_function"].rpartition(".")[2]
             if weights is None or activation not in _ACTIVATIONS:
                 raise InputError(f"{self.name} has a layer {path} that cannot be read. Choose another encoder.")
-            sizes = [about["in_features"], about["out_features"], about["bias"]]
+            sizes = [config["in_features"], config["out_features"], config["bias"]]
             state = {key.removeprefix("linear."): value for key, value in load_file(weights).items()}
             layers.append(({"sizes": sizes, "tanh": activation == "Tanh"}, state))
         return layers

@@ -80,7 +80,7 @@ class Field:
     """One number in a row of a table's input tensor.
 
     Attributes:
-        column: The place of the table's column that it comes from.
+        column: The index of the table's column that it comes from.
         role: A "quantity"; a "time", which is a quantity without a natural zero; a "cycle", which lies in [0, 1] and
             is empty only together with an earlier field; the "code" of a category; or "ignored".
         n_categories: How many codes there are.

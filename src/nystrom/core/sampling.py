@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def shuffle_with_turns(strata: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Return a random order of the rows, and for each place in it how many of the same stratum came before."""
+    """Return a random order of the rows, and for each position in it how many of the same stratum came before."""
     order = torch.randperm(len(strata), generator=generator)
     grouped = strata[order].sort(stable=True)
     turns = torch.empty_like(order)

@@ -44,30 +44,30 @@ class Stacked:
         return sum(map(len, self.sources))
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        parts, places, start = [], [], 0
+        parts, positions, start = [], [], 0
         for source in self.sources:
             inside = ((index >= start) & (index < start + len(source))).nonzero()[:, 0]
             if len(inside) == len(index):
                 return source[index - start]
             if len(inside):
                 parts.append(source[index[inside] - start])
-                places.append(inside)
+                positions.append(inside)
             start += len(source)
-        return torch.cat(parts)[torch.cat(places).argsort()]
+        return torch.cat(parts)[torch.cat(positions).argsort()]
 
 
 @dataclass(frozen=True)
 class Picked:
-    """Some ``places`` of a source, in that order."""
+    """Some ``positions`` of a source, in that order."""
 
     source: Source
-    places: Tensor
+    positions: Tensor
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.positions)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self.source[self.places[index]]
+        return self.source[self.positions[index]]
 
 
 @dataclass(frozen=True)
@@ -87,16 +87,16 @@ class SideBySide:
 class Excerpt:
     """The ``values`` of some sorted ``rows`` of a longer source, under the same row numbers.
 
-    ``places`` says where each row is in ``values``, if not in the same order.
+    ``positions`` says where each row is in ``values``, if not in the same order.
     """
 
     rows: Tensor
     values: Tensor
-    places: Tensor | None = None
+    positions: Tensor | None = None
 
     def __len__(self) -> int:
         return int(self.rows[-1]) + 1
 
     def __getitem__(self, index: Tensor) -> Tensor:
         found = torch.searchsorted(self.rows, index.contiguous())
-        return self.values[found if self.places is None else self.places[found]]
+        return self.values[found if self.positions is None else self.positions[found]]

@@ -30,13 +30,13 @@ class Composite(FeatureMap):
             raise InputError(f"{type(self).__name__} has no maps. Give at least one.")
         self.maps = cast(list[FeatureMap], nn.ModuleList(maps))
 
-    def _before(self, place: int) -> list[FeatureMap]:
+    def _before(self, index: int) -> list[FeatureMap]:
         """Return the maps before one, with all that they hold."""
-        return [inner for part in list(self.maps)[:place] for inner in parts_of(part, FeatureMap)]
+        return [inner for part in list(self.maps)[:index] for inner in parts_of(part, FeatureMap)]
 
-    def _seeded(self, data: Examples, place: int) -> Examples:
+    def _seeded(self, data: Examples, index: int) -> Examples:
         """Return the examples with the seed of one map, so that no two maps, at any depth, make the same draws."""
-        return data.reseeded(f"map {len(self._before(place))}") if place else data
+        return data.reseeded(f"map {len(self._before(index))}") if index else data
 
 
 class Concat(Composite):
@@ -46,9 +46,9 @@ class Concat(Composite):
     """
 
     def create(self, data: Examples) -> None:
-        for place, part in enumerate(self.maps):
-            own = self._seeded(data, place)
-            if not isinstance(part, Nystrom) or describe(part.kernel) in self._kernels_before(place):
+        for index, part in enumerate(self.maps):
+            own = self._seeded(data, index)
+            if not isinstance(part, Nystrom) or describe(part.kernel) in self._kernels_before(index):
                 part.create(own)
                 continue
             # Shared landmarks pass a trained backbone only once. A random W is still the map's own.
@@ -56,8 +56,8 @@ class Concat(Composite):
             if part.whitening == "random":
                 part.whiten(own)
 
-    def _kernels_before(self, place: int) -> list[object]:
-        return [describe(part.kernel) for part in self._before(place) if isinstance(part, Nystrom)]
+    def _kernels_before(self, index: int) -> list[object]:
+        return [describe(part.kernel) for part in self._before(index) if isinstance(part, Nystrom)]
 
     @property
     def width(self) -> int:
@@ -90,8 +90,8 @@ class Concat(Composite):
         return [kernel for part in self.maps for kernel in part.kernels()]
 
     def whiten(self, data: Examples) -> None:
-        for place, part in enumerate(self.maps):
-            part.whiten(self._seeded(data, place))
+        for index, part in enumerate(self.maps):
+            part.whiten(self._seeded(data, index))
 
     def hold_mixing(self) -> None:
         for part in self.maps:

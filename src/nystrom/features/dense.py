@@ -32,9 +32,9 @@ class Plain(FeatureMap):
         self.slot("size")
 
     def create(self, data: Examples) -> None:
-        active = (
-            suits_unit_length(replace(data, backbone_trainable=False)) if self.normalize is None else self.normalize
-        )
+        active = self.normalize
+        if active is None:
+            active = suits_unit_length(replace(data, backbone_trainable=False))
         self.sphere.adapt(data.sample(4 * SAMPLE_ROWS).flatten(1), active=active)
         self.fill("size", torch.tensor(data.width))
 
@@ -87,7 +87,7 @@ class Dense(FeatureMap):
 
     Args:
         widths: The number of units in each layer.
-        dropout: The share of units dropped after each layer in training.
+        dropout: The fraction of units dropped after each layer in training.
     """
 
     size_setting = "widths"
@@ -104,7 +104,8 @@ class Dense(FeatureMap):
         self.dropout = dropout
 
     def create(self, data: Examples) -> None:
-        sample, generator = data.sample(SAMPLE_ROWS).flatten(1), replace(data, seed=data.seed + 1).generator()
+        sample = data.sample(SAMPLE_ROWS).flatten(1)
+        generator = replace(data, seed=data.seed + 1).generator()
         for layer in self.layers:
             layer.create(sample, generator)
             sample = layer(sample)

@@ -13,6 +13,7 @@ from nystrom.kernels import DotProductKernel, Gaussian, Kernel
 from nystrom.landmarks.clustering import centroids
 from nystrom.ops.transforms import Transform, next_power_of_two, seeded_products, transform_matrix
 
+#: There are few seeds, so a sample of this many rows places them.
 SEED_ROWS = 2000
 
 
@@ -144,8 +145,8 @@ def learn_seeds(
     objective = []
     for _ in range(rounds):
         squares = (seeds.square() @ signs.square().T).flatten()
-        gaps, nearest = (squares - 2 * seeded_products(points, seeds, transform, rows)).min(1)
-        objective.append(float((gaps + points.square().sum(1)).mean()))
+        partial, nearest = (squares - 2 * seeded_products(points, seeds, transform, rows)).min(1)
+        objective.append(float((partial + points.square().sum(1)).mean()))
         seed, pattern = nearest // rows, signs[nearest % rows]
         sums = torch.zeros_like(seeds).index_add_(0, seed, pattern * padded)
         counts = torch.zeros_like(seeds).index_add_(0, seed, pattern.square())

@@ -14,8 +14,9 @@ from nystrom.kernels import Gaussian, Kernel
 from nystrom.landmarks import KMeans, Landmarks
 from nystrom.ops.linalg import with_jitter
 
+#: ``W`` is fitted to the kernel matrix of a sample of at least this many rows, which is held whole.
 BLOCK_ROWS = 2048
-#: Products of kernel values are nearly collinear. Directions below this share of the largest are damped in ``C⁺``.
+#: Products of kernel values are nearly collinear. Directions below this fraction of the largest are damped in ``C⁺``.
 DAMPING = 1e-4
 
 
@@ -70,14 +71,14 @@ class PseudoLandmarks(FeatureMap):
             chosen = torch.randperm(len(pairs), generator=data.generator())[: self.n_pseudo]
             self.fill("recipes", pairs[chosen].to(self.points.device))
         else:
-            self.fill("recipes", self._lengths(data.reseeded("pseudo landmarks").sample(self.n_pseudo)))
+            self.fill("recipes", self._distances(data.reseeded("pseudo landmarks").sample(self.n_pseudo)))
         self.whiten(data)
 
     @property
     def width(self) -> int:
         return len(self.points) + len(self.recipes)
 
-    def _lengths(self, x: Tensor) -> Tensor:
+    def _distances(self, x: Tensor) -> Tensor:
         squared = self.kernel.distances(self.kernel.transform(x), self.kernel.transform(self.points))  # type: ignore[operator]
         return squared.clamp(min=1e-12).sqrt()
 
@@ -86,14 +87,15 @@ class PseudoLandmarks(FeatureMap):
         if self.rule == "product":
             real = self.kernel(x, self.points)
             return torch.cat([real, real[:, self.recipes[:, 0]] * real[:, self.recipes[:, 1]]], 1)
-        lengths = self._lengths(x)
-        bounds = (lengths[:, None] - self.recipes).abs().amax(2)
-        return (torch.cat([lengths, bounds], 1).square() * -self.kernel.gamma).exp()  # type: ignore[operator]
+        distances = self._distances(x)
+        bounds = (distances[:, None] - self.recipes).abs().amax(2)
+        return (torch.cat([distances, bounds], 1).square() * -self.kernel.gamma).exp()  # type: ignore[operator]
 
     def whiten(self, data: Examples) -> None:
         block = data.sample(max(BLOCK_ROWS, 2 * self.width)).flatten(1)
-        left, sizes, right = torch.linalg.svd(self.columns(block).double(), full_matrices=False)
-        inverse = (right.T * sizes / (sizes.square() + (DAMPING * sizes[0]).square()).clamp(min=1e-100)) @ left.T
+        left, singular, right = torch.linalg.svd(self.columns(block).double(), full_matrices=False)
+        damped = (singular.square() + (DAMPING * singular[0]).square()).clamp(min=1e-100)
+        inverse = (right.T * singular / damped) @ left.T
         core = inverse @ self.kernel(block.double(), block.double()) @ inverse.T
         # A jitter for single precision would meet the columns' largest direction, and outweigh the kernel itself.
         values, vectors = torch.linalg.eigh(with_jitter(core, torch.float64))

@@ -88,9 +88,8 @@ class RandomFourier(RandomMap):
 
     def draw(self, data: Examples) -> None:
         check_memory(8.0 * len(self.origin) * self.n_directions, f"{self.n_directions:,} directions", "Use fewer.")
-        self.fill(
-            "directions", torch.randn(len(self.origin), self.n_directions, generator=data.generator()).to(data.first)
-        )
+        directions = torch.randn(len(self.origin), self.n_directions, generator=data.generator())
+        self.fill("directions", directions.to(data.first))
 
     def projections(self, x: Tensor) -> Tensor:
         return x @ self.directions
@@ -129,9 +128,8 @@ class Fastfood(RandomMap):
         check_memory(48.0 * stacks * size, f"{stacks:,} stacks of {size:,} directions", "Use fewer stacks.")
         gaussians = torch.randn(stacks, size, generator=generator)
         # The length of a standard normal vector, drawn without the vector.
-        chi = torch.from_numpy(
-            np.random.default_rng(data.reseeded("lengths").seed).chisquare(size, (stacks, size)) ** 0.5
-        )
+        squares = np.random.default_rng(data.reseeded("lengths").seed).chisquare(size, (stacks, size))
+        chi = torch.from_numpy(squares**0.5)
         self.fill("gaussians", gaussians.to(data.first))
         self.fill("lengths", (chi / gaussians.norm(dim=1, keepdim=True)).to(data.first))
         self.fill("signs", (torch.randint(2, (stacks, size), generator=generator) * 2 - 1).to(data.first))

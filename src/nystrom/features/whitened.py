@@ -186,9 +186,9 @@ class WhitenedMap(FeatureMap):
 @torch.no_grad()
 def _settle_mixing(features: WhitenedMap, _: Any) -> None:
     """After a load, compute a ``W`` that came empty, and let one that came with other values be trained."""
-    filled = features.first_slot and getattr(features, features.first_slot).numel()
-    if filled and features._inverts_gram and not features.mixing.numel():
-        features.fill("mixing", features._inverse(getattr(features, str(features.first_slot)).dtype))
+    landmarks = getattr(features, features.first_slot) if features.first_slot else torch.empty(0)
+    if landmarks.numel() and features._inverts_gram and not features.mixing.numel():
+        features.fill("mixing", features._inverse(landmarks.dtype))
         features._hold()
     elif not features.mixing_follows:
         features._release()

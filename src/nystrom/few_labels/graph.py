@@ -16,12 +16,16 @@ from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.ops.distances import exact_squared_distances
 from nystrom.ops.linalg import products
 
+#: More neighbours would join classes that lie close, and fewer would break a class into pieces.
 NEIGHBORS = 10
+#: Wider rows are hashed down to this, which bounds the memory and the cost of a distance.
 GRAPH_WIDTH = 2048
-#: The exact search is quadratic, and the faster one up to this many points.
+#: The exact search is quadratic, and the faster one up to this many points. Above it an HNSW index serves.
 EXACT_ROWS = 32_768
-#: How many candidates the index keeps while it adds a point, and while it searches.
-ADDING_BEAM, SEARCHING_BEAM = 48, 32
+#: How many candidates the index keeps while it adds a point, and while it searches. More are slower, and miss less.
+ADDING_BEAM = 48
+SEARCHING_BEAM = 32
+#: Points go to the index in blocks, and grouped by the nearest of this many cells, which keeps its walks in the cache.
 INDEX_BLOCK_ROWS = 4096
 CELLS = 1024
 
@@ -50,9 +54,9 @@ def _narrowed(x: Tensor) -> Tensor:
 
 
 def with_class_directions(points: Tensor, classes: Tensor) -> Tensor:
-    """Return each unit-length point beside its place among the classes' means, and at unit length again.
+    """Return each unit-length point beside its coordinates in the span of the class means, and at unit length again.
 
-    That place is measured after whitening by the classes' pooled covariance, so what varies within a class counts less.
+    Those are measured after whitening by the classes' pooled covariance, so what varies within a class counts less.
     """
     counts = classes.bincount().to(points)
     means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, classes.to(points.device), points)
@@ -84,7 +88,8 @@ class Graph:
         self.edges = sparse.csr_matrix(scale @ edges @ scale, dtype=np.float32)
         # Products are several times faster in an order that keeps neighbours near each other in memory.
         order = sparse.csgraph.reverse_cuthill_mckee(self.edges, symmetric_mode=True).astype(np.int64)
-        self._order, self._ordered_edges = torch.from_numpy(order), self.edges[order][:, order]
+        self._order = torch.from_numpy(order)
+        self._ordered_edges = self.edges[order][:, order]
 
     def mean_hops(self, sources: Tensor) -> float:
         """Return the mean number of edges from a point to the nearest source, among points that have a path."""
@@ -103,7 +108,9 @@ class Graph:
 
         Conjugate gradients need about ``√steps`` products where the plain iteration needs ``steps``.
         """
-        solution, residual, direction = torch.zeros_like(values), values[self._order], values[self._order]
+        solution = torch.zeros_like(values)
+        residual = values[self._order]
+        direction = residual.clone()
         error = residual.square().sum(0)
         for _ in range(int(3 * steps**0.5) + 3):
             image = torch.from_numpy(self._ordered_edges @ direction.numpy()).mul_(1 / steps - 1).add_(direction)
@@ -147,9 +154,9 @@ def _indexed(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     index: Any = Index(
         ndim=points.shape[1], metric="l2sq", dtype=dtype, expansion_add=ADDING_BEAM, expansion_search=SEARCHING_BEAM
     )
-    kept = _without_spare_copies(points, count + 1)
+    kept = _with_limited_copies(points, count + 1)
     shuffled = kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))]
-    # A random sixteenth lays the index's long links. The rest go in cell by cell, which keeps the walks in the cache.
+    # A random sixteenth lays the index's long links. The rest go in cell by cell.
     cells = _cells(points, points[shuffled[:CELLS]])
     first, rest = shuffled.tensor_split([len(shuffled) // 16])
     for rows in track(torch.cat([first, rest[cells[rest].argsort(stable=True)]]).split(INDEX_BLOCK_ROWS), "Indexing"):
@@ -173,8 +180,9 @@ def _cells(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([torch.cdist(block, centres).argmin(1) for block in points.split(INDEX_BLOCK_ROWS)])
 
 
-def _without_spare_copies(points: Tensor, most: int) -> Tensor:
+def _with_limited_copies(points: Tensor, most: int) -> Tensor:
     """Return the rows, with at most so many copies of any. More would fill the beam, and trap every search nearby."""
     direction = torch.randn(points.shape[1], dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    marks, order = torch.cat([(block * direction).sum(1) for block in points.split(INDEX_BLOCK_ROWS)]).sort(stable=True)
-    return torch.cat([order[:most], order[most:][marks[most:] != marks[:-most]]])
+    projections = torch.cat([(block * direction).sum(1) for block in points.split(INDEX_BLOCK_ROWS)])
+    projections, order = projections.sort(stable=True)
+    return torch.cat([order[:most], order[most:][projections[most:] != projections[:-most]]])

@@ -18,9 +18,11 @@ from nystrom.ops.distances import squared_distances
 CANDIDATES = 4096
 #: A larger sample of the pool shows the same large groups.
 POOL_ROWS = 16_384
+#: The mean length of the random walk that smooths the points. A longer one would blur neighbouring groups.
 SMOOTHING_STEPS = 2.5
 #: ``γ`` of the similarity, over the mean squared distance.
 SCALE = 3.0
+#: Rounds of k-means. The greedy choice starts them near their end.
 ROUNDS = 5
 
 
@@ -44,13 +46,15 @@ def suggest(data: Examples, count: int, scores: Callable[[Tensor], Tensor] | Non
     given, drawn = data.at_most(CANDIDATES).rows, data.unlabeled[order[:POOL_ROWS]]
     points = embed(data, torch.cat([given, drawn]))
     labelled, pool = _smoothed(points).split([len(given), len(drawn)])
-    need = torch.ones(len(drawn))
+    uncertainty = torch.ones(len(drawn))
     if scores is not None:
-        need = Examples(data.source, drawn).apply(lambda x: data.task.uncertainties(scores(x))).cpu()
+        uncertainty = Examples(data.source, drawn).apply(lambda x: data.task.uncertainties(scores(x))).cpu()
 
-    gaps = squared_distances(pool, labelled).amin(1) if len(labelled) else torch.full_like(need, math.inf)
-    starts = _cover(pool[:CANDIDATES], gaps[:CANDIDATES], need[:CANDIDATES], min(count, CANDIDATES))
-    centres = _recentred(pool[starts], pool, gaps, need)
+    to_labelled = torch.full_like(uncertainty, math.inf)
+    if len(labelled):
+        to_labelled = squared_distances(pool, labelled).amin(1)
+    starts = _facility_location(pool[:CANDIDATES], to_labelled[:CANDIDATES], uncertainty[:CANDIDATES], count)
+    centres = _recentred(pool[starts], pool, to_labelled, uncertainty)
     # A typical row is near the centre itself, and so are its neighbours.
     distances = squared_distances(centres, points[len(given) :].cpu()).add_(squared_distances(centres, pool))
     chosen = _nearest_distinct(distances)
@@ -68,14 +72,14 @@ def _smoothed(points: Tensor) -> Tensor:
     return sums / graph.diffuse(torch.ones(len(points), 1), SMOOTHING_STEPS)
 
 
-def _cover(points: Tensor, gaps: Tensor, need: Tensor, count: int) -> Tensor:
-    """Greedily maximise ``Σ_x need(x) · max_z similarity(x, z)`` over the labelled and the chosen points ``z``."""
+def _facility_location(points: Tensor, to_labelled: Tensor, uncertainty: Tensor, count: int) -> Tensor:
+    """Greedily maximise ``Σ_x uncertainty(x) · max_z similarity(x, z)`` over the labelled and chosen points ``z``."""
     gamma = SCALE / (2 * float(points.var(0, correction=0).sum()) or 1.0)
-    offers = squared_distances(points, points).mul_(-gamma).exp_().mul_(need)
-    covered = (-gamma * gaps).exp() * need
+    similarities = squared_distances(points, points).mul_(-gamma).exp_().mul_(uncertainty)
+    covered = (-gamma * to_labelled).exp() * uncertainty
 
     def entry(index: int) -> tuple[float, int]:
-        return -float((offers[index] - covered).clamp_(min=0).sum()), index
+        return -float((similarities[index] - covered).clamp_(min=0).sum()), index
 
     # Gains only ever shrink, so a point that still leads after a second look is the best.
     queue = sorted(map(entry, range(len(points))))
@@ -86,15 +90,15 @@ def _cover(points: Tensor, gaps: Tensor, need: Tensor, count: int) -> Tensor:
             heapq.heappush(queue, fresh)
         else:
             chosen.append(fresh[1])
-            covered = torch.maximum(covered, offers[fresh[1]])
+            covered = torch.maximum(covered, similarities[fresh[1]])
     return torch.tensor(chosen)
 
 
-def _recentred(centres: Tensor, points: Tensor, gaps: Tensor, need: Tensor) -> Tensor:
-    """Run rounds of k-means in which the labelled rows, ``gaps`` away, are centres that stay where they are."""
+def _recentred(centres: Tensor, points: Tensor, to_labelled: Tensor, uncertainty: Tensor) -> Tensor:
+    """Run rounds of k-means in which the labelled rows are centres that stay where they are."""
     for _ in range(ROUNDS):
         distances, nearest = squared_distances(points, centres).min(1)
-        weights = (need * (distances < gaps))[:, None]
+        weights = (uncertainty * (distances < to_labelled))[:, None]
         totals = torch.zeros(len(centres), 1).index_add_(0, nearest, weights)
         means = torch.zeros_like(centres).index_add_(0, nearest, points * weights) / totals
         centres = torch.where(totals > 0, means, centres)

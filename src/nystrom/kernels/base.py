@@ -14,6 +14,7 @@ from nystrom.examples import Examples
 from nystrom.kernels.metrics import Metric
 from nystrom.kernels.transforms import L2Normalize, suits_unit_length
 
+#: A bandwidth comes from all pairs of this many rows, which is ample for their mean distance.
 SAMPLE_ROWS = 512
 
 
@@ -31,7 +32,8 @@ class Kernel(SlotModule, ABC):
     def __init__(self, normalize: bool | None = False, metric: Metric | None = None) -> None:
         super().__init__()
         # Landmarks are stored in a metric's space, so a search may not change that space afterwards.
-        self.normalize, self.metric = bool(normalize) if metric else normalize, metric
+        self.normalize = bool(normalize) if metric else normalize
+        self.metric = metric
         self.sphere = L2Normalize()
 
     @float32_products()
@@ -47,9 +49,8 @@ class Kernel(SlotModule, ABC):
     def adapt(self, sample: Tensor, *, guess: bool = False) -> None:
         """Adapt to a (..., n, d) sample; ``guess`` stands in for ``normalize=None``."""
         active = guess if self.normalize is None else self.normalize
-        self.sphere.adapt(
-            self.metric(sample) if self.metric else sample, active=active, center=not self.nonnegative_inputs
-        )
+        mapped = self.metric(sample) if self.metric else sample
+        self.sphere.adapt(mapped, active=active, center=not self.nonnegative_inputs)
 
     @property
     def normalizes(self) -> bool:

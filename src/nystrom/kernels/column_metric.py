@@ -14,20 +14,29 @@ from nystrom.core.errors import check_count, check_positive
 from nystrom.examples import Examples
 from nystrom.kernels.metrics import Metric
 
-SAMPLE_ROWS, SAMPLE_NUMBERS = 50_000, 2**25
-#: Wide tables share this many ramps among their columns, and are not rotated from this many columns up.
-MOST_RAMPS, MOST_ROTATED = 1024, 128
-#: Standardised numbers level off towards this size.
+#: Every column is sorted, so the sample is bounded in rows and in numbers.
+SAMPLE_ROWS = 50_000
+SAMPLE_NUMBERS = 2**25
+#: Each ramp widens the metric, so wide tables divide this many among their columns.
+MOST_RAMPS = 1024
+#: A rotation has a parameter for each pair of numeric columns, so more than this many are not rotated.
+MOST_ROTATED = 128
+#: Standardised numbers level off towards this size, so that an outlier is not far from every row.
 SOFT_LIMIT = 5.0
+#: Two categories differ in two indicators, and so lie at distance 1.
 INDICATOR_HEIGHT = 0.5**0.5
 #: A column that gives this many continuous features is an embedding, whose scale starts as for so many numbers.
-LEAST_EMBEDDED, EMBEDDING_COLUMNS = 16, 4
-#: A ramp's own log scale moves at this share of its column's rate.
+LEAST_EMBEDDED = 16
+EMBEDDING_COLUMNS = 4
+#: A ramp's own log scale moves at this fraction of its column's rate, since few rows inform it.
 RAMP_RATE = 0.3
-#: The deviations of the Gaussian priors on the log scales of all columns together, and of a single ramp.
-OVERALL_PRIOR, RAMP_PRIOR = 3.0, 0.4
-#: A step must explain this many times the variance of one target, and have this many rows on each side.
-LEAST_STEP_GAIN, LEAST_STEP_ROWS = 12.0, 4
+#: The deviations of the Gaussian priors on the log scales: loose for all columns together, tight for a single ramp.
+OVERALL_PRIOR = 3.0
+RAMP_PRIOR = 0.4
+#: A step must explain this many times the variance of one target, and have this many rows on each side. The best of
+#: many cuts explains something in pure noise too.
+LEAST_STEP_GAIN = 12.0
+LEAST_STEP_ROWS = 4
 
 
 class ColumnMetric(Metric):
@@ -101,11 +110,11 @@ class ColumnMetric(Metric):
         column_ids = torch.arange(x.shape[1]) if data.column_ids is None else data.column_ids
         distinct = 1 + (x.sort(0).values.diff(dim=0) > 0).sum(0)
         in_embedding = (column_ids.bincount((distinct.cpu() > 2).double()) >= LEAST_EMBEDDED)[column_ids].to(x.device)
-        self._place_embeddings(x, in_embedding.nonzero()[:, 0], column_ids.to(x.device))
+        self._create_embeddings(x, in_embedding.nonzero()[:, 0], column_ids.to(x.device))
         distinct[in_embedding] = 0
-        self._place_numbers(x, (distinct > 2).nonzero()[:, 0])
+        self._create_numbers(x, (distinct > 2).nonzero()[:, 0])
         targets = _standardized_targets(data)
-        self._place_ramps(x, distinct.tolist(), column_ids.tolist(), targets)
+        self._create_ramps(x, distinct.tolist(), column_ids.tolist(), targets)
         relevance = x.new_ones(x.shape[1])
         relevance[~in_embedding] = _relevance(x[:, ~in_embedding], targets)
         self.fill("relevance", relevance[self.numbers])
@@ -120,7 +129,7 @@ class ColumnMetric(Metric):
         self.fill("ramp_logs", x.new_zeros(len(self.families)))
         self.fill("rotation", x.new_zeros((count, count) if self.rotate and count <= MOST_ROTATED else 0))
 
-    def _place_embeddings(self, x: Tensor, features: Tensor, column_ids: Tensor) -> None:
+    def _create_embeddings(self, x: Tensor, features: Tensor, column_ids: Tensor) -> None:
         owners, members = column_ids[features].unique(return_inverse=True)
         centred = x[:, features] - x[:, features].mean(0)
         variances = x.new_zeros(len(owners)).index_add_(0, members, centred.square().mean(0))
@@ -130,9 +139,10 @@ class ColumnMetric(Metric):
         self.fill("embedded_scales", (EMBEDDING_COLUMNS / variances[members]).sqrt())
         self.fill("embedding_logs", x.new_zeros(len(owners)))
 
-    def _place_numbers(self, x: Tensor, numbers: Tensor) -> None:
+    def _create_numbers(self, x: Tensor, numbers: Tensor) -> None:
         values = x[:, numbers]
-        ordered, tail = values.sort(0).values, len(x) // 100
+        ordered = values.sort(0).values
+        tail = len(x) // 100
         # Clipped, a few extreme rows do not shrink all the others. A column that is nearly constant needs them.
         clipped = values.clamp(ordered[tail], ordered[-1 - tail])
         spreads = torch.where(ordered[tail] < ordered[-1 - tail], clipped, values)
@@ -140,29 +150,29 @@ class ColumnMetric(Metric):
         self.fill("medians", ordered[len(x) // 2])
         self.fill("spreads", (spreads - spreads.mean(0)).square().mean(0).sqrt())
 
-    def _place_ramps(self, x: Tensor, distinct: list[int], column_ids: list[int], targets: np.ndarray) -> None:
-        share = MOST_RAMPS // max(1, len(self.numbers))
-        found: list[tuple[int, tuple[str, int], Ramp]] = []
+    def _create_ramps(self, x: Tensor, distinct: list[int], column_ids: list[int], targets: np.ndarray) -> None:
+        budget = MOST_RAMPS // max(1, len(self.numbers))
+        ramps: list[tuple[int, tuple[str, int], Ramp]] = []
         for column, cells in enumerate(x.T.cpu().numpy()):
             if distinct[column] == 2:
-                found.append(
-                    (column, ("indicator", column_ids[column]), Ramp(cells.min(), cells.max(), INDICATOR_HEIGHT))
-                )
-            elif distinct[column] > 2 and min(self.ramps, share):
-                values, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
-                quantiles = quantile_ramps(values, counts, min(self.ramps, share))
-                found += [(column, ("quantile", column), ramp) for ramp in quantiles]
+                indicator = Ramp(cells.min(), cells.max(), INDICATOR_HEIGHT)
+                ramps.append((column, ("indicator", column_ids[column]), indicator))
+            elif distinct[column] > 2 and min(self.ramps, budget):
+                values, inverse, counts = np.unique(cells, return_inverse=True, return_counts=True)
+                quantiles = quantile_ramps(values, counts, min(self.ramps, budget))
+                ramps += [(column, ("quantile", column), ramp) for ramp in quantiles]
                 if len(quantiles) + 1 < len(values) and targets.size:
-                    sums = np.column_stack([np.bincount(places, target) for target in targets.T])
-                    steps = step_ramps(values, counts, sums, min(self.steps, share))
-                    found += [(column, ("step", column), ramp) for ramp in steps]
+                    sums = np.column_stack([np.bincount(inverse, target) for target in targets.T])
+                    steps = step_ramps(values, counts, sums, min(self.steps, budget))
+                    ramps += [(column, ("step", column), ramp) for ramp in steps]
 
-        families = {family: number for number, family in enumerate(dict.fromkeys(family for _, family, _ in found))}
-        starts, ends, heights = x.new_tensor([list(map(float, ramp)) for _, _, ramp in found]).reshape(-1, 3).T
-        self.fill("ramp_columns", self.numbers.new_tensor([column for column, _, _ in found]))
-        self.fill("families", self.numbers.new_tensor([families[family] for _, family, _ in found]))
-        for name, value in (("starts", starts), ("widths", ends - starts), ("heights", heights)):
-            self.fill(name, value)
+        families = {family: number for number, family in enumerate(dict.fromkeys(family for _, family, _ in ramps))}
+        starts, ends, heights = x.new_tensor([list(map(float, ramp)) for _, _, ramp in ramps]).reshape(-1, 3).T
+        self.fill("ramp_columns", self.numbers.new_tensor([column for column, _, _ in ramps]))
+        self.fill("families", self.numbers.new_tensor([families[family] for _, family, _ in ramps]))
+        self.fill("starts", starts)
+        self.fill("widths", ends - starts)
+        self.fill("heights", heights)
         self.fill("means", self._rises(x).mean(0))
 
     def _rises(self, x: Tensor) -> Tensor:
@@ -284,7 +294,7 @@ def step_ramps(values: np.ndarray, counts: np.ndarray, sums: np.ndarray, most: i
     sums_before = np.vstack([np.zeros(outputs), sums.cumsum(0)])
     queue: list[tuple[float, int, int, int]] = []
 
-    def offer(low: int, high: int) -> None:
+    def queue_best_cut(low: int, high: int) -> None:
         """Queue the best cut of ``values[low:high]``, by the squared error that it removes."""
         left, total = rows_before[low + 1 : high] - rows_before[low], rows_before[high] - rows_before[low]
         mean = (sums_before[high] - sums_before[low]) / total
@@ -294,12 +304,12 @@ def step_ramps(values: np.ndarray, counts: np.ndarray, sums: np.ndarray, most: i
         if gains.max(initial=0) >= threshold:
             heapq.heappush(queue, (-gains.max(), low, low + 1 + int(gains.argmax()), high))
 
-    offer(0, len(values))
+    queue_best_cut(0, len(values))
     cuts: list[tuple[int, float]] = []
     while queue and len(cuts) < most:
         loss, low, cut, high = heapq.heappop(queue)
         cuts.append((cut, -loss))
-        offer(low, cut)
-        offer(cut, high)
+        queue_best_cut(low, cut)
+        queue_best_cut(cut, high)
     top = max((gain for _, gain in cuts), default=1.0)
     return [Ramp(values[cut - 1], values[cut], (gain / top) ** 0.25) for cut, gain in cuts]

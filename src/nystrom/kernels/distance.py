@@ -179,7 +179,8 @@ class Chi2(DistanceKernel):
         if form != "exponential" and (gamma or scale or learn_gamma):
             raise InputError(f"The {form} chi2 kernel has no bandwidth. Drop gamma, scale and learn_gamma.")
         self.form = form
-        self.exponential, self.positive_definite = form == "exponential", form != "negative"
+        self.exponential = form == "exponential"
+        self.positive_definite = form != "negative"
 
     @property
     def searchable(self) -> bool:
@@ -198,7 +199,7 @@ class Chi2(DistanceKernel):
 
 
 def power_exponential(squares: Tensor, power: Tensor) -> Tensor:
-    """Return the kernel values. ``squares`` is overwritten unless gradients are needed."""
+    """Return ``exp(-(squares + ε)^power)``. ``squares`` is overwritten unless gradients are needed."""
     if squares.requires_grad or (power.requires_grad and torch.is_grad_enabled()):
         return ((squares + DISTANCE_FLOOR) ** power).neg().exp()
     return squares.add_(DISTANCE_FLOOR).log_().mul_(power * _LOG2E).exp2_().mul_(-_LOG2E).exp2_()

@@ -10,6 +10,7 @@ from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.ops.linalg import thin_matmul
 
+#: The principal directions are only a start for training, so a sample of this many rows serves.
 PCA_ROWS = 4096
 
 

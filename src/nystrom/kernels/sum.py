@@ -52,7 +52,7 @@ class Sum(Kernel):
         return torch.cat([kernel.transform(x) for kernel in self.kernels], -1)
 
     def terms(self, x: Tensor) -> list[tuple[Kernel, Tensor, Tensor]]:
-        """Return each kernel with its amplitude, and its own columns of the transformed rows."""
+        """Return each kernel with its amplitude, and its own coordinates of the transformed rows."""
         learned = [kernel.metric.width for kernel in self.kernels if kernel.metric]
         plain = (x.shape[-1] - sum(learned)) // max(1, len(self.kernels) - len(learned))
         widths = [kernel.metric.width if kernel.metric else plain for kernel in self.kernels]
@@ -68,12 +68,12 @@ class Sum(Kernel):
         return sum(values, next(values))
 
     def linear_columns(self, x: Tensor) -> Tensor:
-        """Return the columns of transformed rows whose products are the linear terms; there may be none."""
+        """Return the coordinates of transformed rows whose products are the linear terms; there may be none."""
         own = [amplitude.sqrt() * part for kernel, amplitude, part in self.terms(x) if isinstance(kernel, Linear)]
         return torch.cat(own, -1) if own else x[..., :0]
 
     def positions(self, x: Tensor) -> Tensor:
-        """Return the columns of transformed rows in which the other terms measure nearness."""
+        """Return the coordinates of transformed rows in which the other terms measure nearness."""
         own = [part for kernel, _, part in self.terms(x) if not isinstance(kernel, Linear)]
         return torch.cat(own, -1) if own else x
 

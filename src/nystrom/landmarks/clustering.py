@@ -10,6 +10,11 @@ from nystrom.examples import Examples
 from nystrom.landmarks.base import Choice, Landmarks, Similarity
 from nystrom.landmarks.sampling import Uniform
 
+#: k-means++ makes one pass for each centre, which outweighs the rounds when there are more than this.
+MOST_SPREAD_OUT = 256
+#: With fewer rows a landmark, the centres would be little more than the rows themselves.
+ROWS_PER_CENTRE = 4
+
 
 def centroids(
     points: Tensor, count: int, seed: int, *, rounds: int = 20, weights: Tensor | None = None, spread_out: bool = True
@@ -21,17 +26,17 @@ def centroids(
     from sklearn.cluster import KMeans as Lloyd
     from sklearn.exceptions import ConvergenceWarning
 
-    # k-means++ makes one pass for each centre, which outweighs the rounds when there are many.
-    start = "k-means++" if spread_out and count <= 256 else "random"
+    start = "k-means++" if spread_out and count <= MOST_SPREAD_OUT else "random"
     fitted = Lloyd(count, init=start, n_init=1, max_iter=rounds, random_state=seed % 2**32)
-    rows, shares = points.flatten(1).cpu(), None if weights is None else weights.numpy()
+    rows = points.flatten(1).cpu()
+    sample_weight = None if weights is None else weights.numpy()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted.fit(rows.numpy(), sample_weight=shares)
+        fitted.fit(rows.numpy(), sample_weight=sample_weight)
         # scikit-learn expands the square, which in float32 cannot tell clusters apart within groups that lie far apart.
-        variance = fitted.inertia_ / (len(rows) if shares is None else shares.sum())
+        variance = fitted.inertia_ / (len(rows) if sample_weight is None else sample_weight.sum())
         if rows.dtype == torch.float32 and variance < 1e-5 * fitted.cluster_centers_.var(0).sum():
-            fitted.fit(rows.double().numpy(), sample_weight=shares)
+            fitted.fit(rows.double().numpy(), sample_weight=sample_weight)
     centres = torch.from_numpy(fitted.cluster_centers_).to(points).reshape(count, *points.shape[1:])
     # Rounding must not push the centre of non-negative rows below zero.
     return centres.clamp(points.amin(0), points.amax(0))
@@ -51,7 +56,7 @@ class KMeans(Landmarks):
         self.rounds, self.max_rows = rounds, max_rows
 
     def choose(self, data: Examples, count: int, kernel: Similarity) -> Choice:
-        size = max(self.max_rows, 4 * count)
+        size = max(self.max_rows, ROWS_PER_CENTRE * count)
         if data.importance is None or len(data) < count:
             return Choice(centroids(data.sample(size), count, data.seed, rounds=self.rounds))
         data = data.at_most(size)
@@ -65,5 +70,5 @@ class Automatic(Landmarks):
     """
 
     def choose(self, data: Examples, count: int, kernel: Similarity) -> Choice:
-        clustered = not data.backbone_trainable and data.n_candidates >= 4 * count
+        clustered = not data.backbone_trainable and data.n_candidates >= ROWS_PER_CENTRE * count
         return (KMeans(rounds=4, max_rows=20_000) if clustered else Uniform()).choose(data, count, kernel)

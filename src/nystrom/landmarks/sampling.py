@@ -36,10 +36,10 @@ class RPCholesky(Landmarks):
         free = torch.ones(len(pool), dtype=torch.bool)
         picks = []
         for step in range(count):
-            odds = residual * (residual > noise) * free
-            if not odds.any():
+            weights = residual * (residual > noise) * free
+            if not weights.any():
                 break
-            pivot = int(torch.multinomial(odds, 1, generator=generator))
+            pivot = int(torch.multinomial(weights, 1, generator=generator))
             factor[step] = (gram[pivot] - factor[:step, pivot] @ factor[:step]) / residual[pivot].sqrt()
             residual -= factor[step].square()
             free[pivot] = False

@@ -14,12 +14,14 @@ from nystrom.core.errors import InputError
 from nystrom.core.precision import full_precision
 from nystrom.ops import reference
 from nystrom.ops.dispatch import is_traced, promoted, tuned
+from nystrom.ops.linalg import products
 from nystrom.ops.reference import Distance
 
 # Up to this width, summing squares directly beats a batch of thin matrix products.
 _NARROW = 8
-# Skipping zeros pays below this share of other values, and for products of at least this size.
-_SPARSE, _LARGE = 0.25, 2**28
+# Skipping zeros pays below this fraction of other values, and for products of at least this size.
+_SPARSE = 0.25
+_LARGE = 2**28
 # Up to this γ‖z‖², the expanded square leaves a kernel value within about 1e-4, or 1e-9 in float64.
 _LARGEST_EXPANDED_TERM = {torch.float32: 2.0**8, torch.float64: 2.0**20}
 
@@ -47,8 +49,8 @@ def _check_shapes(x: Tensor, z: Tensor) -> None:
         )
 
 
-def check_non_negative(least: float) -> None:
-    """Refuse input to chi2 whose smallest value is ``least``, if that is negative."""
+def _check_non_negative(x: Tensor, z: Tensor) -> None:
+    least = float(torch.minimum(x.detach().amin(), z.detach().amin()))
     if least < 0:
         raise InputError(
             f"The chi2 kernel needs non-negative features, but found {least:.4g}. "
@@ -72,7 +74,7 @@ def _distances(distance: Distance, x: Tensor, z: Tensor) -> Tensor:
     _check_shapes(x, z)
     x, z = promoted(x, z)
     if distance == "chi2" and not is_traced() and x.numel() and z.numel():
-        check_non_negative(float(torch.minimum(x.detach().amin(), z.detach().amin())))
+        _check_non_negative(x, z)
     kernels = tuned("distances", x, z)
     if kernels is None:
         with full_precision(x):
@@ -95,6 +97,17 @@ def exact_squared_distances(x: Tensor, z: Tensor) -> Tensor:
     return _distances("squared", x, z)
 
 
+def _expanded_squared(x: Tensor, z: Tensor, z_squares: Tensor) -> Tensor:
+    """Return ``‖x‖² - 2 x·z + ‖z‖²`` by one matrix product, given ``‖z‖²`` as a column."""
+    x_squares = (x * x).sum(-1, keepdim=True)
+    if not is_traced() and x.shape[-1] > z.shape[-2]:
+        return products(x, -2 * z).add_(x_squares).add_(z_squares.mT).relu_()
+    # The result is larger than x. With the norms as two more columns, only the clamp passes over it again.
+    left = torch.cat([x, x_squares, torch.ones_like(x_squares)], -1)
+    right = torch.cat([-2 * z, torch.ones_like(z_squares), z_squares], -1)
+    return products(left, right).relu_()
+
+
 def squared_distances(x: Tensor, z: Tensor, gamma: float | None = None) -> Tensor:
     """Return ``‖x - z‖²`` for all pairs, by a matrix product unless that is too inaccurate for ``exp(-gamma · )``."""
     _check_shapes(x, z)
@@ -112,7 +125,7 @@ def squared_distances(x: Tensor, z: Tensor, gamma: float | None = None) -> Tenso
     if gamma is not None and expansion_cancels(squares, gamma):
         return exact_squared_distances(x, z)
     with full_precision(x):
-        return reference.expanded_squared(x - centre, centred, squares)
+        return _expanded_squared(x - centre, centred, squares)
 
 
 def manhattan_distances(x: Tensor, z: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Dense linear algebra on kernel matrices, always in float64 where conditioning matters."""
+"""Dense linear algebra: products by the fastest library, and factorisations in float64."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import warn
 from nystrom.ops.dispatch import values_are_known
 
+#: Narrower strips of a triangle waste less work, but make less efficient products.
 STRIP_ROWS = 256
 #: Below this many multiplications, oneDNN's set-up for a new shape costs more than it saves.
 ONEDNN_MIN_PRODUCTS = 2**22
@@ -114,10 +115,10 @@ class GramSum:
 
     def add(self, chunk: Tensor) -> None:
         """Add one chunk's product, computed in the chunk's own precision."""
-        columns = chunk.T.contiguous()
-        for start in range(0, len(columns), STRIP_ROWS):
+        transposed = chunk.T.contiguous()
+        for start in range(0, len(transposed), STRIP_ROWS):
             stop = start + STRIP_ROWS
-            self._sum[start:stop, :stop] += products(columns[start:stop], columns[:stop])
+            self._sum[start:stop, :stop] += products(transposed[start:stop], transposed[:stop])
 
     def result(self) -> Tensor:
         return self._sum.tril() + self._sum.tril(-1).T
@@ -131,7 +132,8 @@ class _Products(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, z), (by_x, by_z, by_bias) = context.saved_tensors, context.needs_input_grad
+        x, z = context.saved_tensors
+        by_x, by_z, by_bias = context.needs_input_grad
         return (
             products(gradient, z.T) if by_x else None,
             products(x.T, gradient.T).T if by_z else None,
@@ -146,7 +148,7 @@ def suits_onednn(x: Tensor, z: Tensor) -> bool:
 
 
 def products(x: Tensor, z: Tensor) -> Tensor:
-    """Return ``x @ z.mT``."""
+    """Return ``x @ z.mT``. On some CPUs oneDNN is twice as fast at it as torch's default."""
     return _Products.apply(x, z, None) if x.ndim == 2 and suits_onednn(x, z) else x @ z.mT
 
 

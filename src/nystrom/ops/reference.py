@@ -4,6 +4,7 @@ Nothing here reads the batch size, so an exported graph takes any.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,13 +13,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
-from nystrom.ops.dispatch import is_traced, values_are_known
-from nystrom.ops.linalg import products
+from nystrom.ops.dispatch import values_are_known
 
 Distance = Literal["squared", "manhattan", "chi2"]
 Transform = Literal["haar", "hadamard"]
 
+# More slices save more memory, and make a larger exported graph.
 _MOST_SLICES = 16
+# Up to this width a transform is one dense product.
 _DENSE_WIDTH = 64
 
 
@@ -42,29 +44,6 @@ def _over_pairs(summed: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor
     recompute = x.shape[-1] > size and torch.is_grad_enabled() and values_are_known()
     parts = (checkpoint(summed, *pair, use_reentrant=False) if recompute else summed(*pair) for pair in slices)
     return sum(parts, next(parts))
-
-
-def squared(x: Tensor, z: Tensor) -> Tensor:
-    return _over_pairs(_squared_sum, x, z)
-
-
-def expanded_squared(x: Tensor, z: Tensor, z_squares: Tensor) -> Tensor:
-    """Return ``‖x‖² - 2 x·z + ‖z‖²`` by one matrix product, given ``‖z‖²`` as a column."""
-    x_squares = (x * x).sum(-1, keepdim=True)
-    if not is_traced() and x.shape[-1] > z.shape[-2]:
-        return products(x, -2 * z).add_(x_squares).add_(z_squares.mT).relu_()
-    # The result is larger than x. With the norms as two more columns, only the clamp passes over it again.
-    left = torch.cat([x, x_squares, torch.ones_like(x_squares)], -1)
-    right = torch.cat([-2 * z, torch.ones_like(z_squares), z_squares], -1)
-    return products(left, right).relu_()
-
-
-def chi2(x: Tensor, z: Tensor) -> Tensor:
-    return _over_pairs(_chi2_sum, x, z)
-
-
-def manhattan(x: Tensor, z: Tensor) -> Tensor:
-    return _over_pairs(_manhattan_sum, x, z)
 
 
 def matrix(
@@ -101,7 +80,11 @@ def haar(x: Tensor) -> Tensor:
     return torch.cat([x @ matrix("haar", x.shape[-1], x.dtype, x.device).T, *details], -1)
 
 
-DISTANCES = {"squared": squared, "manhattan": manhattan, "chi2": chi2}
+DISTANCES = {
+    "squared": partial(_over_pairs, _squared_sum),
+    "manhattan": partial(_over_pairs, _manhattan_sum),
+    "chi2": partial(_over_pairs, _chi2_sum),
+}
 TRANSFORMS = {"haar": haar, "hadamard": hadamard}
 
 

@@ -81,15 +81,18 @@ def _small_matrix(transform: Transform, width: int, dtype: torch.dtype, device: 
         return reference.matrix(transform, width, dtype, device)
 
 
-def _structured(width: int, *tensors: Tensor) -> ModuleType | None:
-    kernels = tuned("transforms", *tensors) if width >= _NARROWEST else None
+def _tuned_kernels(width: int, *tensors: Tensor) -> ModuleType | None:
+    if width < _NARROWEST:
+        return None
+    kernels = tuned("transforms", *tensors)
     return kernels if kernels and width <= kernels.WIDEST else None
 
 
 def _apply(transform: Transform, x: Tensor) -> Tensor:
-    _check(transform, x.shape[-1])
-    (x,), width = promoted(x), x.shape[-1]
-    if kernels := _structured(width, x):
+    width = x.shape[-1]
+    _check(transform, width)
+    (x,) = promoted(x)
+    if kernels := _tuned_kernels(width, x):
         return Transformed.apply(x.reshape(-1, width), transform, False, kernels).view(x.shape)
     with full_precision(x):
         if width < _NARROWEST and not is_traced():
@@ -117,7 +120,7 @@ def seeded_products(x: Tensor, seeds: Tensor, transform: Transform, rows: int) -
             "Give (n, d) and (g, D), with d and the number of products from 1 to D."
         )
     x, seeds = promoted(x, seeds)
-    if kernels := _structured(width, x, seeds):
+    if kernels := _tuned_kernels(width, x, seeds):
         return SeededProducts.apply(x, seeds, transform, rows, kernels)
     with full_precision(x):
         if width < _NARROWEST and not is_traced():

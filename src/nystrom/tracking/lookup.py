@@ -9,7 +9,7 @@ from pathlib import Path
 from nystrom.core.checkpoints import BEST, LAST
 from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
-from nystrom.core.messages import notice
+from nystrom.core.messages import notice, warn
 from nystrom.tracking.store import (
     DATABASE,
     DEFAULT_EXPERIMENT,
@@ -100,7 +100,7 @@ def _newest_finished(store: Store) -> Run | None:
     for run in _fits(store):
         if run.status == "FINISHED":
             if unfinished:
-                notice(f"Passing over the later {unfinished}.")
+                warn(f"Passing over the later {unfinished}.")
             return run
         unfinished = unfinished or run
     if unfinished:

@@ -61,8 +61,8 @@ def tracking_uri() -> str | None:
 
 
 def _folder_is_writable() -> bool:
-    places = [place for place in (FOLDER, DATABASE) if place.exists()] or [Path()]
-    return all(os.access(place, os.W_OK) for place in places)
+    paths = [path for path in (FOLDER, DATABASE) if path.exists()] or [Path()]
+    return all(os.access(path, os.W_OK) for path in paths)
 
 
 def saving_time() -> str:
@@ -87,9 +87,9 @@ class Run:
         self._params: dict[str, str] = dict(run.data.params)
         self.name, self.status = run.info.run_name, run.info.status
         self.tags, self.metrics = run.data.tags, run.data.metrics
-        place = urlparse(run.info.artifact_uri)
-        remote = place.scheme not in ("", "file")
-        self.folder = store.artifacts / self.id if remote else Path(url2pathname(place.path))
+        location = urlparse(run.info.artifact_uri)
+        remote = location.scheme not in ("", "file")
+        self.folder = store.artifacts / self.id if remote else Path(url2pathname(location.path))
         self._remote = RemoteArtifacts(self.client, self.id, self.folder) if remote else None
 
     def __str__(self) -> str:
@@ -181,7 +181,9 @@ class Store:
 
     def __init__(self, *, reading: bool = False) -> None:
         self.mlflow = import_mlflow()
-        self.local, self.folder, self._database = not tracking_uri(), FOLDER.absolute(), DATABASE.absolute()
+        self.local = not tracking_uri()
+        self.folder = FOLDER.absolute()
+        self._database = DATABASE.absolute()
         if not self.local and not _folder_is_writable():
             self.folder = cache_folder() / FOLDER
         try:
@@ -218,9 +220,10 @@ class Store:
     def _experiment(self, reading: bool) -> str | None:
         """Return the id of the experiment that the environment names, by MLflow's rules."""
         name, number = os.environ.get("MLFLOW_EXPERIMENT_NAME"), os.environ.get("MLFLOW_EXPERIMENT_ID")
-        found = (
-            self._numbered(number, name) if number else self.client.get_experiment_by_name(name or DEFAULT_EXPERIMENT)
-        )
+        if number:
+            found = self._numbered(number, name)
+        else:
+            found = self.client.get_experiment_by_name(name or DEFAULT_EXPERIMENT)
         if found and found.lifecycle_stage == "active":
             return found.experiment_id
         if reading:
@@ -251,9 +254,9 @@ class Store:
         return found
 
     def _create_experiment(self, name: str) -> str:
-        place = (self.artifacts.as_uri(), {MOVABLE: "true"}) if self.local else ()
+        options = (self.artifacts.as_uri(), {MOVABLE: "true"}) if self.local else ()
         try:
-            return self.client.create_experiment(name, *place)
+            return self.client.create_experiment(name, *options)
         except self.mlflow.MlflowException:
             # Our lock does not reach other machines, one of which may have been faster.
             if (found := self.client.get_experiment_by_name(name)) is None:

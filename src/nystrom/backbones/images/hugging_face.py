@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import logging
 from typing import Any
 
 import torch
@@ -12,8 +11,7 @@ from torch import Tensor, nn
 from nystrom.backbones.blueprints import Blueprint, blank_transformer, inert_config
 from nystrom.backbones.images.base import IMAGENET, PretrainedBackbone
 from nystrom.core.inputs import ImageFormat
-
-log = logging.getLogger("nystrom")
+from nystrom.core.messages import warn
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
@@ -67,7 +65,7 @@ class HuggingFace(PretrainedBackbone):
         if model_type == "timm_wrapper" or any(files):
             processor = transformers.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
             return _measured(processor, configured)
-        log.warning("%s has no image processor, so images get ImageNet's mean and std. Save one beside it.", self.name)
+        warn(f"{self.name} has no image processor, so images get ImageNet's mean and std. Save one beside it.")
         return {"shape": configured, **{key: values[: configured[0]] for key, values in IMAGENET.items()}}
 
     def construct(self, blueprint: Blueprint) -> nn.Module:

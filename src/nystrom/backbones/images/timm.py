@@ -54,11 +54,11 @@ class Timm(PretrainedBackbone):
 def _saved_arguments(source: str) -> dict[str, Any]:
     """Return the architecture's arguments that a folder or a repository on the Hub keeps beside its weights."""
     models = _import_timm().models
-    kind, place = models.parse_model_name(source)
+    kind, location = models.parse_model_name(source)
     if kind == "local-dir":
-        return json.loads(Path(place, "config.json").read_bytes()).get("model_args") or {}
+        return json.loads(Path(location, "config.json").read_bytes()).get("model_args") or {}
     if kind == "hf-hub":
-        return models.load_model_config_from_hf(place)[2] or {}
+        return models.load_model_config_from_hf(location)[2] or {}
     return {}
 
 

@@ -19,14 +19,13 @@ from nystrom.inference.fused.plan import stacked
 from nystrom.kernels import ColumnMetric
 from nystrom.kernels.column_metric import SOFT_LIMIT
 from nystrom.ops.cpu.runtime import allocate, as_array, inlined, kernel
-from nystrom.ops.cpu.simd import WIDE, Pointer, at, at_least, load_wide, splat_wide, store
-from nystrom.ops.cpu.tiles import Tile
+from nystrom.ops.cpu.simd import WIDE, Pointer, Tile, at, at_least, load_wide, splat_wide, store
 
 #: Matrices are stored as (entries, PANEL) blocks, whose sums stay in registers.
 PANEL = 4 * WIDE
 
 
-class Knots(NamedTuple):
+class Layout(NamedTuple):
     """The entries of a code: a constant, the numbers, the embedded features, and the knots.
 
     Attributes:
@@ -45,21 +44,21 @@ class Knots(NamedTuple):
 
 
 class Codes(NamedTuple):
-    """Row i has the entries ``places[i, :counts[i]]``, with those ``values``."""
+    """Row i has the entries ``indices[i, :counts[i]]``, with those ``values``."""
 
     counts: np.ndarray
-    places: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
 
 
 @kernel
-def _encode(x: np.ndarray, about: Knots, codes: Codes) -> None:
-    numbers, medians, inverse_spreads, embedded, ramped, firsts, knots, slopes = about
+def _encode(x: np.ndarray, layout: Layout, codes: Codes) -> None:
+    numbers, medians, inverse_spreads, embedded, ramped, firsts, knots, slopes = layout
     dense, one = 1 + len(numbers) + len(embedded), x.dtype.type(1)
     for i in range(len(x)):
-        row, places, values = at(x, i * x.shape[1]), codes.places[i], codes.values[i]
+        row, indices, values = at(x, i * x.shape[1]), codes.indices[i], codes.values[i]
         for k in range(dense):
-            places[k] = k
+            indices[k] = k
         values[0] = 1
         for k in range(len(numbers)):
             values[1 + k] = (row[numbers[k]] - medians[k]) * inverse_spreads[k]
@@ -75,21 +74,21 @@ def _encode(x: np.ndarray, about: Knots, codes: Codes) -> None:
                 continue
             while span > 1:
                 low, span = low + span // 2 * (value >= knots[low + span // 2]), span - span // 2
-            share = (value - knots[low]) * slopes[low]
-            share = one if share > 1 else share
-            places[count], values[count] = dense + low, one - share
-            count += share != 1
-            places[count], values[count] = dense + low + 1, share
-            count += share != 0
+            weight = (value - knots[low]) * slopes[low]
+            weight = one if weight > 1 else weight
+            indices[count], values[count] = dense + low, one - weight
+            count += weight != 1
+            indices[count], values[count] = dense + low + 1, weight
+            count += weight != 0
         codes.counts[i] = count
 
 
 @inlined
 def _products(codes: Codes, i: int, panel: Pointer) -> Tile:
-    places, values = at(codes.places, i * codes.places.shape[1]), at(codes.values, i * codes.values.shape[1])
+    indices, values = at(codes.indices, i * codes.indices.shape[1]), at(codes.values, i * codes.values.shape[1])
     a = b = c = d = splat_wide(0, panel)
     for k in range(codes.counts[i]):
-        z, x = at(panel, places[k] * PANEL), splat_wide(values[k], panel)
+        z, x = at(panel, indices[k] * PANEL), splat_wide(values[k], panel)
         a, b = a + x * load_wide(z, 0), b + x * load_wide(z, WIDE)
         c, d = c + x * load_wide(z, 2 * WIDE), d + x * load_wide(z, 3 * WIDE)
     return a, b, c, d
@@ -157,18 +156,18 @@ class Coder:
         knots, firsts = self._knots[:, 1], torch.cat([counts.new_zeros(1), counts.cumsum(0)])
         centring = self._numbers[:, 0].long(), self._numbers[:, 1].to(like), self._numbers[:, 2].reciprocal().to(like)
         ramps = ramped, firsts, knots.to(like), knots.diff().reciprocal().to(like)
-        self._about = Knots(*map(as_array, (*centring, self._embedded, *ramps)))
+        self._layout = Layout(*map(as_array, (*centring, self._embedded, *ramps)))
         self._least_width = max(torch.cat([centring[0], self._embedded, ramped]).tolist(), default=-1) + 1
         self.most_entries = 1 + len(self._numbers) + len(self._embedded) + 2 * len(ramped)
 
     def _basis(self, metric: ColumnMetric, numbers: Tensor) -> Tensor:
         """Return what each entry adds to the metric's output."""
-        like, (columns, knots) = metric.medians, self._knots.T
+        like = metric.medians
+        columns, knots = self._knots.T
         clipped = (self._numbers[:, None] == numbers).all(2)
         embedded = self._embedded[:, None] == metric.embedded
-        rises = ((knots[:, None] - metric.starts) / metric.widths).clamp(0, 1) * (
-            columns[:, None] == metric.ramp_columns
-        )
+        same_column = columns[:, None] == metric.ramp_columns
+        rises = ((knots[:, None] - metric.starts) / metric.widths).clamp(0, 1) * same_column
         parts = torch.block_diag(like.new_zeros(1, 0), clipped.to(like), embedded.to(like), rises.to(like))
         clipped, embedded, rises = parts.split([len(numbers), len(metric.embedded), len(metric.starts)], 1)
         # The metric is affine in these, and the first row is all zeros.
@@ -181,7 +180,7 @@ class Coder:
             raise InputError(f"The input has shape {x.shape}, but the model takes wider rows. Give such rows.")
         shape = len(x), self.most_entries
         codes = Codes(np.empty(len(x), np.int32), np.empty(shape, np.int32), np.empty(shape, x.dtype))
-        _encode(x, self._about, codes)
+        _encode(x, self._layout, codes)
         return codes
 
 

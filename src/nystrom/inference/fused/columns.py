@@ -10,7 +10,7 @@ from nystrom.ops.cpu.runtime import kernel
 
 
 class _Slots(NamedTuple):
-    """The stage's tensors as arrays, and for each field that holds codes its place and its number of categories."""
+    """The stage's tensors as arrays, and for each field that holds codes its index and its number of categories."""
 
     median: np.ndarray
     low_fence: np.ndarray

@@ -5,16 +5,17 @@ Every expert centres a row, multiplies it with some landmarks or directions, app
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from nystrom.features import Fastfood, FastNystrom, Nystrom, Plain, PseudoLandmarks, RandomFourier
-from nystrom.features.random import RandomMap
 from nystrom.heads import LocalDeepKernel
 from nystrom.heads.folded import Readout
 from nystrom.kernels import ArcCosine, Gaussian, Kernel, Polynomial, PowerExponential
+from nystrom.ops.cpu.runtime import padded
 from nystrom.ops.cpu.simd import WIDE
 from nystrom.ops.cpu.transforms import FASTFOOD, NARROWEST, code_of
 from nystrom.ops.distances import expansion_cancels
@@ -36,7 +37,7 @@ class Form(NamedTuple):
     Attributes:
         power: The polynomial's degree, or the power of the squared distance.
         transform: The code of the fast transform, which gives ``rows`` products a seed; None for dense landmarks.
-        folds: The first ``folds`` Hadamard rows see only sums over every ``folds``-th column. Those sums are dense
+        phases: The first ``phases`` Hadamard rows see only sums over every ``phases``-th column. Those sums are dense
             products with the seeds, and the landmarks come row by row, and not seed by seed.
     """
 
@@ -44,7 +45,7 @@ class Form(NamedTuple):
     power: float = 0.0
     transform: int | None = None
     rows: int = 0
-    folds: int = 1
+    phases: int = 1
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Expert:
 
     Attributes:
         landmarks: (m, d), or the vectors of a fast transform.
-        weights: (c, columns).
-        pairs: (c, m, m), the weights of products of two columns, in the upper triangle.
+        weights: (c, values).
+        pairs: (c, m, m), the weights of products of two values, in the upper triangle.
         exact: Whether ``p - base - ‖y‖²/2`` would cancel, and is summed from differences.
     """
 
@@ -77,13 +78,13 @@ def describe(module: Any, *, after_metric: bool = False) -> Expert | None:
     Args:
         after_metric: The rows will have passed the kernel's metric, which the fused pass does not apply.
     """
-    features = module.features if type(module) is Readout else None
-    describer = _DESCRIBERS.get(type(features))
-    kernel = getattr(features, "kernel", None)
-    if isinstance(features, RandomMap) and type(kernel) not in (Gaussian, ArcCosine):
+    if type(module) is not Readout or type(module.features) not in _DESCRIBERS:
         return None
-    has_metric = kernel and kernel.metric and not (after_metric and type(features) is Nystrom)
-    return describer(features, module) if describer and not has_metric else None
+    features = module.features
+    kernel = getattr(features, "kernel", None)
+    if kernel and kernel.metric and not (after_metric and type(features) is Nystrom):
+        return None
+    return _DESCRIBERS[type(features)](features, module)
 
 
 def _plain(features: Plain, readout: Readout) -> Expert:
@@ -140,29 +141,35 @@ def _pseudo(features: PseudoLandmarks, readout: Readout) -> Expert | None:
 
 
 def _fast_nystrom(features: FastNystrom, readout: Readout) -> Expert | None:
-    rows, d, exact = features.rows, len(features.origin), features.needs_differences
-    structured = features.vectors.shape[1] >= NARROWEST and rows > _LEAST_STRUCTURED_ROWS and not exact
-    folded = features.transform == "hadamard" and WIDE % rows == 0 and features.seeds >= WIDE // 2 and d > rows
-    folded = folded and not (structured or exact)
-    landmarks = features.vectors if structured else features.vectors[:, :d] if folded else features.explicit_landmarks()
-    expert = _of_kernel(features.kernel, readout, features.origin, landmarks, features.squares * (not exact))
-    if expert and structured:
-        return replace(expert, form=expert.form._replace(transform=code_of(features.transform), rows=rows))
-    if expert and folded:
-
-        def by_row(values: Tensor) -> Tensor:
-            return _whole(values.unflatten(-1, (-1, rows)).mT).flatten(-2)
-
-        columns = {name: by_row(getattr(expert, name)) for name in ("gains", "bases", "weights")}
-        return replace(expert, form=expert.form._replace(folds=rows), **columns)  # type: ignore[arg-type]
-    return expert and replace(expert, exact=exact)
+    rows, d = features.rows, len(features.origin)
+    of_landmarks = partial(_of_kernel, features.kernel, readout, features.origin)
+    if features.needs_differences:
+        expert = of_landmarks(features.explicit_landmarks(), features.squares * 0)
+        return expert and replace(expert, exact=True)
+    if features.vectors.shape[1] >= NARROWEST and rows > _LEAST_STRUCTURED_ROWS:
+        expert = of_landmarks(features.vectors, features.squares)
+        return expert and replace(expert, form=expert.form._replace(transform=code_of(features.transform), rows=rows))
+    if features.transform == "hadamard" and WIDE % rows == 0 and features.seeds >= WIDE // 2 and d > rows:
+        expert = of_landmarks(features.vectors[:, :d], features.squares)
+        return expert and _polyphase(expert, rows)
+    return of_landmarks(features.explicit_landmarks(), features.squares)
 
 
-def _random(features: RandomFourier | Fastfood, readout: Readout) -> Expert:
+def _polyphase(expert: Expert, phases: int) -> Expert:
+    def by_phase(values: Tensor) -> Tensor:
+        return padded(values.unflatten(-1, (-1, phases)).mT, 1, WIDE).flatten(-2)
+
+    reordered: dict[str, Any] = {name: by_phase(getattr(expert, name)) for name in ("gains", "bases", "weights")}
+    return replace(expert, form=expert.form._replace(phases=phases), **reordered)
+
+
+def _random(features: RandomFourier | Fastfood, readout: Readout) -> Expert | None:
     kernel, count, weights, like = features.kernel, features.n_projections, readout.weight.T, features.origin
+    if type(kernel) not in (Gaussian, ArcCosine):
+        return None
     if isinstance(kernel, Gaussian):
         form, gain = Form(WAVES), float(2 * kernel.gamma) ** 0.5 / (2 * math.pi)
-        weights = _whole(weights.unflatten(1, (2, count))).flatten(1) * count**-0.5
+        weights = padded(weights.unflatten(1, (2, count)), 1, WIDE).flatten(1) * count**-0.5
     else:
         form, gain = Form(RELU), (2 / count) ** 0.5
     gains, permutation = like.new_full((count,), gain), None
@@ -182,14 +189,9 @@ def path_expert(head: LocalDeepKernel, nodes: list[int]) -> Expert:
     outputs = len(head.output_scale)
     gates = (head.gates[:, nodes] * head.sigma).repeat_interleave(outputs, 1)
     # The last row multiplies the constant column.
-    both = torch.cat([_whole(gates), _whole(head.weight[:, nodes].flatten(1))], 1)
+    both = torch.cat([padded(gates, 1, WIDE), padded(head.weight[:, nodes].flatten(1), 1, WIDE)], 1)
     gains, weights = torch.ones_like(both[-1]) / head.unit, head.output_scale.diag().repeat(1, len(nodes))
     return Expert(Form(GATED), gains[:0], head.origin, both[:-1].T, gains, both[-1], weights, head.output_shift)
-
-
-def _whole(values: Tensor) -> Tensor:
-    """Pad the last dimension to whole vectors."""
-    return torch.nn.functional.pad(values, (0, -values.shape[-1] % WIDE))
 
 
 _DESCRIBERS: dict[type, Any] = {

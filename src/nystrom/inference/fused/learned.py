@@ -87,7 +87,7 @@ class _FusedExpansion(nn.Module):
     def _expand(self, x: Tensor, leaf: int) -> Tensor:
         terms, outputs = self._terms(leaf), self.expansion.duals.shape[2]
 
-        def share(coder: Coder, term: _Term | np.ndarray, rows: np.ndarray) -> np.ndarray:
+        def term_scores(coder: Coder, term: _Term | np.ndarray, rows: np.ndarray) -> np.ndarray:
             codes = coder(rows)
             if not isinstance(term, _Term):
                 return multiply(codes, term)[:, :outputs]
@@ -95,7 +95,7 @@ class _FusedExpansion(nn.Module):
             return expand(codes, np.einsum("ij,ij->i", positions, positions), *term[1:])
 
         def score(rows: np.ndarray) -> np.ndarray:
-            return np.sum([share(coder, term, rows) for coder, term in zip(self.coders, terms, strict=True)], 0)
+            return np.sum([term_scores(coder, term, rows) for coder, term in zip(self.coders, terms, strict=True)], 0)
 
         return _in_blocks(score, x, self._operations)
 
@@ -104,8 +104,7 @@ class _FusedExpansion(nn.Module):
         if len(expansion.members) == 1:
             return self._expand(x, 0)
         leaves, scores = map(torch.cat, zip(*map(expansion.leaves_and_trend, x.split(_BLOCK_ROWS)), strict=True))
-        order, counts = leaves.argsort(), leaves.bincount().tolist()
-        for leaf, members in enumerate(order.split(counts)):
+        for leaf, members in enumerate(leaves.argsort().split(leaves.bincount().tolist())):
             if len(members):
                 scores[members] += self._expand(x[members], leaf)
         return scores

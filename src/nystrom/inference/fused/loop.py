@@ -14,8 +14,7 @@ from nystrom.inference.fused.experts import GAUSSIAN, LINEAR
 from nystrom.inference.fused.plan import PANEL, FusedPlan, Leaves, Tree
 from nystrom.inference.fused.stages import consecutive, gather
 from nystrom.ops.cpu.runtime import in_parallel, inlined, kernel, zeros
-from nystrom.ops.cpu.simd import WIDE, Pointer, at, load_wide, splat_wide, store
-from nystrom.ops.cpu.tiles import TILE
+from nystrom.ops.cpu.simd import TILE, WIDE, Pointer, at, load_wide, splat_wide, store
 from nystrom.ops.cpu.transforms import FASTFOOD, fastfood_row, seeded_row
 
 # A block is read once for each level of the tree, so it should fit in the second-level cache.
@@ -98,19 +97,21 @@ def _centre(x: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int, s
 @inlined
 def _dense_products(count: int, leaves: Leaves, leaf: int, ahead: Pointer, scratch: Scratch) -> None:
     d, panels, stride = leaves.centres.shape[1], leaves.landmarks.shape[1], scratch.values.shape[1]
-    folds, m = leaves.folds, leaves.gains.shape[1]
-    seeds, summed = (m, d) if folds == 1 else (m // folds, d // folds)
-    for fold in range(folds):
+    phases, m = leaves.phases, leaves.gains.shape[1]
+    # An integer division is slow beside the products of a small head.
+    seeds, summed = (m, d) if phases == 1 else (m // phases, d // phases)
+    for phase in range(phases):
         for j in range(0, seeds, PANEL):
             panel = at(leaves.landmarks, (leaf * panels * PANEL + j) * d)
             for i in range(0, count, TILE):
                 rows = consecutive(at(scratch.rows, i * d), d)
-                values = consecutive(at(scratch.values, i * stride + fold * seeds + j), stride)
-                columns = at(scratch.columns, i // TILE * (d + 1) + fold * summed)
+                values = consecutive(at(scratch.values, i * stride + phase * seeds + j), stride)
+                columns = at(scratch.columns, i // TILE * (d + 1) + phase * summed)
                 listed = columns[d] if leaves.sparse else summed
                 stages.products(rows, columns, listed, panel, values, j + WIDE < seeds, at(ahead, i * d))
-    for i in range(count + -count % TILE if folds > 1 else 0):
-        stages.mix_folds(at(scratch.values, i * stride), folds, m)
+    if phases > 1:
+        for i in range(count + -count % TILE):
+            stages.mix_phases(at(scratch.values, i * stride), phases, m)
 
 
 @inlined
@@ -154,15 +155,16 @@ def _apply_function(count: int, leaves: Leaves, leaf: int, scratch: Scratch) -> 
 
 
 @inlined
-def _read_out(columns: Pointer, out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int) -> None:
-    """Write a group's scores to the rows' own places."""
+def _read_out(group: Pointer, out: Pointer, order: Pointer, count: int, leaves: Leaves, leaf: int) -> None:
+    """Write a group's scores to the rows' own positions."""
     _, outputs, m = leaves.weights.shape
     for i in range(0, count, TILE):
-        values, places = consecutive(at(columns, i * m), m), gather(out, order, i, count, outputs)
+        values = consecutive(at(group, i * m), m)
+        targets = gather(out, order, i, count, outputs)
         for output in range(outputs):
             own = leaf * outputs + output
             weights, pairs, bias = at(leaves.weights, own * m), at(leaves.pairs, own * m * m), at(leaves.biases, own)
-            stages.scatter(stages.read_out(values, m, weights, pairs, leaves.pairs.size > 0, bias[0]), places, output)
+            stages.scatter(stages.read_out(values, m, weights, pairs, leaves.pairs.size > 0, bias[0]), targets, output)
 
 
 @kernel
@@ -192,8 +194,8 @@ def _predict(
                 else:
                     _dense_products(count, leaves, leaf, at(x, (first + size + i) * width), scratch)
                 _apply_function(count, leaves, leaf, scratch)
-                columns = at(scratch.rows, 0) if leaves.function == LINEAR else at(scratch.values, 0)
-                _read_out(columns, at(out, first * out.shape[1]), order, count, leaves, leaf)
+                group = at(scratch.rows, 0) if leaves.function == LINEAR else at(scratch.values, 0)
+                _read_out(group, at(out, first * out.shape[1]), order, count, leaves, leaf)
 
 
 def _scratch(plan: FusedPlan) -> Scratch:
@@ -202,7 +204,7 @@ def _scratch(plan: FusedPlan) -> Scratch:
     # Tiles are seldom full unless a block brings each leaf several.
     size = max(_BLOCK_NUMBERS // d // _GROUP, parts) * _GROUP
     columns = np.zeros((_GROUP // TILE, d + 1), np.int32)
-    columns[:, :d] = np.arange(d).reshape(-1, leaves.folds).T.flatten()
+    columns[:, :d] = np.arange(d).reshape(-1, leaves.phases).T.flatten()
     return Scratch(
         zeros((size, d), dtype),
         np.empty((2, size), np.int32),
@@ -219,8 +221,11 @@ class FusedScorer:
     """A plan with its machine code. Each thread keeps its own working memory."""
 
     def __init__(self, plan: FusedPlan) -> None:
-        self.plan, self.dtype, self._threads = plan, plan.leaves.gains.dtype, threading.local()
-        self._outputs, self._arguments = plan.leaves.biases.shape[1], plan[:4]
+        self.plan = plan
+        self.dtype = plan.leaves.gains.dtype
+        self._threads = threading.local()
+        self._outputs = plan.leaves.biases.shape[1]
+        self._arguments = plan.tree, plan.leaves, plan.transform, plan.exact
         self.operations = (plan.leaves.gains.shape[1] + self._outputs) * (plan.width + 32) // 4
         rows = np.empty((0, 0), self.dtype)
         # Numba would work out the arguments' types at every call, which takes longer than scoring a row.
@@ -238,5 +243,5 @@ class FusedScorer:
         """Do the same on all threads."""
         if len(x) <= _GROUP:
             return self.in_this_thread(x)
-        shares = in_parallel(lambda start, stop: self.in_this_thread(x[start:stop]), len(x), len(x) * self.operations)
-        return np.concatenate(shares) if shares[1:] else shares[0]
+        parts = in_parallel(lambda start, stop: self.in_this_thread(x[start:stop]), len(x), len(x) * self.operations)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)

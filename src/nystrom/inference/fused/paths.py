@@ -13,6 +13,7 @@ from nystrom.inference.fused.learned import with_fused_parts
 from nystrom.inference.fused.loop import FusedScorer
 from nystrom.inference.fused.plan import plan
 
+# Rows that need converting are copied in blocks, so that memory does not grow with their number.
 _BLOCK_ROWS = 2**16
 
 
@@ -43,8 +44,8 @@ class FusedPaths:
         if self.partly:
             check_width(x, self.width)
             with torch.no_grad():
-                blocks = map(torch.from_numpy, map(self._features, blocks_of(x, _BLOCK_ROWS, self.dtype)))
-                return torch.cat(list(map(self.partly, blocks))).numpy()
+                blocks = blocks_of(x, _BLOCK_ROWS, self.dtype)
+                return torch.cat([self.partly(torch.from_numpy(self._features(block))) for block in blocks]).numpy()
         scores = self._run(self.whole, x)
         return self.link(torch.from_numpy(scores)).numpy() if self.link and scores is not None else scores
 

@@ -15,10 +15,12 @@ from nystrom.ops.cpu.simd import WIDE
 #: Landmarks are stored as (d, PANEL) blocks, two vectors for each column.
 PANEL = 2 * WIDE
 
-# Finding the columns that a tile can skip pays from this many landmarks, and this share of zeros.
-_LEAST_SPARSE_LANDMARKS, _LEAST_ZEROS = 64, 0.6
+# Finding the columns that a tile can skip pays from this many landmarks, and this fraction of zeros.
+_LEAST_SPARSE_LANDMARKS = 64
+_LEAST_ZEROS = 0.6
 # From this many numbers in the landmarks, and this many rows, BLAS blocks the product at least as well.
-_BLAS_NUMBERS, _BLAS_ROWS = 2**19, 256
+_BLAS_NUMBERS = 2**19
+_BLAS_ROWS = 256
 # Each leaf of LDKL has a copy of its path.
 _MOST_DEPTH = 8
 
@@ -55,7 +57,7 @@ class Leaves(NamedTuple):
     function: int
     power: float
     rows: int
-    folds: int
+    phases: int
     sparse: bool
 
 
@@ -80,26 +82,28 @@ class FusedPlan(NamedTuple):
         return self._replace(leaves=self.leaves._replace(**changed))
 
 
-def _whole(size: int, unit: int) -> int:
+def _round_up(size: int, unit: int) -> int:
     return size + -size % unit
 
 
 def stacked(tensors: list[Tensor], shape: tuple[int, ...], like: Tensor) -> np.ndarray:
     """Return the tensors as one aligned array, each padded with zeros to ``shape``."""
     result = zeros((len(tensors), *shape), like.numpy().dtype)
-    for place, tensor in zip(result, tensors, strict=True):
-        place[tuple(map(slice, tensor.shape))] = tensor.numpy()
+    for target, tensor in zip(result, tensors, strict=True):
+        target[tuple(map(slice, tensor.shape))] = tensor.numpy()
     return result
 
 
 def _leaves(experts: list[Expert], d: int) -> Leaves:
-    first, form = experts[0], experts[0].form
-    like, outputs, m = first.bias, len(first.bias), _whole(max(len(each.gains) for each in experts), WIDE)
+    first = experts[0]
+    form, like = first.form, first.bias
+    outputs = len(first.bias)
+    m = _round_up(max(len(each.gains) for each in experts), WIDE)
     landmarks, sparse = [each.landmarks for each in experts], False
     if form.transform is None and m:
         empty = np.mean([float((points == 0).float().mean()) for points in landmarks])
-        sparse = bool(m >= _LEAST_SPARSE_LANDMARKS and empty >= _LEAST_ZEROS and form.folds == 1)
-        padded = stacked(landmarks, (_whole(m // form.folds, PANEL), d), like)
+        sparse = bool(m >= _LEAST_SPARSE_LANDMARKS and empty >= _LEAST_ZEROS and form.phases == 1)
+        padded = stacked(landmarks, (_round_up(m // form.phases, PANEL), d), like)
         landmarks = list(torch.from_numpy(padded).unflatten(1, (-1, PANEL)).mT.flatten(2))
 
     def each(name: str, *shape: int, like: Tensor = like) -> np.ndarray:
@@ -121,7 +125,7 @@ def _leaves(experts: list[Expert], d: int) -> Leaves:
         form.function,
         float(form.power),
         form.rows,
-        form.folds,
+        form.phases,
         sparse,
     )
 
@@ -151,12 +155,13 @@ def plan(
     if len(experts) < len(described) or len({(each.form, each.pairs is None) for each in experts}) > 1:
         return None
     like, width = experts[0].bias, len(experts[0].centre)
-    d = _whole(width, WIDE)
+    d = _round_up(width, WIDE)
     origin, normals, offsets, branches = planes or (like[:0], like[:0], like[:0], like.new_empty(0, 2).long())
-    scaling = [like[:0]] * 2
+    shifts, scales = zeros((2, 0), like.numpy().dtype)
     if shift is not None or scale is not None:
-        scaling = [like.new_zeros(width) if shift is None else shift, like.new_ones(width) if scale is None else scale]
-    shifts, scales = stacked([each.flatten() for each in scaling], (d * bool(len(scaling[0])),), like)
+        shift = like.new_zeros(width) if shift is None else shift
+        scale = like.new_ones(width) if scale is None else scale
+        shifts, scales = stacked([shift.flatten(), scale.flatten()], (d,), like)
     tree = Tree(
         shifts,
         scales,

@@ -10,8 +10,10 @@ from nystrom.inference.fused.experts import GATED, POLYNOMIAL, POWER, RELU, WAVE
 from nystrom.inference.fused.plan import PANEL
 from nystrom.ops.cpu.runtime import inlined, routine
 from nystrom.ops.cpu.simd import (
+    TILE,
     WIDE,
     Pointer,
+    Tile,
     Vector,
     at,
     at_least,
@@ -22,15 +24,15 @@ from nystrom.ops.cpu.simd import (
     prefetch,
     splat_wide,
     store,
+    totals,
 )
-from nystrom.ops.cpu.tiles import TILE, Tile, totals
 
 Pointers = tuple[Pointer, Pointer, Pointer, Pointer]
 
 
 @inlined
 def gather(x: Pointer, order: Pointer, first: int, stop: int, d: int) -> Pointers:
-    """Return the rows at four places of ``order``; places from ``stop`` on repeat the last row."""
+    """Return the rows at four positions of ``order``; those from ``stop`` on repeat the last row."""
     last = stop - 1
     return (
         at(x, order[first] * d),
@@ -152,9 +154,9 @@ def exponents(rows: Pointers, d: int, half_panel: Pointer, out: Pointers) -> Non
 
 
 @inlined
-def mix_folds(values: Pointer, folds: int, m: int) -> None:
-    """Take the Hadamard transform across a row's ``folds`` equal parts, in place."""
-    half = m // folds
+def mix_phases(values: Pointer, phases: int, m: int) -> None:
+    """Take the Hadamard transform across a row's ``phases`` equal parts, in place."""
+    half = m // phases
     while half < m:
         for block in range(0, m, 2 * half):
             for j in range(block, block + half, WIDE):
@@ -201,7 +203,7 @@ def apply_function(
 
 @inlined
 def _paired(values: Pointers, pairs: Pointer, j: int, m: int, weight: Vector) -> Tile:
-    """Return the factor on columns ``j`` onwards: their weight, plus that of their products with earlier columns."""
+    """Return the factor on values ``j`` onwards: their weight, plus that of their products with earlier values."""
     a = b = c = e = weight
     for k in range(j + WIDE):
         w = load_wide(pairs, k * m + j)

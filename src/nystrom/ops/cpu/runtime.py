@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
+from torch.nn.functional import pad
 
 # Kernels allocate nothing, so they can do without the reference counts of Numba's runtime.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -64,7 +65,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(work: Callable[[int, int], Any], tasks: int, operations: int) -> list[Any]:
-    """Return ``work(start, stop)`` for each thread's share of ``tasks``, which cost ``operations`` in all."""
+    """Return ``work(start, stop)`` for each thread's range of ``tasks``, which cost ``operations`` in all."""
     threads = min(torch.get_num_threads(), tasks, operations // _OPERATIONS_PER_THREAD)
     if threads <= 1:
         return [work(0, tasks)]
@@ -92,3 +93,9 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 def as_array(tensor: Tensor) -> np.ndarray:
     """Return a contiguous array of the tensor's values, without a copy where it can."""
     return tensor.detach().contiguous().numpy()
+
+
+def padded(tensor: Tensor, rows: int, columns: int = 1) -> Tensor:
+    """Return ``tensor`` with zeros that make its last two sizes multiples of ``rows`` and ``columns``."""
+    padding = (0, -tensor.shape[-1] % columns, 0, -tensor.shape[-2] % rows)
+    return pad(tensor, padding) if any(padding) else tensor

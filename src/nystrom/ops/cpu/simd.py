@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from nystrom.ops.cpu.runtime import inlined
+
 LANES = 8
 #: Code that shuffles no lanes takes the widest vectors that the processor has.
 WIDE = 16 if binding.get_host_cpu_features().get("avx512f") else LANES
@@ -22,6 +24,9 @@ WIDE = 16 if binding.get_host_cpu_features().get("avx512f") else LANES
 # Inside a kernel these are Numba's values, which Python's type checkers cannot describe.
 Vector = Any
 Pointer = Any
+#: Four rows are worked on together, so that each load serves four sums.
+TILE = 4
+Tile = tuple[Vector, Vector, Vector, Vector]
 
 _INDEX = ir.IntType(32)
 
@@ -70,11 +75,9 @@ def at(_: Any, base: Any, offset: Any) -> Any:
     """Return the address ``offset`` numbers into a contiguous array, or past a pointer."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = (
-            values[0]
-            if isinstance(base, types.CPointer)
-            else context.make_array(base)(context, builder, values[0]).data
-        )
+        start = values[0]
+        if isinstance(base, types.Array):
+            start = context.make_array(base)(context, builder, start).data
         return builder.gep(start, [values[1]])
 
     return types.CPointer(base.dtype)(base, types.intp), emit
@@ -235,3 +238,15 @@ sign = unary(_sign)
 # A NaN in the first operand comes through.
 at_least = _binary(raised)
 at_most = _binary(lowered)
+
+_evens = shuffle(0, 2, 8, 10, 4, 6, 12, 14)
+_odds = shuffle(1, 3, 9, 11, 5, 7, 13, 15)
+_upper_half = shuffle(4, 5, 6, 7, 4, 5, 6, 7)
+
+
+@inlined
+def totals(a: Vector, b: Vector, c: Vector, d: Vector) -> Vector:
+    """Return a vector whose first four lanes are the sums of the four."""
+    ab, cd = _evens(a, b) + _odds(a, b), _evens(c, d) + _odds(c, d)
+    halves = _evens(ab, cd) + _odds(ab, cd)
+    return halves + _upper_half(halves, halves)

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel
+from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel, padded
 from nystrom.ops.cpu.simd import WIDE, Pointer, at, at_least, load_wide, splat_wide, store
-from nystrom.ops.cpu.tiles import padded
 
 #: Landmarks whose sums stay in registers together.
 _PANEL = 8 * WIDE
@@ -15,20 +14,20 @@ _BLOCK = 128
 
 
 @inlined
-def _compress(row: Pointer, d: int, places: Pointer, values: Pointer) -> int:
+def _compress(row: Pointer, d: int, offsets: Pointer, values: Pointer) -> int:
     """List where a row is not zero, as offsets into a panel, and what it holds there. Return how often."""
     count = 0
     for k in range(d):
-        places[count], values[count] = k * _PANEL, row[k]
+        offsets[count], values[count] = k * _PANEL, row[k]
         count += row[k] != 0
     return count
 
 
 @inlined
-def _products(places: Pointer, values: Pointer, count: int, panel: Pointer, out: Pointer) -> None:
+def _products(offsets: Pointer, values: Pointer, count: int, panel: Pointer, out: Pointer) -> None:
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat_wide(0, panel)
     for index in range(count):
-        z, x = at(panel, places[index]), splat_wide(values[index], panel)
+        z, x = at(panel, offsets[index]), splat_wide(values[index], panel)
         s0, s1 = s0 + x * load_wide(z, 0), s1 + x * load_wide(z, WIDE)
         s2, s3 = s2 + x * load_wide(z, 2 * WIDE), s3 + x * load_wide(z, 3 * WIDE)
         s4, s5 = s4 + x * load_wide(z, 4 * WIDE), s5 + x * load_wide(z, 5 * WIDE)
@@ -47,16 +46,16 @@ def _forward(
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     (n, d), m = x.shape, out.shape[1]
-    places, values, starts = scratch
+    offsets, values, starts = scratch
     for first in range(0, n, _BLOCK):
         count, starts[0] = min(_BLOCK, n - first), 0
         for i in range(count):
             start = starts[i]
-            starts[i + 1] = start + _compress(at(x, (first + i) * d), d, at(places, start), at(values, start))
+            starts[i + 1] = start + _compress(at(x, (first + i) * d), d, at(offsets, start), at(values, start))
         for j in range(0, m, _PANEL):
             for i in range(count):
                 start, sums = starts[i], at(out, (first + i) * m + j)
-                _products(at(places, start), at(values, start), starts[i + 1] - start, at(panels, j * d), sums)
+                _products(at(offsets, start), at(values, start), starts[i + 1] - start, at(panels, j * d), sums)
                 for k in range(0, _PANEL, WIDE):
                     both = load_wide(at(z_squares, j), k) + x_squares[first + i]
                     store(sums, k, at_least(both - 2 * load_wide(sums, k), 0))

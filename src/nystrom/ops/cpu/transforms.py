@@ -9,7 +9,9 @@ from torch import Tensor
 from nystrom.ops.cpu.runtime import allocate, as_array, in_parallel, inlined, kernel, routine, zeros
 from nystrom.ops.cpu.simd import LANES, Pointer, Vector, at, load, load_half_twice, shuffle, splat, store
 
-NARROWEST, WIDEST = 8 * LANES, math.inf
+#: The first pass of a Hadamard transform holds eight vectors.
+NARROWEST = 8 * LANES
+WIDEST = math.inf
 
 HADAMARD, HAAR, HAAR_TRANSPOSED, FASTFOOD = range(4)
 
@@ -209,7 +211,9 @@ def _seeded_backward(
 
 
 def code_of(transform: str, transposed: bool = False) -> int:
-    return HADAMARD if transform == "hadamard" else HAAR_TRANSPOSED if transposed else HAAR
+    if transform == "hadamard":
+        return HADAMARD
+    return HAAR_TRANSPOSED if transposed else HAAR
 
 
 def transform(name: str, x: Tensor, transposed: bool) -> Tensor:
@@ -241,11 +245,11 @@ def seeded_backward(
     x_grad = allocate(inputs.shape if wants_x else (0, 0), inputs.dtype)
 
     def work(start: int, stop: int) -> Tensor:
-        share, scratch = slice(start, stop), zeros((4, seeds.shape[1]), inputs.dtype)
+        scratch = zeros((4, seeds.shape[1]), inputs.dtype)
         seeds_grad = zeros(factors.shape if wants_seeds else (0, 0), inputs.dtype)
         code = code_of(name, transposed=True)
-        _seeded_backward(code, above[share], inputs[share], factors, x_grad[share], seeds_grad, scratch)
+        _seeded_backward(code, above[start:stop], inputs[start:stop], factors, x_grad[start:stop], seeds_grad, scratch)
         return torch.from_numpy(seeds_grad)
 
-    shares = in_parallel(work, len(inputs), 6 * len(inputs) * factors.size)
-    return torch.from_numpy(x_grad) if wants_x else None, torch.stack(shares).sum(0) if wants_seeds else None
+    by_thread = in_parallel(work, len(inputs), 6 * len(inputs) * factors.size)
+    return torch.from_numpy(x_grad) if wants_x else None, torch.stack(by_thread).sum(0) if wants_seeds else None

@@ -32,7 +32,7 @@ def _forward(
     n: int,
     m: int,
     d: int,
-    METRIC: tl.constexpr,
+    DISTANCE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     batch, i, j = _tile(n, m, TILE, TILE)
@@ -41,9 +41,9 @@ def _forward(
     for _ in tl.range(d, loop_unroll_factor=4):
         x, z = tl.load(x_at, i < n, 0.0), tl.load(z_at, j < m, 0.0)
         difference = x - z
-        if METRIC == "chi2":
+        if DISTANCE == "chi2":
             total += difference * (difference / (x + (z + _TINY)))
-        elif METRIC == "manhattan":
+        elif DISTANCE == "manhattan":
             total += tl.abs(difference)
         else:
             total += difference * difference
@@ -60,27 +60,27 @@ def _gradient(
     n: int,
     m: int,
     d: int,
-    METRIC: tl.constexpr,
+    DISTANCE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     batch, i, k = _tile(n, d, ROWS, COLUMNS)
-    place, inside = (batch * n + i) * d + k, (i < n) & (k < d)
-    x = tl.load(own + place, inside, 0.0)
+    offset, inside = (batch * n + i) * d + k, (i < n) & (k < d)
+    x = tl.load(own + offset, inside, 0.0)
     upstream_at, z_at = upstream_columns + batch * m * n + i, other + batch * m * d + k
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for _ in tl.range(m, loop_unroll_factor=4):
         upstream, z = tl.load(upstream_at, i < n, 0.0), tl.load(z_at, k < d, 0.0)
         difference = x - z
-        if METRIC == "chi2":
+        if DISTANCE == "chi2":
             ratio = difference / (x + (z + _TINY))
             total += upstream * ratio * (2 - ratio)
-        elif METRIC == "manhattan":
+        elif DISTANCE == "manhattan":
             total += tl.where(difference > 0, upstream, tl.where(difference < 0, -upstream, 0.0))
         else:
             total += 2 * upstream * difference
         upstream_at, z_at = upstream_at + n, z_at + d
-    tl.store(out + place, total, inside)
+    tl.store(out + offset, total, inside)
 
 
 def forward(distance: str, x: Tensor, z: Tensor) -> Tensor:

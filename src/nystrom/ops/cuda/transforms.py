@@ -37,14 +37,14 @@ def _rows(
     for level in tl.static_range(LEVELS - 1, -1, -1):
         sums, differences = _sums_and_differences(row)
         if HAAR:
-            place = tl.arange(1 << level, 2 << level)
-            tl.store(out + place, differences, place < kept)
+            offset = tl.arange(1 << level, 2 << level)
+            tl.store(out + offset, differences, offset < kept)
             row = sums
         else:
             # The same shuffle at every stage leaves the result in Sylvester's order.
             row = tl.reshape(tl.trans(tl.join(sums, differences)), (1 << LEVELS,))
-    place = tl.arange(0, row.shape[0])
-    tl.store(out + place, row, place < kept)
+    offset = tl.arange(0, row.shape[0])
+    tl.store(out + offset, row, offset < kept)
 
 
 @triton.jit
