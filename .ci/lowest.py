@@ -6,7 +6,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 LIBRARIES = (
-    "beautifulsoup4",
     "numpy",
     "openpyxl",
     "pandas",

@@ -1,48 +1,35 @@
-"""From the bytes of a file to its text."""
+"""From the bytes of a file to its text, by a fixed order of encodings: statistical detectors misread short files."""
 
 import codecs
 import json
-import logging
 import re
 import statistics
+from contextlib import suppress
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import notice
 
-_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252")
-_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
-_SAMPLED_CHARACTERS = 4096
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _CONTROL = re.compile("[\x01-\x08\x0e-\x19]|\0\0")
-# Zip archives and pickles, whose first bytes can pass for text.
-_BINARY_STARTS = (b"PK\3\4", b"\x80")
 
 
 def decode_text(data: bytes, source: str, fix: str = "Save it as UTF-8.") -> str:
-    """Return UTF-8, UTF-16, UTF-32 or Windows-1252 as text without a byte-order mark, and refuse anything else.
-
-    Args:
-        data: The whole file.
-        source: What messages call it.
-        fix: The advice for a file that is no text.
-    """
-    from bs4.dammit import UnicodeDammit
-
-    if data in _EMPTY:
-        return ""
-    # The order is fixed, because statistical detectors misread short files. Latin-1 decodes any bytes, so the library
-    # never goes on to guess.
-    decoded = UnicodeDammit(data, user_encodings=[_unmarked_unicode(data), "cp1252", "latin-1"])
-    text, encoding = decoded.unicode_markup or "", codecs.lookup(decoded.original_encoding or "latin-1").name
-    if encoding not in _ENCODINGS or data.startswith(_BINARY_STARTS) or _is_binary(text[:_SAMPLED_CHARACTERS]):
-        raise InputError(f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. {fix}")
-    if encoding == "cp1252":
-        _refuse_mixed_encodings(data.removeprefix(codecs.BOM_UTF8), source)
-        logging.getLogger("nystrom").info("%s is not UTF-8, and is read as Windows-1252.", source)
-    return text.removeprefix("\ufeff")
-
-
-def _unmarked_unicode(data: bytes) -> str:
-    """Return UTF-16 if most of the first byte pairs have the zero half of an ASCII character, and otherwise UTF-8."""
-    return statistics.mode(json.detect_encoding(data[start : start + 2]) for start in range(0, len(data[:1024]), 2))
+    """Return UTF-8, UTF-16, UTF-32 or Windows-1252 as text. ``fix`` is the advice for a file that is none of them."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # Without a byte-order mark, UTF-16 shows in the zero halves of most of its characters.
+    pairs = [data[start : start + 2] for start in range(0, len(data[:1024]) or 1, 2)]
+    unmarked = [statistics.mode(map(json.detect_encoding, pairs)), "cp1252"]
+    for encoding in [json.detect_encoding(data)] if data.startswith(_BYTE_ORDER_MARKS) else unmarked:
+        with suppress(UnicodeDecodeError):
+            text = data.decode(encoding)
+            # Zip archives and pickles start with bytes that can pass for text.
+            if data.startswith((b"PK\3\4", b"\x80")) or _is_binary(text[:4096]):
+                break
+            if encoding == "cp1252":
+                _refuse_mixed_encodings(data, source)
+                notice(f"{source} is not UTF-8, and is read as Windows-1252.")
+            return text.removeprefix("\ufeff")
+    raise InputError(f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. {fix}")
 
 
 def _is_binary(sample: str) -> bool:
@@ -52,11 +39,7 @@ def _is_binary(sample: str) -> bool:
 
 def _refuse_mixed_encodings(data: bytes, source: str) -> None:
     """Refuse a file that starts with UTF-8 accents, since Windows-1252 would silently turn those into other letters."""
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        if not data[: error.start].isascii():
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{source}, line {line}, is not in the encoding of the lines before it. Save the file as UTF-8."
-            ) from error
+    valid = re.split("[\udc80-\udcff]", data.decode(errors="surrogateescape"), maxsplit=1)[0]
+    if not valid.isascii():
+        line = valid.count("\n") + 1
+        raise InputError(f"{source}, line {line}, is not in the encoding of the lines before it. Save it as UTF-8.")

@@ -18,7 +18,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import counted, listed, notice, quoted, reason
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.formats.streams import BLOCK_BYTES
-from nystrom.data.tables.blocks import names_texts
+from nystrom.data.tables.blocks import is_text_name
 from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.table import Table
 
@@ -32,8 +32,8 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     """Return a table of text from UTF-8. Rows are numbered as a spreadsheet would show them."""
     if stated := _SEPARATOR_LINE.match(text):
         text = text[stated.end() :]
-    samples = {mark: _sample(text, mark) for mark in (stated[1].decode() if stated else _SEPARATORS)}
-    separator = max(samples, key=lambda mark: _usual_width(samples[mark][0])[1])
+    samples = {each: _sample(text, each) for each in (stated[1].decode() if stated else _SEPARATORS)}
+    separator = max(samples, key=lambda each: _usual_width(samples[each][0])[1])
     rows, ends = samples[separator]
     if not stated and _is_column_of_texts(rows, expected):
         separator, (rows, ends) = _NO_SEPARATOR, _sample(text, _NO_SEPARATOR)
@@ -56,7 +56,7 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     table = replace(table, semicolons=separator == ";", first_number=header + 2)
     _refuse_second_header(table)
     if "," in table.decimals:
-        commas = [name for name, mark in zip(table.names, table.decimals, strict=True) if mark == ","]
+        commas = [name for name, each in zip(table.names, table.decimals, strict=True) if each == ","]
         where = "" if table.shared_decimal else f" in {listed(commas)}"
         notice(f"{source} is read with decimal commas{where}: 1,5 is one and a half.")
     return table
@@ -65,7 +65,7 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
 def _is_column_of_texts(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> bool:
     """Whether one name stands above prose, whose commas a spreadsheet may leave unquoted, and not above a table."""
     keys, below = set(map(name_key, expected)), [row for row in rows[1:] if row]
-    if not below or len(rows[0]) != 1 or not (name_key(rows[0][0]) in keys or names_texts(rows[0][0].strip())):
+    if not below or len(rows[0]) != 1 or not (name_key(rows[0][0]) in keys or is_text_name(rows[0][0].strip())):
         return False
     has_header = any(len(row) > 1 and keys & set(map(name_key, row)) for row in below[:10])
     return not has_header and 0 < _usual_width(below)[1] < 0.8 * len(below)
@@ -116,7 +116,7 @@ def _parse(
         blank.append(row.number - 1)
         return "skip"
 
-    names = [str(place) for place in range(width)]
+    names = [str(index) for index in range(width)]
     try:
         found = pyarrow.csv.read_csv(
             pa.BufferReader(body or b"\n"),

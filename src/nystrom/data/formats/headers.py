@@ -13,29 +13,29 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str], source: str) -> int:
-    """Return the place of the header among the first rows of a table.
+    """Return the index of the header among the first rows of a table.
 
     Titles leave most cells empty. Of the other rows it is the one with the most ``expected`` names, or else the
     first that names every column (but for the first, where pandas writes its index).
     """
-    cells = [{place: key for place, cell in enumerate(row) if (key := name_key(cell))} for row in rows]
+    cells = [{index: key for index, cell in enumerate(row) if (key := name_key(cell))} for row in rows]
     if not any(cells):
         raise InputError(f"{source} is empty. Give --data.path a table with a header and rows.")
     named = set().union(*cells) - {0}
     widest = max(map(len, cells))
-    full = [place for place, row in enumerate(cells) if row and (2 * len(row) > widest or named <= row.keys())]
+    full = [index for index, row in enumerate(cells) if row and (2 * len(row) > widest or named <= row.keys())]
     # Only the first full row may have numbers for names. Further down, they are data.
-    candidates = full[:1] + [place for place in full[1:] if not _count_numbers(cells[place])]
+    candidates = full[:1] + [index for index in full[1:] if not _count_numbers(cells[index])]
     keys = set(map(name_key, expected))
 
-    def rank(place: int) -> tuple[int, bool]:
+    def rank(index: int) -> tuple[int, bool]:
         # A word that comes again in its column is a value, such as the y of y and n.
         known = [
-            all(row.get(column) != key for row in cells[place + 1 :]) or place == full[0]
-            for column, key in cells[place].items()
+            all(row.get(column) != key for row in cells[index + 1 :]) or index == full[0]
+            for column, key in cells[index].items()
             if key in keys
         ]
-        return sum(known), named <= cells[place].keys()
+        return sum(known), named <= cells[index].keys()
 
     header = max(candidates, key=rank)
     if _count_numbers(cells[header]) == len(cells[header]) and not rank(header)[0]:

@@ -36,14 +36,16 @@ def read_parquet(path: Path, expected: Sequence[str]) -> Table:
     found = _read_folder(path) if path.is_dir() else _read_file(path, path)
     stored = found.schema.pandas_metadata or {}
     keys = set(map(name_key, expected))
-    index = [name for name in stored.get("index_columns", ()) if isinstance(name, str) and name_key(name) not in keys]
+    saved_index = [
+        name for name in stored.get("index_columns", ()) if isinstance(name, str) and name_key(name) not in keys
+    ]
     # Parquet keeps categories of text as such, but those of numbers only in pandas' description.
     declared = [column["field_name"] for column in stored.get("columns", ()) if column["pandas_type"] == "categorical"]
     columns = [
         cells.dictionary_encode() if name in declared and pa.types.is_primitive(cells.type) else cells
         for name, cells in zip(found.column_names, found.columns, strict=True)
     ]
-    names = ["" if name in index else name for name in found.column_names]
+    names = ["" if name in saved_index else name for name in found.column_names]
     return Table.of(str(path), names, columns, np.arange(found.num_rows))
 
 
@@ -57,7 +59,7 @@ def _walk_partitions(folder: Path) -> Iterator[Path]:
 
 
 def _natural_order(path: Path) -> list[str | int]:
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", path.name))]
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", path.name))]
 
 
 def _read_file(path: Path, whole: Path, cells_before: int = 0) -> pa.Table:

@@ -55,7 +55,7 @@ class Roles:
         if not isinstance(training, Table):
             return choices
         kinds, place = dict(choices.kinds), _filled_column(training, self.time)
-        if place is not None and place not in choices.by_place(training) and _is_numeric(training, place):
+        if place is not None and place not in choices.by_index(training) and _is_numeric(training, place):
             kinds[training.names[place]] = "number"
         hidden = [name for name in (self.weight, self.split_by, self.id) if name is not None]
         return replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden])

@@ -26,31 +26,31 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|(?<!\S)\W*[^\W\d_{_UNSPACED}][^\s{_UNSPACED}]*")
 
 
-def guess_block(table: Table, place: int) -> Block | None:
+def guess_block(table: Table, index: int) -> Block | None:
     """Return the block that a column of words is, if any."""
-    cells = [cell for cell in table.texts(place) if cell]
+    cells = [cell for cell in table.texts(index) if cell]
     sample = cells[:: max(1, len(cells) // SAMPLED_CELLS)]
     if sample and all(PurePath(cell).suffix.lower() in SUFFIXES for cell in sample):
         if any((table.folder / cell).is_file() for cell in sample):
-            return make_block(table, place, "image")
-        warn(f"Column {quoted(table.names[place])} names images, but {table.folder} does not have {quoted(sample[0])}.")
+            return make_block(table, index, "image")
+        warn(f"Column {quoted(table.names[index])} names images, but {table.folder} does not have {quoted(sample[0])}.")
     distinct = len(set(cells))
     varied = distinct > 1 and (distinct > 0.8 * len(cells) or distinct > max(FEW_DISTINCT, len(cells) / 4))
-    return make_block(table, place, "text") if varied and _is_prose(table.names[place], sample) else None
+    return make_block(table, index, "text") if varied and _is_prose(table.names[index], sample) else None
 
 
-def make_block(table: Table, place: int, kind: str) -> Block:
-    name = table.names[place]
+def make_block(table: Table, index: int, kind: str) -> Block:
+    name = table.names[index]
     if kind == "text":
         return Block(name, TextFormat())
-    if not (paths := [table.folder / cell for cell in table.texts(place) if cell]):
+    if not (paths := [table.folder / cell for cell in table.texts(index) if cell]):
         raise InputError(
             f"--data.kinds makes {quoted(name)} images, but the column is empty. Fill it, or leave it out."
         )
     return Block(name, typical_format(paths))
 
 
-def names_texts(name: str) -> bool:
+def is_text_name(name: str) -> bool:
     return bool(_TEXT_NAME.fullmatch(name))
 
 
@@ -60,7 +60,7 @@ def mean_words(cells: list[str]) -> float:
 
 def _is_prose(name: str, cells: list[str]) -> bool:
     words, length = [word for cell in cells for word in _WORD.findall(cell)], mean_words(cells)
-    if names_texts(name):
+    if is_text_name(name):
         return length >= 1
     if length < LEAST_WORDS:
         return False

@@ -26,7 +26,7 @@ _SPACE_OUTSIDE_DIGITS = re.compile(r"(?<!\d) | (?!\d)")
 
 @dataclass(frozen=True)
 class CategoryColumn(Column):
-    """A category's code is its place in ``categories``, where ``""`` is the empty cell. Any other gives NaN."""
+    """A category's code is its index in ``categories``, where ``""`` is the empty cell. Any other gives NaN."""
 
     kind = "category"
 
@@ -50,8 +50,8 @@ class CategoryColumn(Column):
     def describe(self, value: float) -> str:
         return "(other)" if np.isnan(value) else self.categories[int(value)] or "(empty)"
 
-    def encode(self, table: Table, place: int) -> Encoded:
-        words, rows = distinct_words(table.cells(place))
+    def encode(self, table: Table, index: int) -> Encoded:
+        words, rows = distinct_words(table.cells(index))
         known = {_key(word): code for code, word in enumerate(self.categories)}
         alike = Counter(map(_loose_key, known))
         loose = {_loose_key(key): code for key, code in known.items() if alike[_loose_key(key)] == 1}

@@ -18,8 +18,8 @@ _SIGN_REWRITES = (
 _PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d+([eE][+-]?\d+)?")
 _SPACED = r"^[+-]?\d{1,3}([\p{Zs}'’]\d{3})+([.,]\d*)?$"
 NUMBER_PATTERNS = {
-    mark: rf"^[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
-    for mark, group in (".,", ",.")
+    separator: rf"^[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{separator}]\d*)?|[{separator}]\d+)([eE][+-]?\d+)?$"
+    for separator, group in (".,", ",.")
 }
 
 
@@ -42,11 +42,11 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def distinct_words(cells: pa.Array) -> tuple[list[str], np.ndarray]:
-    """Return the distinct normalized texts of a column, and each row's place among them."""
+    """Return the distinct normalized texts of a column, and each row's index among them."""
     coded = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
-    places: dict[str, int] = {}
-    merged = [places.setdefault(normalize_text(word), len(places)) for word in coded.dictionary.to_pylist()]
-    return list(places), np.array(merged, dtype=np.int64)[coded.indices.to_numpy()]
+    indices: dict[str, int] = {}
+    merged = [indices.setdefault(normalize_text(word), len(indices)) for word in coded.dictionary.to_pylist()]
+    return list(indices), np.array(merged, dtype=np.int64)[coded.indices.to_numpy()]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Numbers:
 
 
 def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
-    """Read a column with the given decimal mark. True and false are 1 and 0."""
+    """Read a column with the given decimal separator. True and false are 1 and 0."""
     try:
         if decimal == "." or not is_text(cells):
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -75,8 +75,8 @@ def parse_numbers(cells: pa.Array, decimal: str = ".") -> Numbers:
     for pattern, value in (("^true$", 1), ("^false$", 0), (r"^[+-]?inf(inity)?$", np.inf)):
         values[matches(lower, pattern)] = value
     words = np.isnan(values) & ~is_missing(text)
-    places = coded.indices.to_numpy()
-    return Numbers(values[places], words[places])
+    indices = coded.indices.to_numpy()
+    return Numbers(values[indices], words[indices])
 
 
 def is_missing(text: pa.Array) -> np.ndarray:

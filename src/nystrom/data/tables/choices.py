@@ -41,9 +41,9 @@ class ColumnChoices:
     def dropped(self) -> list[str | int]:
         return [self.drop] if isinstance(self.drop, str | int) else list(self.drop)
 
-    def by_place(self, table: Table, targets: Collection[str] = ()) -> dict[int, str]:
+    def by_index(self, table: Table, targets: Collection[str] = ()) -> dict[int, str]:
         """Return the kind, or ``DROPPED``, of each column that was named."""
-        chosen = {_place(table, name, "--data.kinds", targets): kind for name, kind in self.kinds.items()}
+        chosen = {_index_of(table, name, "--data.kinds", targets): kind for name, kind in self.kinds.items()}
         return chosen | dict.fromkeys(named_columns(table, self.drop, "--data.drop", targets), DROPPED)
 
     def refuse_for(self, source: str) -> None:
@@ -57,24 +57,24 @@ NO_CHOICES = ColumnChoices()
 
 
 def named_columns(table: Table, names: Names, flag: str, targets: Collection[str] = ()) -> list[int]:
-    """Return the places of columns other than the ``targets``. A text that names none is split at its commas."""
-    places = []
+    """Return the indices of columns other than the ``targets``. A text that names none is split at its commas."""
+    indices = []
     for name in [names] if isinstance(names, str | int) else names:
         several = isinstance(name, str) and table.find(name) is None
-        places += [_place(table, part, flag, targets) for part in (str(name).split(",") if several else [name])]
-    return places
+        indices += [_index_of(table, part, flag, targets) for part in (str(name).split(",") if several else [name])]
+    return indices
 
 
-def _place(table: Table, given: str | int, flag: str, targets: Collection[str]) -> int:
+def _index_of(table: Table, given: str | int, flag: str, targets: Collection[str]) -> int:
     name = normalize_text(str(given))
-    place = table.find(name)
-    if place is None:
+    index = table.find(name)
+    if index is None:
         advice = nearest(name, table.names)
         if len(table.names) > MAX_LISTED and advice.startswith("Choose"):
             advice = f"Choose from {listed(table.names)}."
         raise InputError(f"{flag} names {quoted(name)}, but {table.source} has no such column. {advice}")
-    if table.names[place] in targets:
+    if table.names[index] in targets:
         raise InputError(
-            f"{flag} names the target, {quoted(table.names[place])}. Name only inputs; --data.task sets its kind."
+            f"{flag} names the target, {quoted(table.names[index])}. Name only inputs; --data.task sets its kind."
         )
-    return place
+    return index

@@ -47,21 +47,21 @@ class Column(ABC):
         return None
 
     @abstractmethod
-    def encode(self, table: Table, place: int) -> Encoded:
-        """Read the column at ``place`` of any table as the training column was read."""
+    def encode(self, table: Table, index: int) -> Encoded:
+        """Read the column at ``index`` of any table as the training column was read."""
 
 
 @dataclass(frozen=True)
 class IgnoredColumn(Column):
-    """Numbers that have no say. They keep their place, so that a table of numbers is its own input tensor."""
+    """Numbers that the model ignores. They keep their position, so that a table of numbers is its own input tensor."""
 
     kind = "ignored"
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "ignored")]
 
-    def encode(self, table: Table, place: int) -> Encoded:
-        values = table.numbers(place, table.decimals[place] or ".").values
+    def encode(self, table: Table, index: int) -> Encoded:
+        values = table.numbers(index, table.decimals[index] or ".").values
         return Encoded(np.where(np.abs(values) <= FLOAT32_MAX, values, np.nan))
 
 
@@ -70,25 +70,25 @@ def is_unnamed(name: str) -> bool:
     return bool(_UNNAMED.fullmatch(name))
 
 
-def finite_numbers(table: Table, place: int, numbers: Numbers) -> np.ndarray:
+def finite_numbers(table: Table, index: int, numbers: Numbers) -> np.ndarray:
     """Return a column's values, having refused any word, and any number that is infinite in float32."""
     if numbers.words.any():
-        raise InputError(f"{table.describe(place, int(numbers.words.argmax()))}, not a number. Correct or empty it.")
+        raise InputError(f"{table.describe(index, int(numbers.words.argmax()))}, not a number. Correct or empty it.")
     if (huge := np.abs(numbers.values) > FLOAT32_MAX).any():
         raise InputError(
-            f"{table.describe(place, int(huge.argmax()))}, not a finite float32 number. Correct or empty it."
+            f"{table.describe(index, int(huge.argmax()))}, not a finite float32 number. Correct or empty it."
         )
     return numbers.values
 
 
-def check_unread(table: Table, place: int, unread: np.ndarray, wanted: str) -> int:
+def check_unread(table: Table, index: int, unread: np.ndarray, wanted: str) -> int:
     """Return how many cells could not be read, having refused a column whose spelling is unknown altogether."""
     if not unread.any():
         return 0
-    text = table.columns[place].cast("large_string").fill_null("")
+    text = table.columns[index].cast("large_string").fill_null("")
     digits = matches(text, r"\d")
     if 2 * (unread & digits).sum() > digits.sum():
-        raise InputError(f"{table.describe(place, int((unread & digits).argmax()))}, not {wanted}.")
+        raise InputError(f"{table.describe(index, int((unread & digits).argmax()))}, not {wanted}.")
     return int(unread.sum())
 
 

@@ -13,14 +13,11 @@ from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import filled_sample, is_text, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
-from nystrom.data.tables.days import COMPACT
-from nystrom.data.tables.moments import DAY, HOUR, Moments, moments_of_numbers, parse_moments
 from nystrom.data.tables.table import Table
+from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, parse_timestamps, timestamps_of_numbers
 
 #: A column holds dates if this share of its cells do. The rest may be words such as "unknown".
 READABLE_SHARE = 0.8
-#: The days that the training dates must span for a cycle to tell more than the count of days does.
-_LEAST_SPANS = {"year": 330, "month": 90, "week": 14, "day": 1}
 
 
 class UnclearOrderError(InputError):
@@ -29,7 +26,7 @@ class UnclearOrderError(InputError):
 
 @dataclass(frozen=True)
 class DateColumn(Column):
-    """Dates, as the days since ``origin`` and two numbers for each cycle. All are read on the training column's clock.
+    """Dates, as the days since ``origin`` and two numbers for each cycle, all in the training column's local time.
 
     Attributes:
         origin: In seconds since 1970.
@@ -46,18 +43,17 @@ class DateColumn(Column):
     zone: str | float | None = None
 
     @classmethod
-    def learn(cls, table: Table, place: int) -> DateColumn:
-        moments = _read(table, place)
-        if not moments.readable.any():
-            raise InputError(
-                f"{table.describe(place, int(moments.filled.argmax()))}, not a date. Write it as 2024-01-31."
-            )
-        order = _order(table, place, moments, None)
-        shown = not np.array_equal(moments.under("dmy"), moments.under("mdy"), equal_nan=True) or order == "ymd"
-        column = cls(table.names[place], 0.0, [], order if shown else None, _zone(table.types[place], moments.offsets))
-        seconds = column._on_own_clock(moments.under(order), moments.offsets)
+    def learn(cls, table: Table, index: int) -> DateColumn:
+        stamps, order = _read(table, index)
+        if not stamps.readable.any():
+            row = int(stamps.filled.argmax())
+            raise InputError(f"{table.describe(index, row)}, not a date. Write it as 2024-01-31.")
+        zone = _zone(table.types[index], stamps.offsets)
+        seconds = _local_time(stamps.seconds[order], stamps.offsets, zone)
         distinct = np.unique(seconds[~np.isnan(seconds)])
-        return replace(column, origin=float(distinct[len(distinct) // 2]), cycles=_useful_cycles(distinct))
+        origin = float(distinct[len(distinct) // 2])
+        order_is_shown = order == "ymd" or not stamps.read_alike("dmy", "mdy")
+        return cls(table.names[index], origin, _useful_cycles(distinct), order if order_is_shown else None, zone)
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "time"), *[Field(index, "cycle")] * (2 * len(self.cycles))]
@@ -65,70 +61,50 @@ class DateColumn(Column):
     def describe(self, value: float) -> str:
         return str(np.datetime64(round(self.origin + np.nan_to_num(value) * DAY), "s").astype("datetime64[D]"))
 
-    def encode(self, table: Table, place: int) -> Encoded:
-        moments = _read(table, place)
-        unread = check_unread(table, place, moments.filled & ~moments.readable, "a date. Write it as 2024-01-31")
-        seconds = self._on_own_clock(moments.under(_order(table, place, moments, self.order)), moments.offsets)
-        if self.zone is None and (np.abs(moments.offsets) > 0).any():
+    def encode(self, table: Table, index: int) -> Encoded:
+        stamps, order = _read(table, index, self.order)
+        unread = check_unread(table, index, stamps.filled & ~stamps.readable, "a date. Write it as 2024-01-31")
+        seconds = _local_time(stamps.seconds[order], stamps.offsets, self.zone)
+        if self.zone is None and (np.abs(stamps.offsets) > 0).any():
             warn(f"{table.source}: the time zones in {quoted(self.name)} are ignored, since training had none.")
         circles = [on_circle(_phase(seconds, cycle)) for cycle in self.cycles]
         return Encoded(np.column_stack([(seconds - self.origin) / DAY, *circles]), unread=unread)
 
-    def _on_own_clock(self, seconds: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Return moments as the training column's clock shows them. One without a zone is taken to be on it."""
-        zoned = ~np.isnan(seconds + offsets)
-        if self.zone is None or not zoned.any():
-            return seconds
-        universal, local = (seconds - offsets)[zoned], seconds.copy()
-        if isinstance(self.zone, str):
-            whole = np.floor(universal).astype(np.int64)
-            ahead = (
-                pc.local_timestamp(pa.array(whole, pa.timestamp("s", self.zone))).cast(pa.int64()).to_numpy() - whole
-            )
-            local[zoned] = universal + ahead
-        else:
-            local[zoned] = universal + self.zone
-        return local
 
-
-def holds_dates(table: Table, place: int) -> bool:
+def holds_dates(table: Table, index: int) -> bool:
     """Whether a column is stored as dates, or nearly all of a sample of its cells are written as dates."""
-    cells, stored = table.cells(place), table.types[place]
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+    cells = table.cells(index)
+    if pa.types.is_timestamp(table.types[index]) or pa.types.is_date(table.types[index]):
         return len(filled_sample(cells)) > 0
-    if starts_with_numbers(cells) and not any(map(COMPACT.match, map(str, cells[:10].to_pylist()))):
+    if starts_with_numbers(cells) and not matches(cells[:10].cast(pa.large_string()).drop_null(), COMPACT_DAY).any():
         return False
     sample = filled_sample(cells if is_text(cells) else cells.drop_null()[:100].cast(pa.large_string()))
-    return bool(len(sample) and parse_moments(sample).readable.mean() >= READABLE_SHARE)
+    return bool(len(sample) and parse_timestamps(sample).readable.mean() >= READABLE_SHARE)
 
 
-def read_dates(table: Table, place: int) -> np.ndarray | None:
+def read_dates(table: Table, index: int) -> np.ndarray | None:
     """Return a column's seconds since 1970, in UTC where cells have zones, and NaN for no date; None if it has none."""
-    if not holds_dates(table, place):
+    if not holds_dates(table, index):
         return None
-    moments = _read(table, place)
-    return moments.under(_order(table, place, moments, None)) - np.nan_to_num(moments.offsets)
+    stamps, order = _read(table, index)
+    return stamps.seconds[order] - np.nan_to_num(stamps.offsets)
 
 
-def _read(table: Table, place: int) -> Moments:
-    cells = table.cells(place)
+def _read(table: Table, index: int, training_order: str | None = None) -> tuple[Timestamps, str]:
+    """Return a column's timestamps, and their order of day, month and year: as in training if that fits."""
+    cells = table.cells(index)
+    # Of digits alone, only fourteen are a day and a time.
     if is_text(cells) and not matches(filled_sample(cells), r"^-?(\d{1,13}|\d{15,})([.,]\d+)?$").all():
-        return parse_moments(cells)
-    numbers = table.numbers(place, "," if table.decimals[place] == "," else ".")
-    moments = moments_of_numbers(numbers.values)
-    return replace(moments, filled=moments.filled | numbers.words)
-
-
-def _order(table: Table, place: int, moments: Moments, remembered: str | None) -> str:
-    """Return the order of day, month and year: as in training if that fits, or else as the cells show."""
-    if not moments.readable.any():
-        return "dmy"
-    if order := remembered if remembered in moments.orders() else moments.settled_order():
-        return order
-    day_first, month_first = moments.under("dmy"), moments.under("mdy")
-    row = int((moments.readable & (day_first != month_first)).argmax())
+        stamps = parse_timestamps(cells)
+    else:
+        numbers = table.numbers(index, table.decimals[index] or ".")
+        stamps = timestamps_of_numbers(numbers.values)
+        stamps = replace(stamps, filled=stamps.filled | numbers.words)
+    if order := stamps.order(training_order):
+        return stamps, order
+    row = int((stamps.readable & (stamps.seconds["dmy"] != stamps.seconds["mdy"])).argmax())
     raise UnclearOrderError(
-        f"{table.describe(place, row)}, and its other cells do not settle whether the day or the month comes first. "
+        f"{table.describe(index, row)}, and its other cells do not settle whether the day or the month comes first. "
         "Write the dates as 2024-01-31."
     )
 
@@ -139,39 +115,46 @@ def _zone(stored: pa.DataType, offsets: np.ndarray) -> str | float | None:
     found, counts = np.unique(offsets[~np.isnan(offsets)], return_counts=True)
     if not len(found):
         return None
-    # Of winter and summer time the later clock is taken, on which neither's midnight falls on the day before.
+    # Of winter and summer time the later is taken, in which neither's midnight falls on the day before.
     return float(found[-1] if found[-1] - found[0] <= HOUR else found[counts.argmax()])
 
 
+def _local_time(seconds: np.ndarray, offsets: np.ndarray, zone: str | float | None) -> np.ndarray:
+    """Convert timestamps to the local time of a zone. One without an offset is taken to be in that zone."""
+    if zone is None:
+        return seconds
+    utc = seconds - offsets
+    if isinstance(zone, str):
+        whole = np.floor(np.nan_to_num(utc)).astype(np.int64)
+        zone = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone))).cast(pa.int64()).to_numpy() - whole
+    return np.where(np.isnan(utc), seconds, utc + zone)
+
+
 def _useful_cycles(distinct: np.ndarray) -> list[str]:
-    """Return the cycles that sorted, distinct moments cover, and within which they vary."""
+    """Return the cycles that sorted, distinct timestamps span, and within which they vary."""
     # The ends may be placeholders, such as 9999-12-31.
-    trimmed = distinct[len(distinct) // 50 :][: len(distinct) - 2 * (len(distinct) // 50)]
-    span, days = (trimmed[-1] - trimmed[0]) / DAY, (distinct // DAY).astype(np.int64).astype("datetime64[D]")
+    trimmed = len(distinct) // 50
+    span = (distinct[-1 - trimmed] - distinct[trimmed]) / DAY
+    days = (distinct // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     # Monthly figures fall on the first or on the last days of a month, and their weekdays mean nothing.
     daily = len(np.unique(days - months)) > 4
-    varies = {
-        "year": np.ptp(months.astype(np.int64) % 12) > 0,
-        "month": daily,
-        "week": daily and np.ptp(days.astype(np.int64) % 7) > 0,
-        "day": np.ptp(distinct % DAY) > HOUR,
+    useful = {
+        "year": span >= 330 and np.ptp(months.astype(np.int64) % 12) > 0,
+        "month": span >= 90 and daily,
+        "week": span >= 14 and daily and np.ptp(days.astype(np.int64) % 7) > 0,
+        "day": span >= 1 and np.ptp(distinct % DAY) > HOUR,
     }
-    return [cycle for cycle, least in _LEAST_SPANS.items() if span >= least and varies[cycle]]
+    return [cycle for cycle in useful if useful[cycle]]
 
 
 def _phase(seconds: np.ndarray, cycle: str) -> np.ndarray:
-    """Return how far each moment is through a cycle, from 0 to 1."""
+    """Return how far each timestamp is through a cycle, from 0 to 1."""
     if cycle == "day":
         return seconds % DAY / DAY
     days = np.floor(seconds / DAY)
     if cycle == "week":
         return days % 7 / 7
-    period = (
-        np.nan_to_num(days)
-        .astype(np.int64)
-        .astype("datetime64[D]")
-        .astype("datetime64[Y]" if cycle == "year" else "datetime64[M]")
-    )
-    start, end = (edge.astype("datetime64[D]").astype(np.int64) for edge in (period, period + 1))
+    period = days.astype("datetime64[D]").astype({"year": "datetime64[Y]", "month": "datetime64[M]"}[cycle])
+    start, end = np.array([period, period + 1], "datetime64[D]").astype(np.float64)
     return (days - start) / (end - start)

@@ -14,8 +14,8 @@ from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import MISSING, distinct_words, filled_sample, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
-from nystrom.data.tables.moments import DAY, HOUR
 from nystrom.data.tables.table import Table
+from nystrom.data.tables.timestamps import DAY, HOUR
 
 _YEAR = 365.25 * DAY
 _UNIT_NAMES = {
@@ -39,12 +39,12 @@ _CLOCK = re.compile(
 )
 _ISO = re.compile(r"p(?=.*\d)([\d.ymwd]*)(?:t([\d.hms]+))?")
 # By themselves these may be metres, millions, decades, watts or flats.
-_DOUBTFUL = r"(?i)^[\d.,]+ ?[mswdy]$"
+_AMBIGUOUS = r"(?i)^[\d.,]+ ?[mswdy]$"
 
 
 @dataclass(frozen=True)
 class DurationColumn(Column):
-    """Seconds, and for times of day also their place on the day's cycle.
+    """Seconds, and for times of day also their phase in the day's cycle.
 
     Attributes:
         of_day: Whether the training cells were times of day.
@@ -57,13 +57,13 @@ class DurationColumn(Column):
     minutes_first: bool = False
 
     @classmethod
-    def learn(cls, table: Table, place: int) -> DurationColumn:
-        name, cells = table.names[place], table.cells(place)
-        if pa.types.is_duration(table.types[place]):
+    def learn(cls, table: Table, index: int) -> DurationColumn:
+        name, cells = table.names[index], table.cells(index)
+        if pa.types.is_duration(table.types[index]):
             return cls(name)
         minutes_first = bool(matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any() and matches(cells, r":\d\d:").any())
         minutes_first |= bool(matches(cells, r"^\d+:\d\d[.,]\d").any())
-        seconds, _ = cls(name, minutes_first=minutes_first).seconds(table, place)
+        seconds, _ = cls(name, minutes_first=minutes_first).seconds(table, index)
         known = seconds[~np.isnan(seconds)]
         on_clock = not minutes_first and not matches(cells, r"(?i)\d ?(d|h|mi|s)|^p").any()
         if not minutes_first and matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any():
@@ -76,27 +76,27 @@ class DurationColumn(Column):
     def describe(self, value: float) -> str:
         return str(timedelta(seconds=round(np.nan_to_num(value))))
 
-    def encode(self, table: Table, place: int) -> Encoded:
-        seconds, filled = self.seconds(table, place)
-        unread = check_unread(table, place, filled & np.isnan(seconds), "a time or a duration. Write it as 1:30:00")
+    def encode(self, table: Table, index: int) -> Encoded:
+        seconds, filled = self.seconds(table, index)
+        unread = check_unread(table, index, filled & np.isnan(seconds), "a time or a duration. Write it as 1:30:00")
         return Encoded(np.column_stack([seconds, on_circle(seconds / DAY)]) if self.of_day else seconds, unread=unread)
 
-    def seconds(self, table: Table, place: int) -> tuple[np.ndarray, np.ndarray]:
+    def seconds(self, table: Table, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's seconds, and whether it holds anything."""
-        if pa.types.is_duration(stored := table.types[place]):
-            seconds = table.numbers(place).values * _UNITS[stored.unit]
+        if pa.types.is_duration(stored := table.types[index]):
+            seconds = table.numbers(index).values * _UNITS[stored.unit]
             return seconds, ~np.isnan(seconds)
-        words, rows = distinct_words(table.cells(place))
+        words, rows = distinct_words(table.cells(index))
         seconds = np.array([parse_duration(word, minutes_first=self.minutes_first) for word in words])
         return seconds[rows], np.array([word.lower() not in (*MISSING, "nat") for word in words])[rows]
 
 
-def holds_durations(table: Table, place: int) -> bool:
+def holds_durations(table: Table, index: int) -> bool:
     """Whether a column is stored as durations, or nearly all of its first cells are written as durations or times."""
-    cells = table.cells(place)
-    if pa.types.is_duration(table.types[place]):
+    cells = table.cells(index)
+    if pa.types.is_duration(table.types[index]):
         return cells.null_count < len(cells)
-    if starts_with_numbers(cells) or matches(sample := filled_sample(cells), _DOUBTFUL).all():
+    if starts_with_numbers(cells) or matches(sample := filled_sample(cells), _AMBIGUOUS).all():
         return False
     # Distinct texts count, so that brackets such as "2 years" and "10+ years" stay categories.
     return bool(np.isfinite([parse_duration(word) for word in sample.unique().to_pylist()]).mean() >= 0.9)

@@ -36,8 +36,8 @@ def column_from_dict(stored: Mapping[str, Any]) -> Column:
 
 def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
     """Return the table as unscaled float32 rows. Columns are found by name, and any others are ignored."""
-    places = [table.find(column.name) for column in columns]
-    absent = [column for column, place in zip(columns, places, strict=True) if place is None]
+    indices = [table.find(column.name) for column in columns]
+    absent = [column for column, index in zip(columns, indices, strict=True) if index is None]
     if needed := [column.name for column in absent if not isinstance(column, IgnoredColumn)]:
         raise InputError(
             f"{table.source} lacks {counted(len(needed), 'column')} of the training table: {listed(needed)}. "
@@ -47,28 +47,28 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
     check_memory(4 * len(table) * width, f"{table.source}, as {len(table):,} × {width:,} numbers,", "Use fewer rows.")
     rows = np.full((len(table), width), np.nan, dtype=np.float32)
     imputed, unseen, unread, start = {}, {}, {}, 0
-    for column, place in zip(columns, places, strict=True):
-        if place is not None and len(table):
-            values, imputed[column.name], unseen[column.name], unread[column.name] = column.encode(table, place)
+    for column, index in zip(columns, indices, strict=True):
+        if index is not None and len(table):
+            values, imputed[column.name], unseen[column.name], unread[column.name] = column.encode(table, index)
             rows[:, start : start + column.width] = values.reshape(len(table), -1)
         start += column.width
-    if len(table) >= _ENOUGH_ROWS and (empty := _empty_columns(table, columns, places)):
+    if len(table) >= _ENOUGH_ROWS and (empty := _empty_columns(table, columns, indices)):
         warn(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
     _report_counts(table, imputed, "empty cell", "imputed from the training rows")
     _report_counts(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
     _report_counts(table, unread, "cell", "no date or duration, and read as empty")
-    # Columns of format 1 remember nothing that could settle the marks.
-    table.question_points(
-        place
-        for column, place in zip(columns, places, strict=True)
-        if isinstance(column, ImputedColumn) and place is not None
+    # Columns of format 1 remember nothing that could settle the separators.
+    table.warn_of_ambiguous_points(
+        index
+        for column, index in zip(columns, indices, strict=True)
+        if isinstance(column, ImputedColumn) and index is not None
     )
     return rows
 
 
-def _empty_columns(table: Table, columns: Sequence[Column], places: Sequence[int | None]) -> list[str]:
-    used = [place for column, place in zip(columns, places, strict=True) if not isinstance(column, IgnoredColumn)]
-    return [table.names[place] for place in used if place is not None and is_empty(table.columns[place])]
+def _empty_columns(table: Table, columns: Sequence[Column], indices: Sequence[int | None]) -> list[str]:
+    used = [index for column, index in zip(columns, indices, strict=True) if not isinstance(column, IgnoredColumn)]
+    return [table.names[index] for index in used if index is not None and is_empty(table.columns[index])]
 
 
 def _report_counts(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:

@@ -23,7 +23,7 @@ def is_plain_id(name: str, numbers: Numbers) -> bool:
     return bool(_ID_NAME.fullmatch(name) and (values % 1 == 0).all() and len(np.unique(values)) == len(values))
 
 
-def numbers_the_rows(name: str, known: np.ndarray) -> bool:
+def is_numeric_id(name: str, known: np.ndarray) -> bool:
     """Whether a column's numbers, which are all known, only tell the rows apart."""
     if len(known) < FEW_ROWS or (known != known.round()).any() or _TIME_NAME.fullmatch(name):
         return False
@@ -39,7 +39,7 @@ def numbers_the_rows(name: str, known: np.ndarray) -> bool:
     return not _are_unix_times(known) and (_count_evenly(known) or _are_long_codes(known))
 
 
-def names_the_rows(counts: Counter[str]) -> bool:
+def is_string_id(counts: Counter[str]) -> bool:
     """Whether most filled cells hold a text that no other row has."""
     sizes = [count for word, count in counts.items() if word]
     single, filled = sizes.count(1), sum(sizes)

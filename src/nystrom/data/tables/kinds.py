@@ -20,7 +20,7 @@ from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, i
 from nystrom.data.tables.dates import DateColumn, UnclearOrderError, holds_dates
 from nystrom.data.tables.durations import DurationColumn, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
-from nystrom.data.tables.ids import FEW_DISTINCT, is_plain_id, names_the_rows, numbers_the_rows
+from nystrom.data.tables.ids import FEW_DISTINCT, is_numeric_id, is_plain_id, is_string_id
 from nystrom.data.tables.numbers import NumberColumn
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 
@@ -31,8 +31,8 @@ _IDS, _CONSTANT, _EMPTY = "as ids or names", "as constant", "as empty"
 _MOST_SHOWN = 12
 
 
-class _Verdict(NamedTuple):
-    """A column, if it has a place in the input tensor, and the reason if it has no say."""
+class _Decision(NamedTuple):
+    """A column, if it is part of the input tensor, and the reason if the model ignores it."""
 
     column: Column | Block | None
     left_out: str | None = None
@@ -41,92 +41,94 @@ class _Verdict(NamedTuple):
 def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices) -> tuple[list[Column], list[Block]]:
     """Decide how each column but the targets is encoded, and say so. The result may be empty."""
     learn = partial(_learn, blocks=choices.blocks) if choices.version > 1 else _learn_format1
-    chosen, verdicts = choices.by_place(table, targets), {}
-    for place, name in enumerate(table.names):
-        if chosen.get(place) == DROPPED:
-            verdicts[place] = _Verdict(None, "on request")
-        elif is_unnamed(name) and place not in chosen:
-            if distinct_words(table.cells(place))[0] != [""]:
-                warn(f"Column {place + 1} of {table.source} has no name, like a saved index, and is left out.")
-        elif table.find(name) == place and name not in targets:
-            verdicts[place] = learn(table, place, chosen.get(place))
-    if all(verdict.left_out for verdict in verdicts.values()):
+    chosen, decisions = choices.by_index(table, targets), {}
+    for index, name in enumerate(table.names):
+        if chosen.get(index) == DROPPED:
+            decisions[index] = _Decision(None, "on request")
+        elif is_unnamed(name) and index not in chosen:
+            if distinct_words(table.cells(index))[0] != [""]:
+                warn(f"Column {index + 1} of {table.source} has no name, like a saved index, and is left out.")
+        elif table.find(name) == index and name not in targets:
+            decisions[index] = learn(table, index, chosen.get(index))
+    if all(decision.left_out for decision in decisions.values()):
         # With nothing else to learn from, a running number is the measurement.
-        running = [place for place, (column, reason) in verdicts.items() if column and reason == _IDS]
-        verdicts |= {place: _learn(table, place, "number") for place in running}
-    if choices.version > 1 and choices.blocks and all(verdict.left_out for verdict in verdicts.values()):
+        running = [index for index, (column, reason) in decisions.items() if column and reason == _IDS]
+        decisions |= {index: _learn(table, index, "number") for index in running}
+    if choices.version > 1 and choices.blocks and all(decision.left_out for decision in decisions.values()):
         # So are what look like names, such as headlines or products.
-        names = [place for place, (_, reason) in verdicts.items() if reason == _IDS]
-        verdicts |= {place: _learn(table, place, "text") for place in names if mean_words(table.texts(place)) > 1.5}
+        names = [index for index, (_, reason) in decisions.items() if reason == _IDS]
+        decisions |= {index: _learn(table, index, "text") for index in names if mean_words(table.texts(index)) > 1.5}
     if choices.version > 1:
-        table.question_points(place for place in range(len(table.names)) if chosen.get(place) in (None, "number"))
-        _summarize(table, verdicts)
-    found = [verdict.column for verdict in verdicts.values()]
+        table.warn_of_ambiguous_points(
+            index for index in range(len(table.names)) if chosen.get(index) in (None, "number")
+        )
+        _summarize(table, decisions)
+    found = [decision.column for decision in decisions.values()]
     return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
 
 
-def _learn_format1(table: Table, place: int, kind: str | None) -> _Verdict:
-    return _Verdict(learn_imputed_column(table, place))
+def _learn_format1(table: Table, index: int, kind: str | None) -> _Decision:
+    return _Decision(learn_imputed_column(table, index))
 
 
-def _learn(table: Table, place: int, kind: str | None, *, blocks: bool = True) -> _Verdict:
+def _learn(table: Table, index: int, kind: str | None, *, blocks: bool = True) -> _Decision:
     if kind is None and table.row_names is not None:
-        kind = "text" if table.names[place] == TEXT_COLUMN else None
+        kind = "text" if table.names[index] == TEXT_COLUMN else None
     if kind in ("text", "image"):
         if not blocks:
             raise InputError(
-                f"{quoted(table.names[place])} is to be {kind}, but this model has no backbone for that. "
+                f"{quoted(table.names[index])} is to be {kind}, but this model has no backbone for that. "
                 "Leave the column out, or use `nystrom fit` with its default backbone."
             )
-        return _Verdict(make_block(table, place, kind))
-    if kind == "category" or (kind is None and table.is_declared_category(place)):
-        return _learn_categories(table, place, forced=kind is not None)
+        return _Decision(make_block(table, index, kind))
+    if kind == "category" or (kind is None and table.is_declared_category(index)):
+        return _learn_categories(table, index, forced=kind is not None)
     if kind == "number":
-        return _learn_numbers(table, place, table.numbers(place), forced=True)
-    if holds_durations(table, place):
-        return _Verdict(DurationColumn.learn(table, place))
+        return _learn_numbers(table, index, table.numbers(index), forced=True)
+    if holds_durations(table, index):
+        return _Decision(DurationColumn.learn(table, index))
     if kind == "date":
-        return _Verdict(DateColumn.learn(table, place))
-    if holds_dates(table, place):
+        return _Decision(DateColumn.learn(table, index))
+    if holds_dates(table, index):
         try:
-            return _Verdict(DateColumn.learn(table, place))
+            return _Decision(DateColumn.learn(table, index))
         except UnclearOrderError as error:
             warn(f"{error} As they are, they are read as text.")
-            return _learn_categories(table, place)
-    numbers = table.numbers(place)
+            return _learn_categories(table, index)
+    numbers = table.numbers(index)
     if numbers.words.any():
-        if blocks and numbers.words.sum() > np.isfinite(numbers.values).sum() and (block := guess_block(table, place)):
-            return _Verdict(block)
-        _check_words(table, place, numbers)
-        return _learn_categories(table, place)
-    if _has_leading_zeros(table.columns[place], numbers) and (codes := _learn_categories(table, place)).column:
+        if blocks and numbers.words.sum() > np.isfinite(numbers.values).sum() and (block := guess_block(table, index)):
+            return _Decision(block)
+        _check_words(table, index, numbers)
+        return _learn_categories(table, index)
+    if _has_leading_zeros(table.columns[index], numbers) and (codes := _learn_categories(table, index)).column:
         return codes
-    return _learn_numbers(table, place, numbers)
+    return _learn_numbers(table, index, numbers)
 
 
-def _learn_numbers(table: Table, place: int, numbers: Numbers, *, forced: bool = False) -> _Verdict:
-    name, values = table.names[place], finite_numbers(table, place, numbers)
+def _learn_numbers(table: Table, index: int, numbers: Numbers, *, forced: bool = False) -> _Decision:
+    name, values = table.names[index], finite_numbers(table, index, numbers)
     known = values[~np.isnan(values)]
     if not len(known):
-        return _Verdict(None, _EMPTY)
+        return _Decision(None, _EMPTY)
     if not forced and is_plain_id(name, numbers):
-        return _Verdict(None, _IDS)
+        return _Decision(None, _IDS)
     if len(known) == len(values) and known.min() == known.max():
-        return _Verdict(IgnoredColumn(name), _CONSTANT)
-    if not forced and numbers_the_rows(name, known):
-        return _Verdict(IgnoredColumn(name), _IDS)
+        return _Decision(IgnoredColumn(name), _CONSTANT)
+    if not forced and is_numeric_id(name, known):
+        return _Decision(IgnoredColumn(name), _IDS)
     if loses_precision(known):
         warn(f"Column {quoted(name)} {PRECISION_ADVICE}")
-    return _Verdict(NumberColumn.learn(table, place, values))
+    return _Decision(NumberColumn.learn(table, index, values))
 
 
-def _learn_categories(table: Table, place: int, *, forced: bool = False) -> _Verdict:
-    counts = count_categories(table.cells(place))
+def _learn_categories(table: Table, index: int, *, forced: bool = False) -> _Decision:
+    counts = count_categories(table.cells(index))
     if len(counts) == 1:
-        return _Verdict(None, _EMPTY if "" in counts else _CONSTANT)
-    if not forced and names_the_rows(counts):
-        return _Verdict(None, _IDS)
-    return _Verdict(CategoryColumn.learn(table.names[place], counts))
+        return _Decision(None, _EMPTY if "" in counts else _CONSTANT)
+    if not forced and is_string_id(counts):
+        return _Decision(None, _IDS)
+    return _Decision(CategoryColumn.learn(table.names[index], counts))
 
 
 def _has_leading_zeros(cells: pa.Array, numbers: Numbers) -> bool:
@@ -136,33 +138,33 @@ def _has_leading_zeros(cells: pa.Array, numbers: Numbers) -> bool:
     return bool((matches(cells, r"^\d+$") | np.isnan(numbers.values)).all())
 
 
-def _check_words(table: Table, place: int, numbers: Numbers) -> None:
+def _check_words(table: Table, index: int, numbers: Numbers) -> None:
     """Refuse to take a column for text if it is meant to be numbers, and say so if it might be."""
-    words, known = table.columns[place].filter(numbers.words), numbers.values[~np.isnan(numbers.values)]
-    first = table.describe(place, int(numbers.words.argmax()))
+    words, known = table.columns[index].filter(numbers.words), numbers.values[~np.isnan(numbers.values)]
+    first = table.describe(index, int(numbers.words.argmax()))
     if matches(words, _AMOUNT).all():
         raise InputError(f"{first}. Save the column as plain numbers, without currency or percent signs.")
     many_numbers = len(np.unique(known)) > FEW_DISTINCT
     if len(words) > len(known) and not many_numbers:
         return
-    if matches(table.columns[place], r"(?i)^(true|false)$").sum() == len(known):
+    if matches(table.columns[index], r"(?i)^(true|false)$").sum() == len(known):
         return
     rare = len(words) <= max(1, len(table) // 20)
     if rare or (many_numbers and len(words.unique()) <= FEW_DISTINCT):
         others = f" (and {counted(len(words) - 1, 'more such cell')})" if len(words) > 1 else ""
         raise InputError(
             f"{first} among numbers{others}. Correct or empty it; "
-            f"if the column holds categories, add --data.kinds '{{{table.names[place]}: category}}'."
+            f"if the column holds categories, add --data.kinds '{{{table.names[index]}: category}}'."
         )
     warn(f"{first} among numbers, and so many other words that the column is read as categories.")
 
 
-def _summarize(table: Table, verdicts: dict[int, _Verdict]) -> None:
+def _summarize(table: Table, decisions: dict[int, _Decision]) -> None:
     """Say what each column was taken for, in one line for each outcome."""
     names = defaultdict(list)
-    for place, (column, reason) in verdicts.items():
+    for index, (column, reason) in decisions.items():
         names[_HEADINGS[column.kind] if column and not reason else f"Columns left out {reason}"].append(
-            table.names[place]
+            table.names[index]
         )
     for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
         line = f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}."

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers
-from nystrom.data.tables.marks import OTHER_MARK
+from nystrom.data.tables.separators import OTHER_SEPARATOR
 from nystrom.data.tables.table import Table
 
 #: A size is likely within the first factor of the training column's range, and possible within the second.
@@ -22,8 +22,8 @@ class NumberColumn(Column):
     """A quantity. What the training cells were like settles whether a later 4.500 is above four thousand.
 
     Attributes:
-        decimal: The training column's decimal mark.
-        thousands: Whether it used the other mark for thousands.
+        decimal: The training column's decimal separator.
+        thousands: Whether it used the other separator for thousands.
         smallest: With ``largest``, the range of the sizes of the training values other than zero.
         whole: Whether all training values were whole.
         has_gaps: Whether any training cell was empty.
@@ -39,32 +39,32 @@ class NumberColumn(Column):
     has_gaps: bool = False
 
     @classmethod
-    def learn(cls, table: Table, place: int, values: np.ndarray) -> NumberColumn:
+    def learn(cls, table: Table, index: int, values: np.ndarray) -> NumberColumn:
         sizes = np.abs(values[np.abs(values) > 0])
         smallest, largest = (float(sizes.min()), float(sizes.max())) if len(sizes) else (0.0, 0.0)
         whole, has_gaps = bool((sizes == sizes.round()).all()), bool(np.isnan(values).any())
-        cells, decimal = table.columns[place], table.decimals[place] or "."
-        thousands = is_text(cells) and bool(pc.any(pc.match_substring(cells, OTHER_MARK[decimal])).as_py())
-        return cls(table.names[place], decimal, thousands, smallest, largest, whole, has_gaps)
+        cells, decimal = table.columns[index], table.decimals[index] or "."
+        thousands = is_text(cells) and bool(pc.any(pc.match_substring(cells, OTHER_SEPARATOR[decimal])).as_py())
+        return cls(table.names[index], decimal, thousands, smallest, largest, whole, has_gaps)
 
-    def encode(self, table: Table, place: int) -> Encoded:
-        values = finite_numbers(table, place, table.numbers(place, self._settle_mark(table, place)))
+    def encode(self, table: Table, index: int) -> Encoded:
+        values = finite_numbers(table, index, table.numbers(index, self._decimal_separator(table, index)))
         return Encoded(values, imputed=0 if self.has_gaps else int(np.isnan(values).sum()))
 
-    def _settle_mark(self, table: Table, place: int) -> str | None:
-        """Return the decimal mark for cells such as 4.500, or None to leave it to the table."""
-        doubtful = table.marks[place].doubtful
-        if doubtful is None:
+    def _decimal_separator(self, table: Table, index: int) -> str | None:
+        """Return the decimal separator for cells such as 4.500, or None to leave it to the table."""
+        ambiguous = table.decimal_hints[index].ambiguous
+        if ambiguous is None:
             return None
-        remembers = doubtful == self.decimal or self.decimal == "," or self.thousands or self.whole
+        remembers = ambiguous == self.decimal or self.decimal == "," or self.thousands or self.whole
         expected = table.shared_decimal or (self.decimal if remembers else None)
-        marked = matches(table.columns[place], "[.,]")
-        readings = {mark: table.numbers(place, mark).values[marked] for mark in OTHER_MARK}
-        likely = [mark for mark, values in readings.items() if self._resembles(values, _LIKELY)]
+        marked = matches(table.columns[index], "[.,]")
+        readings = {separator: table.numbers(index, separator).values[marked] for separator in OTHER_SEPARATOR}
+        likely = [separator for separator, values in readings.items() if self._resembles(values, _LIKELY)]
         if len(likely) != 1 or (expected and self._resembles(readings[expected], _POSSIBLE)):
             return expected
-        meaning = "decimals" if likely[0] == doubtful else "thousands"
-        warn(f"{table.source}: {doubtful!r} marks {meaning} in {quoted(self.name)}, to judge by the training values.")
+        meaning = "decimals" if likely[0] == ambiguous else "thousands"
+        warn(f"{table.source}: {ambiguous!r} marks {meaning} in {quoted(self.name)}, to judge by the training values.")
         return likely[0]
 
     def _resembles(self, values: np.ndarray, slack: float) -> bool:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from nystrom.core.errors import InputError
 from nystrom.core.messages import listed, quoted, warn
 from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, normalize_text, parse_numbers
-from nystrom.data.tables.marks import Evidence, evidence_of, shared_mark
+from nystrom.data.tables.separators import DecimalHint, decimal_hint, shared_decimal
 
 TARGET_NAMES = ("label", "target", "class", "y")
 #: What a folder of text files calls their column.
@@ -63,7 +63,7 @@ class Table:
 
     @property
     def places(self) -> np.ndarray:
-        """Each row's zero-based place below the header. Rows that were left out keep theirs."""
+        """Each row's zero-based index below the header. Rows that were left out keep theirs."""
         return self.row_numbers - self.first_number
 
     @property
@@ -84,69 +84,71 @@ class Table:
         return replace(self, columns=[cells.filter(kept) for cells in self.columns], row_numbers=self.row_numbers[kept])
 
     def find(self, name: str) -> int | None:
-        """Return the place of the column with this very name, or else with it in another case or spacing."""
-        alike = self._places.get(name_key(name), [])
-        found = [place for place in alike if self.names[place] == name] or alike
+        """Return the index of the column with this very name, or else with it in another case or spacing."""
+        alike = self._indices.get(name_key(name), [])
+        found = [index for index in alike if self.names[index] == name] or alike
         if len(found) > 1:
             raise InputError(f"{self.source} has {len(found)} columns called {quoted(name)}. Rename all but one.")
         return found[0] if found else None
 
-    def cells(self, place: int) -> pa.Array:
-        cells = self.columns[place]
+    def cells(self, index: int) -> pa.Array:
+        cells = self.columns[index]
         if not is_text(cells) and not _is_numeric(cells.type):
             raise InputError(
-                f"{self.source}: column {quoted(self.names[place])} holds {cells.type}. "
+                f"{self.source}: column {quoted(self.names[index])} holds {cells.type}. "
                 "Give one number or word a cell, or remove the column."
             )
         return cells
 
-    def texts(self, place: int) -> list[str]:
+    def texts(self, index: int) -> list[str]:
         """Return a column as it was typed, with numbers in full."""
-        cells = self.cells(place)
+        cells = self.cells(index)
         if pa.types.is_floating(cells.type):
             values = cells.to_numpy(zero_copy_only=False)
             return ["" if np.isnan(value) else np.format_float_positional(value, trim="-") for value in values]
         return cells.cast(pa.large_string()).fill_null("").to_pylist()
 
-    def is_declared_category(self, place: int) -> bool:
-        return pa.types.is_dictionary(self.types[place])
+    def is_declared_category(self, index: int) -> bool:
+        return pa.types.is_dictionary(self.types[index])
 
-    def numbers(self, place: int, decimal: str | None = None) -> Numbers:
-        """Read a column with the given decimal mark, or else with the one that the table shows."""
-        cells, mark = self.cells(place), decimal or self.decimals[place]
-        if mark is None:
+    def numbers(self, index: int, decimal: str | None = None) -> Numbers:
+        """Read a column with the given decimal separator, or else with the one that the table shows."""
+        cells, separator = self.cells(index), decimal or self.decimals[index]
+        if separator is None:
             row = int(matches(cells, r"\d,\d{3}").argmax())
             raise InputError(
-                f"{self.describe(place, row)}, where the comma may mark decimals or thousands. "
+                f"{self.describe(index, row)}, where the comma may mark decimals or thousands. "
                 "Save the numbers with a decimal point and no thousands separator."
             )
-        return parse_numbers(cells, mark)
+        return parse_numbers(cells, separator)
 
     def where(self, row: int) -> str:
         return self.row_names[row] if self.row_names else f"{self.source}, row {self.row_numbers[row]}"
 
-    def describe(self, place: int, row: int) -> str:
+    def describe(self, index: int, row: int) -> str:
         """Return the start of a message about one cell."""
-        return f"{self.where(row)}: column {quoted(self.names[place])} has {quoted(self.columns[place][row].as_py())}"
+        return f"{self.where(row)}: column {quoted(self.names[index])} has {quoted(self.columns[index][row].as_py())}"
 
     @cached_property
-    def marks(self) -> Sequence[Evidence]:
+    def decimal_hints(self) -> Sequence[DecimalHint]:
         # A stored decimal's text always has a point, whatever the number looks like.
         stored = zip(self.columns, self.types, strict=True)
-        return [Evidence(".") if pa.types.is_decimal(kind) else evidence_of(cells) for cells, kind in stored]
+        return [DecimalHint(".") if pa.types.is_decimal(kind) else decimal_hint(cells) for cells, kind in stored]
 
     @cached_property
     def shared_decimal(self) -> str | None:
-        return shared_mark(self.marks, semicolons=self.semicolons)
+        return shared_decimal(self.decimal_hints, semicolons=self.semicolons)
 
     @cached_property
     def decimals(self) -> Sequence[str | None]:
-        """Each column's decimal mark: by its own cells, else by the other columns'. None if a comma is ambiguous."""
-        return [own.decimal or self.shared_decimal or (None if own.doubtful == "," else ".") for own in self.marks]
+        """Each column's decimal separator: by its own cells, else by the others'. None if a comma is ambiguous."""
+        return [
+            own.decimal or self.shared_decimal or (None if own.ambiguous == "," else ".") for own in self.decimal_hints
+        ]
 
-    def question_points(self, places: Iterable[int]) -> None:
+    def warn_of_ambiguous_points(self, indices: Iterable[int]) -> None:
         """Say which of some columns are read with decimal points that might mark thousands."""
-        names = [self.names[place] for place in places if self.marks[place].doubtful == "."]
+        names = [self.names[index] for index in indices if self.decimal_hints[index].ambiguous == "."]
         if names and self.shared_decimal is None:
             warn(
                 f"{self.source} is read with decimal points in {listed(names)}. "
@@ -154,11 +156,11 @@ class Table:
             )
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
-        places = defaultdict(list)
-        for place, name in enumerate(self.names):
-            places[name_key(name)].append(place)
-        return places
+    def _indices(self) -> dict[str, list[int]]:
+        indices = defaultdict(list)
+        for index, name in enumerate(self.names):
+            indices[name_key(name)].append(index)
+        return indices
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -37,18 +37,18 @@ def find_classes(labels: Labels) -> list[Any]:
     labels = labels.single()
     counts = labels.counts
     spellings: dict[str, Any] = {}
-    for place in np.argsort(-counts, kind="stable").tolist():
-        if labels.distinct[place] != "":
-            spellings.setdefault(label_key(labels.distinct[place]), labels.distinct[place])
+    for index in np.argsort(-counts, kind="stable").tolist():
+        if labels.distinct[index] != "":
+            spellings.setdefault(label_key(labels.distinct[index]), labels.distinct[index])
     classes = sort_classes(spellings.values())
-    point_out_lookalikes(classes)
+    warn_of_lookalikes(classes)
     words = labels.words
     if 0 < 20 * counts[words].sum() <= counts[~np.isnan(labels.numbers)].sum():
         warn(f"{labels.describe_first(words)} among numbers. It is read as a class of its own.")
     return classes
 
 
-def point_out_lookalikes(classes: Iterable[Any]) -> None:
+def warn_of_lookalikes(classes: Iterable[Any]) -> None:
     alike: dict[str, list[Any]] = {}
     for label in classes:
         alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
@@ -68,12 +68,12 @@ def _narrow_spellings(key: str) -> list[str]:
 def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
     """Return each row's class index, and whether it has one."""
     labels = labels.single()
-    index = {label_key(label): place for place, label in enumerate(classes)}
+    known = {label_key(label): index for index, label in enumerate(classes)}
     if groups:
-        index = {label_key(label): index[label_key(group)] for label, group in groups.items()}
-    index = {short: place for key, place in index.items() for short in _narrow_spellings(key)} | index
-    found = [-1 if label == "" else index.get(label_key(label)) for label in labels.distinct]
-    if unknown := [place for place, target in enumerate(found) if target is None]:
+        known = {label_key(label): known[label_key(group)] for label, group in groups.items()}
+    known = {short: index for key, index in known.items() for short in _narrow_spellings(key)} | known
+    found = [-1 if label == "" else known.get(label_key(label)) for label in labels.distinct]
+    if unknown := [index for index, target in enumerate(found) if target is None]:
         raise InputError(
             f"{labels.describe_first(unknown)}, which the training data does not have ({listed(groups or classes)}). "
             "Correct it, remove it, or train with examples of that class."

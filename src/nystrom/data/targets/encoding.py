@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import listed, notice, quoted
-from nystrom.data.targets.classes import class_targets, find_classes, point_out_lookalikes
+from nystrom.data.targets.classes import class_targets, find_classes, warn_of_lookalikes
 from nystrom.data.targets.label_sets import find_label_names, label_set_targets
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.mistaken_classes import refuse_mistaken_classes
@@ -26,7 +26,7 @@ def describe_targets(
     task = given or infer_task(labels)
     if task == "multilabel":
         names = find_label_names(labels)
-        point_out_lookalikes(names)
+        warn_of_lookalikes(names)
         if given is None:
             other = "classification" if labels.width == 1 else "regression"
             found = f"{len(names):,} labels: {listed(names)}"

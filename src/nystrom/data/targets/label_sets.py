@@ -1,7 +1,6 @@
 """Several labels a row: joined in one cell, or as columns of 0 and 1."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import compress, product
 from typing import Any
@@ -20,7 +19,7 @@ _LIST = re.compile(r"\[(.*)\]")
 
 
 def are_label_sets(labels: Labels) -> bool:
-    """Whether named columns hold only 0 and 1, or cells join labels that also occur in other company."""
+    """Whether named columns hold only 0 and 1, or cells join labels that also occur in other combinations."""
     if labels.width > 1:
         return bool(labels.names) and not labels.is_one_hot and _is_binary(labels)
     if labels.hint == "classes" or not len(labels.words):
@@ -31,7 +30,7 @@ def are_label_sets(labels: Labels) -> bool:
     if separator == "|" and ((joined and alone) or separator in labels.distinct):
         return True
     # A decimal comma joins nothing, even beside a typing error.
-    if 2 * sum(len(cells[place]) > 1 for place in labels.words) < len(joined):
+    if 2 * sum(len(cells[index]) > 1 for index in labels.words) < len(joined):
         return False
     # In a hierarchy such as "Dogs, large" no label stands both alone and second, or both first and second.
     leading = alone | {parts[0] for parts in joined}
@@ -44,10 +43,10 @@ def find_label_names(labels: Labels) -> list[Any]:
         return list(labels.names or range(labels.width))
     separator = _separator(labels)
     spellings = {label_key(part): part for label in labels.distinct for part in _split(label, separator)}
-    for name, mark in product(spellings, _SEPARATORS):
-        if len(parts := _split(name, mark)) > 1 and any(label_key(part) in spellings for part in parts):
+    for name, other in product(spellings, _SEPARATORS):
+        if len(parts := _split(name, other)) > 1 and any(label_key(part) in spellings for part in parts):
             raise InputError(
-                f"Some labels are joined by {separator!r}, and {quoted(name)} by {mark!r}. Join all by the same mark."
+                f"Some labels are joined by {separator!r}, and {quoted(name)} by {other!r}. Use one separator."
             )
     return sort_classes(spellings.values())
 
@@ -76,18 +75,18 @@ def label_set_targets(labels: Labels, names: Sequence[Any]) -> tuple[Tensor, Ten
         if set(labels.names) == set(map(str, names)):
             present = present[:, [list(labels.names).index(str(name)) for name in names]]
     else:
-        places = {label_key(name): place for place, name in enumerate(names)}
+        indices = {label_key(name): index for index, name in enumerate(names)}
         # Data may lack joined cells altogether, and a label may hold a comma.
-        separator = _separator(labels, places)
+        separator = _separator(labels, indices)
         present = np.zeros((len(labels.distinct), len(names)), bool)
         for row, label in enumerate(labels.distinct):
             for part in _split(label, separator):
-                if label_key(part) not in places:
+                if label_key(part) not in indices:
                     raise InputError(
                         f"{labels.describe_first([row])}, but the training data has no {quoted(part)} "
                         f"({listed(names)}). Correct it, remove it, or train with examples of it."
                     )
-                present[row, places[label_key(part)]] = True
+                present[row, indices[label_key(part)]] = True
         labelled = np.array([label != "" for label in labels.distinct])
     return torch.from_numpy(present[labels.codes] * 2 - 1).float(), torch.from_numpy(labelled[labels.codes])
 
@@ -97,9 +96,8 @@ def _is_binary(labels: Labels) -> bool:
 
 
 def _separator(labels: Labels, known: Collection[str] = ()) -> str:
-    texts = [str(label) for label in labels.distinct if label_key(label) not in known]
-    found = Counter(mark for text in texts for mark in _SEPARATORS if mark in text)
-    return next((mark for mark in _SEPARATORS if found[mark]), _SEPARATORS[0])
+    text = "".join(str(label) for label in labels.distinct if label_key(label) not in known)
+    return next((separator for separator in _SEPARATORS if separator in text), _SEPARATORS[0])
 
 
 def _split(label: object, separator: str) -> list[str]:

@@ -24,7 +24,7 @@ class Labels:
 
     Attributes:
         distinct: The different labels as typed, with ``""`` for none.
-        codes: Each row's place in ``distinct``.
+        codes: Each row's index in ``distinct``.
         numbers: What each of ``distinct`` is as a number, or NaN; (k, c) if a row has several targets.
         where: Names a row for a message.
         hint: What the source says of them: that they are "classes", that they may be class "indices", or nothing.
@@ -46,7 +46,7 @@ class Labels:
         hint: str = "",
         numbers: Mapping[str, float] | None = None,
     ) -> Labels:
-        """Return typed labels. ``numbers`` are what some of them were under their own table's decimal mark."""
+        """Return typed labels. ``numbers`` are what some of them were under their own table's decimal separator."""
         distinct, codes = distinct_words(pa.array(texts, pa.large_string()))
         parsed = parse_numbers(pa.array(distinct, pa.large_string())).values
         if numbers:
@@ -80,34 +80,34 @@ class Labels:
         return cls._of_numbers(array, where, "indices" if array.dtype.kind in "iu" else "")
 
     @classmethod
-    def of_column(cls, table: Table, place: int) -> Labels:
-        cells = table.cells(place)
-        hint = "indices" if name_key(table.names[place]) in ("label", "class") else ""
-        if table.is_declared_category(place):
+    def of_column(cls, table: Table, index: int) -> Labels:
+        cells = table.cells(index)
+        hint = "indices" if name_key(table.names[index]) in ("label", "class") else ""
+        if table.is_declared_category(index):
             hint = "classes"
         if not is_text(cells):
             return cls._of_numbers(cells.to_numpy(zero_copy_only=False), table.where, hint)
         distinct, codes = distinct_words(cells)
         numbers = np.empty(len(distinct))
-        numbers[codes] = table.numbers(place).values
+        numbers[codes] = table.numbers(index).values
         return cls(distinct, codes, numbers, table.where, hint)
 
     @classmethod
-    def of_columns(cls, table: Table, places: Sequence[int]) -> Labels:
+    def of_columns(cls, table: Table, indices: Sequence[int]) -> Labels:
         """Return one column's labels, or the numbers of several, among which yes and no are 1 and 0."""
-        if len(places) == 1:
-            return cls.of_column(table, places[0])
+        if len(indices) == 1:
+            return cls.of_column(table, indices[0])
         columns = []
-        for place in places:
-            numbers, (words, codes) = table.numbers(place), distinct_words(table.cells(place))
+        for index in indices:
+            numbers, (words, codes) = table.numbers(index), distinct_words(table.cells(index))
             answers = np.array([_ANSWERS.get(word.lower(), np.nan) for word in words])[codes]
             columns.append(np.where(numbers.words, answers, numbers.values))
             if (wrong := numbers.words & np.isnan(answers)).any():
                 raise InputError(
-                    f"{table.describe(place, int(wrong.argmax()))}, but several targets must be numbers, or 0 and 1. "
+                    f"{table.describe(index, int(wrong.argmax()))}, but several targets must be numbers, or 0 and 1. "
                     "Correct it, or fit one target at a time."
                 )
-        names = [table.names[place] for place in places]
+        names = [table.names[index] for index in indices]
         return cls([], np.arange(len(table)), np.column_stack(columns), table.where, names=names)
 
     @classmethod
@@ -134,9 +134,9 @@ class Labels:
 
     @property
     def words(self) -> np.ndarray:
-        """The places in ``distinct`` of labels that are neither numbers nor a way to write "not known"."""
-        places = np.flatnonzero(np.isnan(self.numbers)).tolist() if self.width == 1 else []
-        return np.array([place for place in places if self.distinct[place].lower() not in MISSING], dtype=np.int64)
+        """The indices in ``distinct`` of labels that are neither numbers nor a way to write "not known"."""
+        indices = np.flatnonzero(np.isnan(self.numbers)).tolist() if self.width == 1 else []
+        return np.array([index for index in indices if self.distinct[index].lower() not in MISSING], dtype=np.int64)
 
     @property
     def as_numbers(self) -> dict[str, float]:
@@ -152,7 +152,7 @@ class Labels:
         return self.width > 1 and bool(np.isin(self.numbers, (0, 1)).all() and (self.numbers.sum(1) == 1).all())
 
     def single(self) -> Labels:
-        """Return one label a row, which for one-hot rows is the place of the 1."""
+        """Return one label a row, which for one-hot rows is the index of the 1."""
         if self.width == 1:
             return self
         if not self.is_one_hot:
@@ -160,7 +160,7 @@ class Labels:
                 f"{self.where(0)} has {self.width} targets. Give one class a row, or use --data.task regression."
             )
         if self.names:
-            return self.of_text([self.names[place] for place in self.numbers.argmax(1)], self.where, "classes")
+            return self.of_text([self.names[index] for index in self.numbers.argmax(1)], self.where, "classes")
         return self._of_numbers(self.numbers.argmax(1), self.where, "classes")
 
     def texts(self) -> list[str]:
@@ -168,7 +168,7 @@ class Labels:
         single = self.single()
         return [str(single.distinct[code]) for code in single.codes.tolist()]
 
-    def describe_first(self, places: Iterable[int]) -> str:
-        """Return the start of a message about the first row that has one of the labels at ``places``."""
-        row = int(np.isin(self.codes, list(places)).argmax())
+    def describe_first(self, indices: Iterable[int]) -> str:
+        """Return the start of a message about the first row that has one of the labels at ``indices``."""
+        row = int(np.isin(self.codes, list(indices)).argmax())
         return f"{self.where(row)} has the label {quoted(self.distinct[self.codes[row]])}"

@@ -30,7 +30,7 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
     filled = np.array([label != "" for label in labels.distinct])
     counts, words = labels.counts, labels.words
     rows = int(counts[filled].sum())
-    texts = pa.array([labels.distinct[place] for place in words], pa.large_string())
+    texts = pa.array([labels.distinct[index] for index in words], pa.large_string())
     amounts = words[matches(texts, _MONEY_OR_SHARE)]
     # A few rates or prices that recur, such as 0%, 5% and 10%, are classes.
     few_recur = n_classes <= FEW_VALUES // 2 and rows >= 2 * n_classes

@@ -30,8 +30,8 @@ def _are_classes(labels: Labels) -> bool:
     if labels.hint == "classes" or any(isinstance(text, str) and _PADDED.fullmatch(text) for text in labels.distinct):
         return True
     numeric = np.isfinite(labels.numbers)
-    values, places = np.unique(labels.numbers[numeric], return_inverse=True)
-    counts = np.bincount(places, labels.counts[numeric])
+    values, indices = np.unique(labels.numbers[numeric], return_inverse=True)
+    counts = np.bincount(indices, labels.counts[numeric])
     words = labels.counts[labels.words].sum()
     # A few words among many different numbers are typing errors, which reading them as quantities will report.
     if len(values) <= 2 or words > counts.sum() or (words and len(values) <= FEW_VALUES // 2):
