@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, ImageFormat
-from nystrom.data.rows.base import Rows, join_unlabeled
+from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
 from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
 from nystrom.splitting.copies import are_discrete, number_groups, shared_share
@@ -62,7 +62,7 @@ class Split:
                     f"Only some of the labelled rows have {name}. Give the unlabeled split that column too."
                 )
             joined[name] = None if pair[0] is None else torch.cat(pair)
-        return Split(join_unlabeled(self.rows, train.rows), **joined)
+        return Split(JoinedRows.of(self.rows, train.rows), **joined)
 
     def fingerprint(self, most: int | None = None) -> str:
         """Return a hash of the targets and of the rows, or of only about ``most`` evenly spaced ones."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from nystrom.core.errors import InputError
@@ -20,9 +19,11 @@ from nystrom.core.inputs import Block, Field, ImageFormat, InputSpec, MixedForma
 from nystrom.core.messages import listed, quoted, reason
 from nystrom.data.formats.frames import as_array, as_table, is_frame
 from nystrom.data.formats.libsvm import densify, index_base
+from nystrom.data.formats.memory import ITEM, are_items, as_images, separate_targets
 from nystrom.data.formats.raw import RawArray, RawImages, RawSparse, RawSplit
-from nystrom.data.rows.arrays import check_numbers, chunk_slices
-from nystrom.data.rows.base import ArrayRows, GivenImages, ImageRows, Rows
+from nystrom.data.rows.arrays import ArrayRows, check_numbers, chunk_slices
+from nystrom.data.rows.base import Rows
+from nystrom.data.rows.images import ImageRows
 from nystrom.data.rows.mixed import read_blocks
 from nystrom.data.tables.choices import VERSION
 from nystrom.data.tables.columns import Column, is_unnamed
@@ -57,6 +58,7 @@ class Schema:
         blocks: A table's columns of texts and images.
         thresholds: For several labels a row, the probability from which each is predicted.
         dtype: The dtype of the rows. Only a user's own tensors, such as token ids, keep another than float32.
+        array_columns: The names given to the columns of a training array. Later arrays hold such cells, not codes.
     """
 
     kind: Literal["table", "features", "images", "mixed"]
@@ -76,6 +78,7 @@ class Schema:
     blocks: list[Block] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
     dtype: str = "float32"
+    array_columns: list[str] = field(default_factory=list)
 
     @property
     def has_column_stage(self) -> bool:
@@ -104,7 +107,7 @@ class Schema:
 
     @property
     def column_of_each_input(self) -> list[int]:
-        """For each number in a table's row, the place of the column that it comes from."""
+        """For each number in a table's row, the index of the column that it comes from."""
         widths = [column.width for column in self.columns] or [1] * (0 if self.blocks else self.shape[0])
         return [index for index, width in enumerate(widths) for _ in range(width)]
 
@@ -113,11 +116,9 @@ class Schema:
         return MixedFormat(tuple(self.blocks)) if self.blocks else self.image or NumberFormat(self.shape)
 
     def to_task(self) -> Task:
-        return (
-            MultiLabel(tuple(self.classes), tuple(self.thresholds))
-            if self.task == MultiLabel.name
-            else make_task(self.classes, self.n_targets, self.rarest)
-        )
+        if self.task == MultiLabel.name:
+            return MultiLabel(tuple(self.classes), tuple(self.thresholds))
+        return make_task(self.classes, self.n_targets, self.rarest)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
@@ -139,120 +140,120 @@ class Schema:
             raise InputError(f"The data description is damaged ({reason(error)}). Use another checkpoint.") from error
 
     def preprocess(self, inputs: Any) -> Tensor:
-        """Return the float32 tensor that training would have seen: unscaled numeric rows, or resized images.
+        """Return the tensor that training would have seen: unscaled numeric rows, or resized images.
 
         Args:
-            inputs: A pandas, Arrow or polars frame, an array or tensor, or a list of texts, images or their paths.
+            inputs: A frame, a dict of columns, one dict or a list of dicts, an array or tensor, a list of texts, images
+                or their paths, a torch or Hugging Face data set, or a DataLoader. Any targets are ignored.
         """
         rows = self.read(inputs)[0]
         return rows[torch.arange(len(rows))]
 
     def read(self, inputs: Any) -> tuple[Rows, Table | None]:
         """Return the rows of what ``preprocess`` takes, and their table if they are one."""
-        pictures = (Image.Image, str, os.PathLike)
-        if isinstance(inputs, pictures):
-            inputs = [inputs]
-        if len(self.blocks) == 1 and not self.columns and not is_frame(inputs) and np.ndim(inputs[:1]) == 1:
-            inputs = as_table(np.array(list(inputs), object)[:, None], [self.blocks[0].name])
-        if isinstance(inputs, list | tuple) and all(isinstance(item, pictures) for item in inputs):
-            if not inputs:
-                return ArrayRows(np.empty((0, *self.shape)), np.arange(0)), None
-            return GivenImages(list(enumerate(inputs)), self._image_format("The input")), None
-        raw = self._as_raw_split(inputs)
+        raw = self.as_raw(separate_targets(list(inputs) if isinstance(inputs, tuple) else inputs)[0])
         return self.encode(raw), raw if isinstance(raw, Table) else None
 
-    def encode(self, part: RawSplit) -> Rows:
-        """Return a raw split as rows of this schema's shape."""
-        if self.blocks:
-            if not isinstance(part, Table):
-                names = listed(each.name for each in (*self.columns, *self.blocks))  # type: ignore[attr-defined]
-                raise InputError(f"{part.source} has no named columns, but the model reads {names}. Give a table.")
-            plain = ArrayRows(
-                encode_columns(part, self.columns), np.arange(len(part)), None, part.places, part.row_names
-            )
-            return read_blocks(part, plain, self.blocks)
-        if isinstance(part, RawImages):
-            return ImageRows(part.root, part.names, self._image_format(part.source))
-        if self.image:
-            if not isinstance(part, RawArray) or not part.holds_images:
-                raise InputError(
-                    f"{part.source} does not hold images, but the training data does. Give image files, or an array "
-                    "(n, H, W), (n, H, W, C) or (n, C, H, W) of uint8 or of numbers within [0, 1]."
-                )
-            return ArrayRows(part.array, np.arange(len(part)), self.image)
-        if isinstance(part, Table):
-            array = encode_columns(part, self.columns) if self.columns else self._by_position(part)
-            fields = self.fields if self.has_column_stage else ()
-            ignored = [place for place, each in enumerate(fields) if each.role == "ignored"]
-            return ArrayRows(array, np.arange(len(part)), places=part.places, ignored=ignored)
-        if isinstance(part, RawSparse):
-            base = index_base([part]) if self.index_base is None else self.index_base
-            array = densify(part, base, math.prod(self.shape), strict=self.index_base is None)
-            return ArrayRows(array.reshape(len(part), *self.shape), np.arange(len(part)), places=part.places)
-        return self.array_rows(part)
-
-    def array_rows(self, part: RawArray) -> Rows:
-        """Return an array whose rows are already what the model takes."""
-        dtype = getattr(torch, self.dtype)
-        if self.has_column_stage:
-            check_numbers(part.array, part.source, gaps=True)
-        elif self.shape:
-            part.check()
-        self._check_shape(part.source, part.array.shape[1:])
-        if self.has_column_stage:
-            self._check_codes(part)
-        if not dtype.is_floating_point and part.array.dtype.kind == "f" and (part.array[:] % 1).any():
-            raise InputError(f"{part.source} has fractions, but the model takes {self.dtype}. Give whole numbers.")
-        return ArrayRows(part.array, np.arange(len(part)), dtype=dtype)
-
-    def _as_raw_split(self, inputs: Any) -> RawSplit:
+    def as_raw(self, inputs: Any) -> RawSplit:
+        """Return inputs in memory as a raw split, taking those without names for what this schema reads."""
         if is_frame(inputs):
             return as_table(inputs)
+        if isinstance(inputs, ITEM):
+            inputs = [inputs]
+        if len(self.blocks) == 1 and not self.columns and (are_items(inputs) or np.ndim(inputs[:1]) == 1):
+            return as_table({self.blocks[0].name: list(inputs)})
+        if are_items(inputs):
+            return as_images(inputs) if len(inputs) else RawArray("The input", np.empty((0, *self.shape)))
         array = as_array(inputs)
-        if array.dtype.names or (self.columns and array.dtype.kind in "OUSMm"):
-            return as_table(array, [column.name for column in self.columns])
+        if self.array_columns or array.dtype.names or (self.columns and array.dtype.kind in "OUSMm"):
+            return as_table(array, self.array_columns or [column.name for column in self.columns])
         if array.dtype.kind == "O":
             with suppress(TypeError, ValueError):
                 array = array.astype(np.float64)
         return RawArray("The input", array)
 
-    def _check_codes(self, part: RawArray) -> None:
-        """Refuse an array that has a category's own number, such as a postcode, in place of its code."""
-        coded = {place: each for place, each in enumerate(self.fields) if each.role == "code"}
-        sizes = np.array([each.n_categories for each in coded.values()])
-        for span in chunk_slices(len(part), self.shape) if coded else ():
-            codes = part.array[span][:, list(coded)]
-            if (wrong := (codes < 0) | (codes >= sizes) | (codes % 1 > 0)).any():
-                row, place = np.argwhere(wrong)[0]
-                name = self.columns[list(coded.values())[place].column].name
-                raise InputError(
-                    f"{part.source} has {codes[row, place]:g} for {quoted(name)}, which is no code of its "
-                    f"{sizes[place]} categories. Give a table with the training columns."
-                )
+    def encode(self, raw: RawSplit) -> Rows:
+        """Return a raw split as rows of this schema's shape."""
+        if self.image:
+            return _image_rows(raw, self.image)
+        if isinstance(raw, Table):
+            return self._table_rows(raw)
+        if self.blocks:
+            names = listed([column.name for column in self.columns] + [block.name for block in self.blocks])
+            raise InputError(f"{raw.source} has no named columns, but the model reads {names}. Give a table.")
+        if isinstance(raw, RawImages):
+            raise InputError(
+                f"{raw.source} holds images or paths, but the training data is rows of numbers. Give those."
+            )
+        if isinstance(raw, RawSparse):
+            base = index_base([raw]) if self.index_base is None else self.index_base
+            array = densify(raw, base, math.prod(self.shape), strict=self.index_base is None)
+            return ArrayRows(array.reshape(len(raw), *self.shape), np.arange(len(raw)), row_ids=raw.places)
+        return self.array_rows(raw)
 
-    def _image_format(self, source: str) -> ImageFormat:
-        if self.image is None:
-            raise InputError(f"{source} holds images or paths, but the training data is rows of numbers. Give those.")
-        return self.image
+    def array_rows(self, raw: RawArray) -> Rows:
+        """Return an array whose rows are already what the model takes."""
+        if self.shape:
+            check_numbers(raw.array, raw.source, gaps=self.has_column_stage)
+        self._check_shape(raw.source, raw.array.shape[1:])
+        if self.has_column_stage:
+            self._check_codes(raw)
+        dtype = getattr(torch, self.dtype)
+        if not dtype.is_floating_point and raw.array.dtype.kind == "f" and (raw.array[:] % 1).any():
+            raise InputError(f"{raw.source} has fractions, but the model takes {self.dtype}. Give whole numbers.")
+        return ArrayRows(raw.array, np.arange(len(raw)), dtype=dtype)
 
-    def _check_shape(self, source: str, shape: tuple[int, ...]) -> None:
-        if shape != self.shape:
-            found, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, self.shape))
-            coded = any(column.width > 1 for column in self.columns)
-            fix = "Give a table with the training columns." if coded else "Give rows of the same width."
-            raise InputError(f"{source} has {found} values a row, but the training data has {wanted}. {fix}")
+    def _table_rows(self, table: Table) -> Rows:
+        array = encode_columns(table, self.columns) if self.columns or self.blocks else self._by_position(table)
+        rows = ArrayRows(array, np.arange(len(table)), row_ids=table.places, dtype=getattr(torch, self.dtype))
+        if self.blocks:
+            return read_blocks(table, rows.named(table.row_names) if table.row_names else rows, self.blocks)
+        fields = self.fields if self.has_column_stage else ()
+        return replace(rows, ignored=[index for index, each in enumerate(fields) if each.role == "ignored"])
 
     def _by_position(self, table: Table) -> np.ndarray:
         """Return a table's columns in their order, for training data that had no names to match them by."""
         names = [name for name in table.names if not is_unnamed(name)]
-        target = next((place for name in TARGET_NAMES if (place := table.find(name)) is not None), None)
-        if target is not None:
-            names.remove(table.names[target])
+        if targets := [index for name in TARGET_NAMES if (index := table.find(name)) is not None]:
+            names.remove(table.names[targets[0]])
         self._check_shape(table.source, (len(names),))
         array = encode_columns(table, [ImputedColumn(name, math.nan) for name in names])
         check_numbers(array, table.source, gaps=self.has_column_stage)
         return array
 
+    def _check_codes(self, raw: RawArray) -> None:
+        """Refuse an array that has a category's own number, such as a postcode, in place of its code."""
+        coded = [(index, each) for index, each in enumerate(self.fields) if each.role == "code"]
+        for span, (index, each) in product(chunk_slices(len(raw), self.shape), coded):
+            codes = raw.array[span][:, index]
+            if len(wrong := codes[(codes < 0) | (codes >= each.n_categories) | (codes % 1 > 0)]):
+                raise InputError(
+                    f"{raw.source} has {wrong[0]:g} for {quoted(self.columns[each.column].name)}, which is no code "
+                    f"of its {each.n_categories} categories. Give a table with the training columns."
+                )
+
+    def _check_shape(self, source: str, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            found, wanted = (" × ".join(map(str, sizes)) or "single" for sizes in (shape, self.shape))
+            coded = any(column.width > 1 for column in self.columns)
+            fix = "Give a table with the training columns." if coded else "Give rows of the same width."
+            raise InputError(f"{source} has {found} values a row, but the training data has {wanted}. {fix}")
+
+
+def _image_rows(raw: RawSplit, image: ImageFormat) -> Rows:
+    if isinstance(raw, RawImages):
+        return ImageRows(raw.root, raw.names, image, raw.in_memory)
+    if isinstance(raw, RawArray) and raw.holds_images:
+        return ArrayRows(raw.array, np.arange(len(raw)), image)
+    if isinstance(raw, Table) and len(raw.images) == 1:
+        [(index, images)] = raw.images.items()
+        return ImageRows(raw.folder, raw.texts(index), image, images)
+    raise InputError(
+        f"{raw.source} does not hold images, but the training data does. Give image files, or an array "
+        "(n, H, W), (n, H, W, C) or (n, C, H, W) of uint8 or of numbers within [0, 1]."
+    )
+
 
 def _block_from_dict(stored: Mapping[str, Any]) -> Block:
-    return Block(stored["name"], (TextFormat if "tokenizer" in stored["format"] else ImageFormat)(**stored["format"]))
+    kind = TextFormat if "tokenizer" in stored["format"] else ImageFormat
+    return Block(stored["name"], kind(**stored["format"]))

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder, replacing
 from nystrom.core.memory import check_memory
-from nystrom.core.messages import listed, notice, reason
+from nystrom.core.messages import listed, notice, reason, warn
 from nystrom.data.formats.raw import RawArray, SplitReaders, split_named
 from nystrom.data.formats.streams import BLOCK_BYTES
 from nystrom.data.rows.arrays import Array, DiskArray
@@ -49,7 +49,7 @@ def find_arrays(path: Path) -> SplitReaders:
             "Save it as np.savez(path, x_train=..., y_train=...)."
         )
     if others := others + [_name(member) for (_, split), member in found.items() if ("x", split) not in found]:
-        notice(f"In {path}, these arrays are not read: {listed(others)}.")
+        warn(f"In {path}, these arrays are not read: {listed(others)}.")
     _check_size(path, list(found.values()))
     return {
         split: partial(_read_split, path, member, found.get(("y", split)))

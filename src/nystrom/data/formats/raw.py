@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nystrom.data.rows.arrays import Array, check_numbers
-from nystrom.data.rows.images import array_format
+from nystrom.data.rows.images import ImageSource, array_format
 from nystrom.data.tables.table import Table
 from nystrom.data.targets.labels import Labels
 
@@ -46,17 +46,14 @@ class RawArray:
     def __len__(self) -> int:
         return len(self.array) if self.array.shape else 0
 
-    def check(self) -> tuple[float, float]:
-        """Refuse all but rows of finite numbers, and return the lowest and highest. The array is scanned once."""
-        return self._extremes
-
     @cached_property
-    def _extremes(self) -> tuple[float, float]:
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest value. All but rows of finite numbers are refused."""
         return check_numbers(self.array, self.source)
 
     @property
     def holds_images(self) -> bool:
-        low, high = self.check()
+        low, high = self.extremes
         return bool(array_format(self.array.shape)) and (self.array.dtype == np.uint8 or (low >= 0 and high <= 1))
 
 
@@ -65,7 +62,7 @@ class RawSparse:
     """A LIBSVM file, with each value in the column that the file names, whatever its index base.
 
     Attributes:
-        places: Each row's zero-based place among the lines that are no comments.
+        places: Each row's zero-based index among the lines that are no comments.
     """
 
     source: str
@@ -79,12 +76,13 @@ class RawSparse:
 
 @dataclass(frozen=True, eq=False)
 class RawImages:
-    """Image files, named relative to ``root``."""
+    """Images, each named by a key of ``in_memory`` or by its file under ``root``."""
 
     source: str
     root: Path
     names: Sequence[str]
     labels: Labels | None
+    in_memory: Mapping[str, ImageSource] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.names)

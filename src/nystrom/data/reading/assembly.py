@@ -1,58 +1,60 @@
-"""From a path to a data set: learn a schema from the training split, then read every split by it."""
+"""From a path or from data in memory to a data set: learn a schema from the training split, then read every split."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
-from nystrom.core.messages import counted, notice
+from nystrom.core.messages import counted, listed, notice, warn
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.frames import as_table
-from nystrom.data.formats.libsvm import index_base
-from nystrom.data.formats.raw import SPLITS, RawArray, RawImages, RawSparse, RawSplit
+from nystrom.data.formats.memory import as_training_split, name_splits, separate_targets, with_targets
+from nystrom.data.formats.raw import SPLITS, RawSparse, RawSplit, SplitReaders
+from nystrom.data.reading.description import describe_inputs
 from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.reading.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
 from nystrom.data.reading.roles import NO_ROLES, Roles
 from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
-from nystrom.data.rows.base import Rows, join_unlabeled
-from nystrom.data.rows.images import array_format, typical_format
+from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
-from nystrom.data.tables.choices import NO_CHOICES, VERSION, ColumnChoices, Names
-from nystrom.data.tables.columns import Column, IgnoredColumn
+from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices, Names
+from nystrom.data.tables.columns import IgnoredColumn
 from nystrom.data.tables.kinds import learn_columns
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
-from nystrom.data.targets.tasks import DEFAULT_TASK, TASKS, TaskName
-
-#: A wider LIBSVM file is only standardised, as in version 1: a profile and a metric for each column would take hours.
-MOST_COLUMNS = 100_000
+from nystrom.data.targets.tasks import TASKS, TaskName
 
 
 def read_dataset(
-    path: str | os.PathLike[str] | Table,
+    data: Any,
     *,
+    validation: Any = None,
     target: Target = None,
-    task: str | None = None,
+    task: TaskName | None = None,
     schema: Schema | None = None,
     labels_optional: bool = False,
+    keep_tensors: bool = False,
     choices: ColumnChoices = NO_CHOICES,
     roles: Roles = NO_ROLES,
     label_file: LabelFile | None = None,
 ) -> Dataset:
-    """Read whatever ``--data.path`` takes. A source without splits gives "train".
+    """Read data from a path or from memory. A source without splits gives "train".
 
     Args:
-        path: A table, an .npz, a folder of images or IDX files, or a folder of splits.
+        data: Whatever ``--data.path`` or ``Schema.preprocess`` takes, a tuple (X, y), or a dict of splits.
+        validation: The "val" split, in any of those forms.
         target: A table's target column, if it is not called label, target, class or y.
         task: "classification", "regression" or "multilabel"; inferred if None.
         schema: A trained model's, whose encoding, image format and classes are then used.
         labels_optional: Accept data without any labels, which gives only "unlabeled".
+        keep_tensors: Take no array for a table or for images, and keep integers, as a user's own backbone needs.
         choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
         roles: A table's columns of weights, groups, times and ids.
         label_file: Labels for training and unlabelled rows, by their ids.
@@ -61,20 +63,60 @@ def read_dataset(
         check_choice("--data.task", task, TASKS)
     if schema and task and task != schema.task:
         raise InputError(f"--data.task is {task}, but the model was trained for {schema.task}. Leave it out.")
-    target = (list(map(str, target)) or None) if isinstance(target, list) else None if target is None else str(target)
-    readers = {"train": lambda: path} if isinstance(path, Table) else find_splits(path, _expected_names(target, schema))
-    raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
-    task = cast(TaskName | None, task)
-    return assemble(
-        raw_splits,
-        target=target,
-        task=task,
-        schema=schema,
-        labels_optional=labels_optional,
-        choices=choices,
-        roles=roles,
-        label_file=label_file,
-    )
+    target = target_names(target) or None
+    raw_splits = _read_splits(_find_splits(data, target, schema, keep_tensors), roles)
+    first = raw_splits.get("train") or raw_splits.get("unlabeled") or next(iter(raw_splits.values()))
+    is_new = schema is None
+    needs_labels = not labels_optional and label_file is None
+    if is_new:
+        if "train" not in raw_splits and (needs_labels or "unlabeled" not in raw_splits):
+            raise InputError(
+                f"There is {first.source}, but no train split. Add one, or give --data.path a single split."
+            )
+        target = choose_target(first, target, labels_optional=not needs_labels)
+        roles.check(first, target_names(target))
+    labels = {name: find_labels(raw, target, schema) for name, raw in raw_splits.items() if name != "unlabeled"}
+    training_labels = labels.get("train")
+    if needs_labels and not (training_labels if is_new else any(labels.values())):
+        raise no_labels_error(first, target or (schema.target if schema else None))
+
+    if schema is None:
+        schema = describe_inputs(raw_splits, target, roles.choose_inputs(first, choices), keep_tensors=keep_tensors)
+        version = min(choices.version, schema.version)
+        schema = replace(schema, task=task or schema.task, version=version, id_column=roles.id)
+    rows = _encode_inputs(raw_splits, schema, roles)
+    if label_file:
+        given = label_file.apply(rows, labels, sets=schema.task == "multilabel")
+        labels |= given
+        training_labels = Labels.joined(list(given.values()))
+    if is_new and training_labels:
+        task, classes, n_targets = describe_targets(training_labels, task, unfinished=labels_optional)
+        schema = replace(schema, task=task, classes=classes, n_targets=n_targets)
+    elif is_new:
+        # Without training labels there are no classes by which to read those of other splits.
+        labels = {}
+
+    splits = _split_by_labels(raw_splits, rows, labels, schema, roles)
+    if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
+        raise no_labels_error(first, schema.target)
+    if validation is not None:
+        splits["val"] = _read_validation(validation, target, schema, roles)
+    return Dataset(schema, splits).with_rarest_class() if is_new else Dataset(schema, splits)
+
+
+def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
+    """Return the rows to predict, and any table that they are: the test split, else unlabeled, val or train."""
+    readers = _find_splits(data, None, schema)
+    raw = next(readers[name] for name in ("test", "unlabeled", "val", "train") if name in readers)()
+    if not len(raw):
+        raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
+    if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
+        warn(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
+    return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
+
+
+def read_inputs(data: Any, schema: Schema) -> Rows:
+    return read_unseen(data, schema)[0]
 
 
 def read_frame(
@@ -102,9 +144,9 @@ def read_frame(
         )
     if targets is not None and len(targets) != len(table):
         raise InputError(f"{table.source} has {len(table):,} rows, but {len(targets):,} targets. Give one a row.")
-    # Where no column can help, one without a say lets a model predict the prior.
+    # Where no column can help, one that is ignored lets a model predict the prior.
     columns = learn_columns(table, (), ColumnChoices(kinds or {}, drop, blocks=False))[0] or [IgnoredColumn("(none)")]
-    schema = _table_schema(columns, None)
+    schema = Schema("table", columns=columns).with_blocks(())
     if targets is None:
         return Dataset(schema, {"unlabeled": Split(schema.encode(table), None)})
     if targets.is_floating_point():
@@ -118,121 +160,48 @@ def read_frame(
     return Dataset(schema, {"train": Split(schema.encode(table), targets)})
 
 
-def read_inputs(path: str | os.PathLike[str], schema: Schema) -> Rows:
-    """Return the rows to predict, in order and whatever their labels: the test split, else unlabeled, val or train."""
-    return read_unseen(path, schema)[0]
+def _find_splits(data: Any, target: Target, schema: Schema | None, keep_tensors: bool = False) -> SplitReaders:
+    if isinstance(data, str | os.PathLike):
+        # A header is told from a title by the names that it may have.
+        known = [column.name for column in schema.columns] + [block.name for block in schema.blocks] if schema else []
+        return find_splits(data, [*(target_names(target) or TARGET_NAMES), *known])
+
+    def read(part: Any) -> RawSplit:
+        if isinstance(part, RawSplit):
+            return part
+        inputs, targets = separate_targets(part)
+        raw = schema.as_raw(inputs) if schema else as_training_split(inputs, keep_tensors=keep_tensors)
+        names = target_names(target or (schema.target if schema else None))
+        return raw if targets is None else with_targets(raw, targets, names)
+
+    return {name: partial(read, part) for name, part in name_splits(data).items()}
 
 
-def read_unseen(path: str | os.PathLike[str], schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
-    """Return the rows of ``read_inputs``, and their table if they are one."""
-    readers = find_splits(path, _expected_names(None, schema))
-    raw = next(readers[name] for name in ("test", "unlabeled", "val", "train") if name in readers)()
-    if not len(raw):
-        raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
-    if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
-        notice(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
-    return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
-
-
-def assemble(
-    raw_splits: Mapping[str, RawSplit],
-    *,
-    target: Target = None,
-    task: TaskName | None = None,
-    schema: Schema | None = None,
-    labels_optional: bool = False,
-    choices: ColumnChoices = NO_CHOICES,
-    roles: Roles = NO_ROLES,
-    label_file: LabelFile | None = None,
-) -> Dataset:
-    """Encode what the readers found. ``raw_splits`` come in the order of ``SPLITS``."""
-    first = next(iter(raw_splits.values()))
-    if not len(first):
+def _read_splits(readers: SplitReaders, roles: Roles) -> dict[str, RawSplit]:
+    """Return the splits that have rows, in the order of ``SPLITS``."""
+    raw_splits = {name: readers[name]() for name in SPLITS if name in readers}
+    if not len(first := next(iter(raw_splits.values()))):
         raise InputError(f"{first.source} has no rows. Give --data.path a file with data in it.")
-    raw_splits = roles.without_zero_weights({name: raw for name, raw in raw_splits.items() if len(raw)})
-    fresh, optional = schema is None, labels_optional or label_file is not None
-    if schema is None:
-        if "train" not in raw_splits and not (optional and "unlabeled" in raw_splits):
-            raise InputError(
-                f"There is {first.source}, but no train split. Add one, or give --data.path a single split."
-            )
-        first = raw_splits.get("train") or raw_splits["unlabeled"]
-        target = choose_target(first, target, labels_optional=optional)
-        roles.check(first, target_names(target))
-    labels = {name: find_labels(raw, target, schema) for name, raw in raw_splits.items() if name != "unlabeled"}
-    if not optional and not (any(labels.values()) if schema else labels.get("train")):
-        raise no_labels_error(first, target or (schema.target if schema else None))
-    if schema is None:
-        schema = _describe_inputs(first, raw_splits, target, roles.choose_inputs(first, choices))
-        schema = replace(schema, version=min(choices.version, schema.version), id_column=roles.id)
-    training = labels.get("train")
-    if fresh and not label_file:
-        # Wrong labels are refused before the inputs, which may be many, are encoded.
-        schema = _with_targets(schema, training, task, labels_optional)
+    return roles.without_zero_weights({name: raw for name, raw in raw_splits.items() if len(raw)})
+
+
+def _read_validation(validation: Any, target: Target, schema: Schema, roles: Roles) -> Split:
+    readers = _find_splits(validation, target, schema)
+    if len(readers) > 1:
+        raise InputError(f"The validation data has the splits {listed(readers)}. Give one of them.")
+    [read] = readers.values()
+    raw = read()
+    if not isinstance(validation, str | os.PathLike):
+        raw = replace(raw, source="The validation data")
+    return read_dataset({"val": raw}, target=target, schema=schema, roles=roles).splits["val"]
+
+
+def _encode_inputs(raw_splits: Mapping[str, RawSplit], schema: Schema, roles: Roles) -> dict[str, Rows]:
     rows = {name: roles.name_rows(schema.encode(raw), raw, schema.id_column) for name, raw in raw_splits.items()}
     if "unlabeled" in rows and "train" in rows and rows["train"].numbered:
         # The row numbers of the two files would clash.
         rows["train"] = rows["train"].named([f"train:{name}" for name in rows["train"].ids])
-    if label_file:
-        given = label_file.apply(rows, labels, sets=(task or schema.task) == "multilabel")
-        labels, training = labels | given, Labels.joined(list(given.values()))
-        schema = _with_targets(schema, training, task, labels_optional) if fresh else schema
-
-    splits = _split_by_labels(raw_splits, rows, {} if fresh and not training else labels, schema, roles)
-    if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
-        raise no_labels_error(first, schema.target)
-    return Dataset(schema, splits).with_rarest_class() if fresh else Dataset(schema, splits)
-
-
-def _with_targets(schema: Schema, training: Labels | None, given: TaskName | None, unfinished: bool) -> Schema:
-    if not training:
-        return replace(schema, task=given or DEFAULT_TASK, classes=[], n_targets=1)
-    task, classes, n_targets = describe_targets(training, given, unfinished=unfinished)
-    return replace(schema, task=task, classes=classes, n_targets=n_targets)
-
-
-def _expected_names(target: Target, schema: Schema | None) -> list[str]:
-    """Return the column names by which a header can be told from a title."""
-    known = [*(each.name for each in schema.columns), *(each.name for each in schema.blocks)] if schema else []
-    return [*(target_names(target) or TARGET_NAMES), *known]
-
-
-def _table_schema(columns: list[Column], target: Target) -> Schema:
-    return Schema("table", DEFAULT_TASK, [], (sum(column.width for column in columns),), target=target, columns=columns)
-
-
-def _describe_inputs(
-    first: RawSplit, raw_splits: Mapping[str, RawSplit], target: Target, choices: ColumnChoices
-) -> Schema:
-    """Return a schema whose targets are not described yet."""
-    if isinstance(first, Table):
-        columns, blocks = learn_columns(first, target_names(target), choices)
-        if not columns and not blocks:
-            raise InputError(
-                f"{first.source} has no input columns to learn from. Add columns of numbers, categories or texts."
-            )
-        if blocks:
-            # The tensor of such a table is not its columns anyway, so those without a say need no place in it.
-            columns = [column for column in columns if not isinstance(column, IgnoredColumn)]
-        return _table_schema(columns, target).with_blocks(blocks)
-    choices.refuse_for(first.source)
-    if isinstance(first, RawSparse):
-        files = [raw for raw in raw_splits.values() if isinstance(raw, RawSparse)]
-        base = index_base(files)
-        width = max(raw.matrix.shape[1] for raw in files) - base
-        if width < 1:
-            raise InputError(f"{first.source} has labels, but no index:value pairs. Add the features.")
-        return Schema(
-            "table", DEFAULT_TASK, [], (width,), index_base=base, version=VERSION if width <= MOST_COLUMNS else 1
-        )
-    if isinstance(first, RawImages):
-        image = typical_format([first.root / name for name in first.names])
-        return Schema("images", DEFAULT_TASK, [], image.shape, image)
-    arrays = [raw for raw in raw_splits.values() if isinstance(raw, RawArray)]
-    if (own := array_format(first.array.shape)) and all(raw.holds_images for raw in arrays):
-        return Schema("images", DEFAULT_TASK, [], own.shape, own)
-    first.check()
-    return Schema("features", DEFAULT_TASK, [], first.array.shape[1:])
+    return rows
 
 
 def _split_by_labels(
@@ -244,24 +213,28 @@ def _split_by_labels(
 ) -> dict[str, Split]:
     """Move the training rows that have no label to "unlabeled", and the rows of that split that have one to "train"."""
     splits: dict[str, Split] = {}
-    unlabeled = None
+    unlabeled: list[Rows] = []
     for name, raw in raw_splits.items():
-        rows, labelled = encoded[name], torch.zeros(len(raw), dtype=torch.bool)
+        rows = encoded[name]
+        labelled = torch.zeros(len(raw), dtype=torch.bool)
         if found := labels.get(name):
             targets, labelled = encode_targets(
                 found, schema.task, classes=schema.classes, groups=schema.groups, n_targets=schema.n_targets
             )
-            if labelled.any():
-                split = Split(rows.subset(labelled), targets[labelled], **roles.read(raw, labelled))
-                place = "train" if name == "unlabeled" else name
-                splits[place] = split.followed_by(splits[place]) if place in splits else split
-        rest = (~labelled).nonzero()[:, 0]
-        if name == "unlabeled" and len(rest):
-            rows = rows.subset(rest) if labelled.any() else rows
-            unlabeled = rows if unlabeled is None else join_unlabeled(rows, unlabeled)
-        elif len(rest):
-            # Unlabelled rows may become landmarks, which rows of val and test never may.
-            outcome = "kept as unlabelled" if name == "train" else f"left out of {name}"
-            notice(f"{raw.source}: {counted(len(rest), 'row')} without a label, {outcome}.")
-            unlabeled = rows.subset(rest) if name == "train" else unlabeled
-    return splits if unlabeled is None else {**splits, "unlabeled": Split(unlabeled, None)}
+        if labelled.any():
+            split = Split(rows.subset(labelled), targets[labelled], **roles.read(raw, labelled))
+            key = "train" if name == "unlabeled" else name
+            splits[key] = split.followed_by(splits[key]) if key in splits else split
+        if labelled.all():
+            continue
+        missing = f"{raw.source}: {counted(int((~labelled).sum()), 'row')} without a label"
+        # Unlabelled rows may become landmarks, which rows of val and test never may.
+        if name in ("val", "test"):
+            warn(f"{missing}, left out of {name}.")
+            continue
+        if name == "train":
+            notice(f"{missing}, kept as unlabelled.")
+        unlabeled.insert(0, rows.subset(~labelled))
+    if unlabeled:
+        splits["unlabeled"] = Split(unlabeled[0] if len(unlabeled) == 1 else JoinedRows.of(*unlabeled), None)
+    return splits

@@ -15,7 +15,7 @@ from nystrom.core.messages import notice, reason
 from nystrom.data.dataset import Dataset
 from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.raw import SPLITS, RawArray, RawSplit
-from nystrom.data.reading.assembly import assemble
+from nystrom.data.reading.assembly import read_dataset
 from nystrom.data.schema import Schema
 from nystrom.data.targets.labels import Labels
 from nystrom.splitting.stratified import hold_out
@@ -42,7 +42,7 @@ def read_named(name: str, root: str | os.PathLike[str] | None = None, *, schema:
     check_choice("The data set's name", name, NAMES)
     folder = cache_folder() / "datasets" if root is None else Path(root).expanduser()
     raw_splits = _digits() if name == "digits" else _from_disk(name, folder) or _download(name, folder)
-    return assemble(raw_splits, task="classification", schema=schema)
+    return read_dataset(raw_splits, task="classification", schema=schema)
 
 
 def _raw_images(name: str, images: np.ndarray, labels: np.ndarray) -> RawSplit:

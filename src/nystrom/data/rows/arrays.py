@@ -1,15 +1,21 @@
 """Arrays in memory or on disk, which are only ever looked at a chunk at a time."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.inputs import ImageFormat
 from nystrom.core.sources import CHUNK_NUMBERS
+from nystrom.data.rows.base import Rows, digest, positions
+from nystrom.data.rows.images import convert_pixels
 
 PRECISION_ADVICE = (
     "varies too little for its size to survive in float32. Subtract a constant from it, such as its first value."
@@ -49,6 +55,86 @@ class DiskArray:
 Array = np.ndarray | DiskArray
 
 
+@dataclass(frozen=True, eq=False)
+class ArrayRows(Rows):
+    """The ``chosen`` rows of an array, which are images if they have a format.
+
+    Attributes:
+        row_ids: The id of each row of the array: an array of row numbers in a file, or a list of names.
+        ignored: The columns that the model ignores, such as running numbers.
+    """
+
+    array: Array
+    chosen: np.ndarray
+    image: ImageFormat | None = None
+    row_ids: np.ndarray | Sequence[str] | None = None
+    ignored: Sequence[int] = ()
+    dtype: torch.dtype = torch.float32
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        values = self.array[self.chosen[positions(index)]]
+        if self.image:
+            return convert_pixels(values, self.image)
+        # torch takes neither extended precision nor the other byte order.
+        native = np.float64 if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
+        return torch.from_numpy(np.ascontiguousarray(values, native)).to(self.dtype)
+
+    @cached_property
+    def ids(self) -> Sequence[str]:
+        row_ids = range(len(self.array)) if self.row_ids is None else self.row_ids
+        return [str(row_ids[row]) for row in self.chosen.tolist()]
+
+    @property
+    def numbered(self) -> bool:
+        return not isinstance(self.row_ids, Sequence)
+
+    @property
+    def lazy(self) -> bool:
+        return False
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, chosen=self.chosen[positions(index)])
+
+    def named(self, names: Sequence[str]) -> Rows:
+        return replace(self, row_ids=names)
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, image=image)
+
+    def comparable(self) -> Rows:
+        if not self.ignored:
+            return self
+        array = np.array(self.array)
+        array[:, list(self.ignored)] = 0
+        return replace(self, array=array)
+
+    def row_keys(self) -> list[bytes]:
+        # The stored values serve, since resizing an image costs far more than hashing it.
+        form = repr((self.array.dtype.str, self.array.shape[1:], self.image)).encode()
+        return [digest(form, row.tobytes()) for chunk in self._chunks() for row in chunk]
+
+    def hashes(self) -> np.ndarray:
+        return np.concatenate([_hash_rows(chunk) for chunk in self._chunks()])
+
+    def _contents(self) -> Iterator[bytes]:
+        yield repr((self.array.dtype.str, len(self), self.array.shape[1:], self.image)).encode()
+        yield from (chunk.tobytes() for chunk in self._chunks())
+
+    def _chunks(self) -> Iterator[np.ndarray]:
+        return (self.array[self.chosen[span]] for span in chunk_slices(len(self), self.array.shape[1:]))
+
+
+def _hash_rows(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        # Zero and NaN each have several bit patterns.
+        values = np.where(np.isnan(values), np.nan, values + 0)
+    flat = np.ascontiguousarray(values).reshape(len(values), -1)
+    return np.fromiter(map(hash, flat.view(f"V{flat[0].nbytes}")[:, 0].tolist()), np.int64, len(flat))
+
+
 def chunk_slices(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
     """Cut ``count`` rows of the given shape into slices that are small in memory."""
     size = max(1, CHUNK_NUMBERS // 4 // max(1, math.prod(shape)))
@@ -69,10 +155,10 @@ def check_numbers(array: Array, name: str, *, gaps: bool = False) -> tuple[float
             chunk = np.where(np.isnan(chunk), 0, chunk)
         least, most = float(chunk.min()), float(chunk.max())
         if not math.isfinite(least + most):
-            place = tuple(np.argwhere(~np.isfinite(chunk))[0])
-            value = array[span][place]
+            index = tuple(np.argwhere(~np.isfinite(chunk))[0])
+            value = array[span][index]
             raise InputError(
-                f"{name} has {'NaN' if np.isnan(value) else value} in row {span.start + place[0]} (counting from 0). "
+                f"{name} has {'NaN' if np.isnan(value) else value} in row {span.start + index[0]} (counting from 0). "
                 "Replace it with a finite float32 number, or remove the row."
             )
         low, high = min(low, least), max(high, most)

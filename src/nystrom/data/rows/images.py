@@ -1,8 +1,12 @@
 """From image files, Pillow images and pixel arrays to tensors of one format."""
 
+import hashlib
+import io
+import pickle
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median_low
 
@@ -15,6 +19,8 @@ from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
 from nystrom.core.memory import check_memory
 from nystrom.core.messages import reason
+from nystrom.core.progress import track
+from nystrom.data.rows.base import Rows, digest, take
 
 MAX_PIXELS = 150_000_000
 SAMPLED_HEADERS = 64
@@ -34,16 +40,79 @@ _TRANSPOSES = {
 }
 _QUARTER_TURNS = (5, 6, 7, 8)
 
+#: A file, the bytes of one, or an image that is open.
+ImageSource = Path | bytes | Image.Image
+
+
+@dataclass(frozen=True, eq=False)
+class ImageRows(Rows):
+    """Images, decoded when asked for. Subsets share ``digests``, so an image is hashed once.
+
+    A name is a key of ``in_memory``, or else a file under ``root``. That of an empty cell stands for a white image.
+    """
+
+    root: Path
+    names: Sequence[str]
+    image: ImageFormat
+    in_memory: Mapping[str, ImageSource] = field(default_factory=dict, repr=False)
+    digests: dict[str, bytes] = field(default_factory=lambda: {"": b""}, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return load_images(find_images(take(self.names, index), self.root, self.in_memory), self.image)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.names
+
+    def subset(self, index: Tensor) -> Rows:
+        return replace(self, names=take(self.names, index))
+
+    def with_image_format(self, image: ImageFormat) -> Rows:
+        return replace(self, image=image)
+
+    def row_keys(self) -> list[bytes]:
+        form, *images = self._contents()
+        return [digest(form, image) for image in images]
+
+    def _contents(self) -> Iterator[bytes]:
+        yield repr(self.image).encode()
+        for name in track(self.names, "Checking images"):
+            if name not in self.digests:
+                self.digests[name] = _image_digest(self.in_memory.get(name, self.root / name))
+            yield self.digests[name]
+
+
+def find_images(names: Sequence[str], root: Path, in_memory: Mapping[str, ImageSource]) -> list[ImageSource]:
+    return [in_memory.get(name, root / name) if name else Image.new("L", (1, 1), 255) for name in names]
+
+
+def _image_digest(source: ImageSource) -> bytes:
+    if not isinstance(source, Path):
+        return hashlib.sha256(pickle.dumps(source)).digest()
+    try:
+        with source.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"Cannot read the image {source}: {reason(error)}. Replace or remove it.") from error
+
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
     """Yield an image of which only the header is read, and name the file in whatever goes wrong."""
+    if isinstance(source, Image.Image):
+        yield source
+        return
+    file = source if isinstance(source, Path) else io.BytesIO(source)
+    path = source if isinstance(source, Path) else f"<{len(source):,} bytes in memory>"
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down."
     Image.init()
     # Pillow warns of odd metadata, and of sizes below our limit. Threads call this, so catch_warnings is unsafe.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        with Image.open(path, formats=[name for name in _DECODERS if name in Image.OPEN]) as image:
+        with Image.open(file, formats=[name for name in _DECODERS if name in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
             check_memory(12 * image.width * image.height, f"Decoding {path}", "Scale it down.")
@@ -57,11 +126,12 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read the image {path}: {cause}. Replace or remove it.") from error
 
 
-def typical_format(paths: Sequence[Path]) -> ImageFormat:
+def typical_format(sources: Sequence[ImageSource]) -> ImageFormat:
     """Return the median upright size of a sample of the images, in colour if any of them is."""
-    sizes, colour = [], False
-    for path in paths[:: -(-len(paths) // SAMPLED_HEADERS)]:
-        with _opened(path) as image:
+    sizes = []
+    colour = False
+    for source in sources[:: -(-len(sources) // SAMPLED_HEADERS)]:
+        with _opened(source) as image:
             size = image.size
             # Asked for EXIF that its header lacks, a PNG decodes all its pixels. A TIFF turns its size by itself.
             turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
@@ -71,11 +141,8 @@ def typical_format(paths: Sequence[Path]) -> ImageFormat:
     return ImageFormat(3 if colour else 1, median_low(heights), median_low(widths))
 
 
-def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
+def _convert_image(source: Image.Image, wanted: ImageFormat) -> Tensor:
     """Return one image upright, on white where it is transparent, and in the wanted format."""
-    if isinstance(source, Path):
-        with _opened(source) as opened:
-            return load_image(opened, wanted)
     image = _upright(source)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255 rather than scaling them.
@@ -91,7 +158,7 @@ def load_image(source: Path | Image.Image, wanted: ImageFormat) -> Tensor:
 
 
 def describe_steps(wanted: ImageFormat) -> dict[str, object]:
-    """Return what ``load_image`` does to an 8-bit image, in its order and in Pillow's words."""
+    """Return what ``load_images`` does to an 8-bit image, in its order and in Pillow's words."""
     return {
         "exif_transpose": True,
         "background": "white",
@@ -111,11 +178,12 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if transpose is None else image.transpose(transpose)
 
 
-def load_images(sources: Sequence[Path | Image.Image], wanted: ImageFormat) -> Tensor:
+def load_images(sources: Sequence[ImageSource], wanted: ImageFormat) -> Tensor:
     """Return image files or Pillow images as one float32 batch in the wanted format."""
     batch = _allocate(len(sources), wanted)
-    for place, source in enumerate(sources):
-        batch[place] = load_image(source, wanted)
+    for index, source in enumerate(sources):
+        with _opened(source) as image:
+            batch[index] = _convert_image(image, wanted)
     return batch
 
 
@@ -142,8 +210,8 @@ def convert_pixels(pixels: np.ndarray, wanted: ImageFormat) -> Tensor:
         return _resize_floats(torch.from_numpy(pixels.astype(np.float32, order="C")).div_(255), wanted)
     # Bytes are resized by Pillow, as files are, so a picture gives the same tensor however it is stored.
     batch = _allocate(len(pixels), wanted)
-    for place, planes in enumerate(pixels):
-        batch[place] = _resize_bytes(
+    for index, planes in enumerate(pixels):
+        batch[index] = _resize_bytes(
             Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), wanted
         )
     return batch

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import Block, TextFormat
-from nystrom.core.messages import counted, listed, notice, quoted
+from nystrom.core.inputs import Block, ImageFormat, TextFormat
+from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.core.sources import SideBySide, Source, Stacked
-from nystrom.data.rows.base import ImageRows, Rows
+from nystrom.data.rows.base import Rows, digest
+from nystrom.data.rows.images import ImageRows
 from nystrom.data.rows.texts import TextRows
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 
@@ -38,10 +38,6 @@ class MixedRows(Rows):
     def numbered(self) -> bool:
         return self.plain.numbered
 
-    @property
-    def lazy(self) -> bool:
-        return True
-
     def subset(self, index: Tensor) -> Rows:
         return MixedRows(self.plain.subset(index), [part.subset(index) for part in self.parts])
 
@@ -54,9 +50,8 @@ class MixedRows(Rows):
     def with_blocks(self, blocks: Sequence[Block]) -> Rows:
         return replace(self, parts=list(map(_in_format, self.parts, blocks)))
 
-    def hashes(self) -> np.ndarray:
-        keys = zip(*(part.row_keys() for part in self.blocks()), strict=True)
-        return np.fromiter(map(hash, keys), np.int64, len(self))
+    def row_keys(self) -> list[bytes]:
+        return [digest(*keys) for keys in zip(*(part.row_keys() for part in self.blocks()), strict=True)]
 
     def _contents(self) -> Iterator[bytes]:
         return (part.fingerprint().encode() for part in self.blocks())
@@ -67,10 +62,12 @@ def _in_format(rows: Rows, block: Block) -> Rows:
         return rows.with_image_format(block.format)
     assert isinstance(rows, TextRows)
     rows = replace(rows, format=block.format)
-    if block.format.tokenizer and (empty := sum(not text.strip() for text in rows.texts)):
-        notice(f"Of {counted(len(rows), 'text')} in {quoted(block.name)}, {empty:,} are empty, and tell nothing.")
-    if block.format.tokenizer and (cut := rows.count_cut()):
-        notice(f"Of {counted(len(rows), 'text')} in {quoted(block.name)}, {cut:,} are cut to {block.width} tokens.")
+    if block.format.tokenizer:
+        texts = f"Of {counted(len(rows), 'text')} in {quoted(block.name)}"
+        if empty := sum(not text.strip() for text in rows.texts):
+            notice(f"{texts}, {empty:,} are empty, and tell nothing.")
+        if cut := rows.count_cut():
+            warn(f"{texts}, {cut:,} are cut to {block.width} tokens.")
     return rows
 
 
@@ -78,16 +75,20 @@ def read_blocks(table: Table, plain: Rows, blocks: Sequence[Block]) -> Rows:
     """Return a table's rows, given those of its plain columns. Images are named from the table's own folder."""
     parts: list[Rows] = []
     for block in blocks:
-        place = table.find(block.name)
-        if place is None and len(blocks) == 1 and table.row_names is not None:
-            place = table.find(TEXT_COLUMN)
-        if place is None:
+        index = table.find(block.name)
+        if index is None and len(blocks) == 1 and table.row_names is not None:
+            index = table.find(TEXT_COLUMN)
+        if index is None:
             raise InputError(
                 f"{table.source} lacks the {block.kind} column {quoted(block.name)} of the training table. "
                 f"It has {listed(table.names)}. Add or rename a column to match."
             )
-        cells, form = table.texts(place), block.format
-        parts.append(TextRows(cells, form) if isinstance(form, TextFormat) else ImageRows(table.folder, cells, form))
+        if isinstance(block.format, ImageFormat):
+            parts.append(ImageRows(table.folder, table.texts(index), block.format, table.images.get(index, {})))
+        elif index in table.images:
+            raise InputError(f"{table.source} has images in {quoted(block.name)}, but the model reads texts there.")
+        else:
+            parts.append(TextRows(table.texts(index), block.format))
     return MixedRows(plain, parts).with_blocks(blocks)
 
 

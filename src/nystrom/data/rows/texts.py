@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.inputs import PADDING, TextFormat
-from nystrom.data.rows.base import Rows, digest, positions
+from nystrom.data.rows.base import Rows, digest, take
 
 #: No tokenizer adds more special tokens than this.
 _SPECIAL_TOKENS = 8
@@ -52,14 +52,10 @@ class TextRows(Rows):
         return len(self.texts)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return tokenize([self.texts[place] for place in positions(index)], self.format)
-
-    @property
-    def ids(self) -> Sequence[str]:
-        return list(map(str, range(len(self))))
+        return tokenize(take(self.texts, index), self.format)
 
     def subset(self, index: Tensor) -> Rows:
-        return replace(self, texts=[self.texts[place] for place in positions(index)])
+        return replace(self, texts=take(self.texts, index))
 
     def typed(self) -> Sequence[str]:
         return self.texts
@@ -74,9 +70,3 @@ class TextRows(Rows):
     def row_keys(self) -> list[bytes]:
         # The format is the backbone's, whose own key covers it.
         return [digest(text.encode()) for text in self.texts]
-
-    def hashes(self) -> np.ndarray:
-        return np.fromiter(map(hash, self.texts), np.int64, len(self))
-
-    def _contents(self) -> Iterator[bytes]:
-        return iter(self.row_keys())

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, TextFormat
 from nystrom.core.messages import quoted, warn
-from nystrom.data.rows.images import SUFFIXES, typical_format
+from nystrom.data.rows.images import SUFFIXES, find_images, typical_format
 from nystrom.data.tables.ids import FEW_DISTINCT
 from nystrom.data.tables.table import Table
 
@@ -43,11 +43,11 @@ def make_block(table: Table, index: int, kind: str) -> Block:
     name = table.names[index]
     if kind == "text":
         return Block(name, TextFormat())
-    if not (paths := [table.folder / cell for cell in table.texts(index) if cell]):
+    if not (paths := [cell for cell in table.texts(index) if cell]):
         raise InputError(
             f"--data.kinds makes {quoted(name)} images, but the column is empty. Fill it, or leave it out."
         )
-    return Block(name, typical_format(paths))
+    return Block(name, typical_format(find_images(paths, table.folder, table.images.get(index, {}))))
 
 
 def is_text_name(name: str) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,9 @@ class Table:
         semicolons: Whether semicolons parted the cells, as is usual with decimal commas.
         first_number: The number of the row below the header, even if that row is empty.
         row_names: The rows' ids, where they are files.
+        images: For each column of images in memory, the image that each of its cells stands for.
+        input_names: The names that were made up for inputs that came without any.
+        target_names: The columns that the source marks as its targets.
     """
 
     source: str
@@ -45,6 +49,9 @@ class Table:
     semicolons: bool = False
     first_number: int = 0
     row_names: list[str] | None = None
+    images: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    input_names: Sequence[str] = ()
+    target_names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         assert len(self.names) == len(self.columns) == len(self.types)
