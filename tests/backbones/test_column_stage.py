@@ -62,7 +62,7 @@ def test_clean_columns_are_standardised_and_binary_ones_keep_their_size():
 
 
 @pytest.mark.parametrize(
-    ("clean", "wild", "count"),
+    ("clean", "outlier", "count"),
     [
         (normal(), np.nan, 20),
         (normal(), 999999, 1),
@@ -74,15 +74,15 @@ def test_clean_columns_are_standardised_and_binary_ones_keep_their_size():
         (np.exp(2 * normal()), -9999, 40),
     ],
 )
-def test_gaps_and_wild_cells_become_the_median_and_a_flag(clean, wild, count):
+def test_gaps_and_outliers_become_the_median_and_a_flag(clean, outlier, count):
     gap = np.arange(ROWS) < count
-    found = of_column(np.r_[np.resize(wild, count), clean[count:]])
+    found = of_column(np.r_[np.resize(outlier, count), clean[count:]])
     median = np.quantile(clean[count:], 0.5, method="lower")
     np.testing.assert_allclose(found[:, 0], of_column(np.where(gap, median, clean))[:, 0], atol=1e-5)
     np.testing.assert_allclose(found[:, 1], gap - gap.mean(), atol=1e-6)
 
 
-def test_later_values_pass_linearly_unless_they_are_wild():
+def test_later_values_pass_linearly_unless_they_are_outliers():
     values = np.linspace(0, 1, 401)
     found = of_column(values, [3, -2, 999999, np.nan])[:, 0] * values.std() + 0.5
     np.testing.assert_allclose(found, [3, -2, 0.5, 0.5], atol=1e-5)
@@ -99,7 +99,7 @@ def test_a_heavy_tail_is_compressed_in_order():
 
 
 @pytest.mark.parametrize("amounts", [np.exp(8 + normal(count=30)), 2000 + normal(count=380)])
-def test_neither_zeros_nor_the_amounts_among_them_are_wild(amounts):
+def test_neither_zeros_nor_the_amounts_among_them_are_outliers(amounts):
     found = of_column(np.r_[np.zeros(ROWS - len(amounts)), amounts])
     assert found.shape[1] == 1
     assert found[0, 0] < found[-len(amounts) :, 0].min()

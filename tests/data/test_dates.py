@@ -149,3 +149,17 @@ def test_times_of_day_have_a_cycle():
 )
 def test_look_alikes_stay_categories(cells):
     assert learnt(cells * 3).columns[0].kind == "category"
+
+
+def test_two_digits_are_a_year_up_to_2039():
+    assert_alike(["31.12.39", "29.02.40", "5 Jan 68"], ["2039-12-31", "1940-02-29", "1968-01-05"])
+
+
+def test_digits_of_other_scripts():
+    assert_alike(["２０２４年１月５日", "٢٠٢٣-٠٨-٢١"], ["2024-01-05", "2023-08-21"])
+
+
+@pytest.mark.parametrize("cell", ["2024-13-01", "2023-W53", "2024-25", "Jan 24", "4711-03"])
+def test_no_day_is_made_up(cell):
+    with refused("not a date"):
+        encoded([cell], learnt(DAYS))

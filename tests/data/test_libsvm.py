@@ -36,8 +36,7 @@ def test_later_files_keep_the_width_and_base(write, notices):
 
 
 @pytest.mark.parametrize(("ending", "pack"), [("bz2", bz2.compress), ("xz", lzma.compress)])
-def test_a_file_like_webspam(write, monkeypatch, ending, pack):
-    monkeypatch.setattr("nystrom.data.formats.libsvm.BATCH_LINES", 7)
+def test_a_file_like_webspam(write, ending, pack):
     random = np.random.default_rng(0)
     x = (random.random((20, 254)) * (random.random((20, 254)) < 0.3)).astype(np.float32)
     x[-1, -1] = 1

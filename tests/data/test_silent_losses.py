@@ -3,7 +3,8 @@
 import pandas as pd
 import pytest
 
-from nystrom.data import read_dataset
+from nystrom.core.messages import NystromWarning
+from nystrom.data import read_dataset, read_frame
 from tests.data.checks import inputs, refused, said
 
 
@@ -45,3 +46,11 @@ def test_categories_that_pandas_retypes_are_known(words, values, write):
     schema = read_dataset(write("a.csv", table("code,label", words * 2))).schema
     codes = schema.preprocess(pd.DataFrame({"code": values}))[:, 0].long()
     assert [schema.columns[0].categories[code] for code in codes] == words[:2]
+
+
+def test_python_is_warned_of_a_column_that_is_left_out_or_has_gone_empty():
+    frame = pd.DataFrame({"id": range(20), "town": ["Bern", "Oslo"] * 10})
+    with pytest.warns(NystromWarning, match="left out as ids.*'id'"):
+        schema = read_frame(frame).schema
+    with pytest.warns(NystromWarning, match="'town'"):
+        schema.preprocess(frame.assign(town=""))

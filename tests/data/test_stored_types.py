@@ -35,7 +35,7 @@ def test_targets_that_float32_would_flatten_are_refused():
         read_frame(np.arange(9.0)[:, None] / 7, 1.7e9 + torch.arange(9).double())
 
 
-def test_a_second_mode_is_not_wild():
+def test_a_second_mode_is_no_outlier():
     values = np.random.default_rng(0).normal(size=990) + 500 * (np.arange(990) >= 900)
     assert profile_of(values).high_fence > values.max()
 

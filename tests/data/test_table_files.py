@@ -9,6 +9,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from nystrom.core.messages import NystromWarning
 from nystrom.data import read_dataset, read_inputs
 from tests.data.checks import everything, inputs, labels, refused, said
 
@@ -102,7 +103,8 @@ def test_a_workbook(tmp_path, notices):
         book.active.append(row)
     book.create_sheet("Notes")
     book.save(tmp_path / "book.XLSX")
-    dataset = read_dataset(tmp_path / "book.XLSX")
+    with pytest.warns(NystromWarning, match="2 sheets"):
+        dataset = read_dataset(tmp_path / "book.XLSX")
     assert str(inputs(dataset)) == "[[1.125, 2.5], [2.0, 3.5], [3.0, nan]]"
     assert labels(dataset) == ["007", "-1", "NA"]
     assert said(notices, "2 sheets")

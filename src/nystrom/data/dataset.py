@@ -14,7 +14,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block, ImageFormat
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
-from nystrom.data.targets.grouping import compose_groups, group_by_label, merge_classes
+from nystrom.data.targets.classes import compose_groups, group_by_label, merge_classes
 from nystrom.splitting.copies import are_discrete, number_groups, shared_share
 
 

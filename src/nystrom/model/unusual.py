@@ -12,7 +12,7 @@ from nystrom.model.network import Network
 
 def report_wild_cells(network: Network, inputs: Examples) -> None:
     """Warn of how many of the training cells count as empty for being outliers."""
-    cells, _, names = _count(network, inputs, network.columns.wild)
+    cells, _, names = _count(network, inputs, network.columns.outlier_mask)
     if cells:
         warn(f"{counted(cells, 'outlier')} in {names}, far from all the others, will count as empty.")
 

@@ -10,7 +10,7 @@ from nystrom.backbones.columns.stage import ColumnStage, with_role
 from nystrom.core.inputs import Field
 from nystrom.examples import Examples
 
-_LEAST_SPREAD = 1e-30
+_LEAST_STD = 1e-30
 
 
 class Scaling(NamedTuple):
@@ -22,8 +22,8 @@ class Scaling(NamedTuple):
 
 def plain_scaling(data: Examples, *, centred: bool) -> Scaling:
     """Standardise as format 1 does. Columns of 0 and 1 keep their size, and so do constant ones."""
-    mean, spread, binary = _moments(data)
-    return Scaling(mean * centred, torch.where(binary | (spread < _LEAST_SPREAD), 1.0, 1 / spread))
+    mean, std, binary = _moments(data)
+    return Scaling(mean * centred, torch.where(binary | (std < _LEAST_STD), 1.0, 1 / std))
 
 
 def stage_scaling(data: Examples, stage: ColumnStage, fields: Sequence[Field], *, centred: bool) -> Scaling:
@@ -33,13 +33,13 @@ def stage_scaling(data: Examples, stage: ColumnStage, fields: Sequence[Field], *
         centred: Without it no feature becomes negative that was not, as chi2 needs.
     """
     device = stage.median.device
-    mean, spread, binary = _moments(data.mapped(lambda x: stage.without_categories(x.to(device))))
+    mean, std, binary = _moments(data.mapped(lambda x: stage.without_categories(x.to(device))))
     if stage.coded.numel():
-        shares = sum(stage.count_categories(x.to(device)) for _, x in data.chunks()) / mean.new_tensor([len(data)])
-        mean, spread = torch.cat([mean, shares]), torch.cat([spread, (shares * (1 - shares)).sqrt()])
-        binary = torch.cat([binary, torch.ones_like(shares).bool()])
+        frequencies = sum(stage.count_categories(x.to(device)) for _, x in data.chunks()) / mean.new_tensor([len(data)])
+        mean, std = torch.cat([mean, frequencies]), torch.cat([std, (frequencies * (1 - frequencies)).sqrt()])
+        binary = torch.cat([binary, torch.ones_like(frequencies).bool()])
     cycle, ignored, time = (with_role(fields, role).to(device)[stage.sources] for role in ("cycle", "ignored", "time"))
-    scale = torch.where(binary | cycle, 1.0, 1 / spread).masked_fill(ignored | (spread < _LEAST_SPREAD), 0)
+    scale = torch.where(binary | cycle, 1.0, 1 / std).masked_fill(ignored | (std < _LEAST_STD), 0)
     floor = torch.where(time & ~binary & (scale > 0), stage.low_fence[stage.sources], 0)
     return Scaling(mean if centred else floor, scale)
 
@@ -53,5 +53,5 @@ def _moments(data: Examples) -> tuple[Tensor, Tensor, Tensor]:
         total += (x - origin).sum(0)
         squares += (x - origin).square().sum(0)
         binary &= ((x == 0) | (x == 1)).all(0)
-    spread = (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
-    return origin + total / len(data), spread, binary
+    std = (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
+    return origin + total / len(data), std, binary

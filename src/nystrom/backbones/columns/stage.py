@@ -1,4 +1,4 @@
-"""Filling gaps, compressing heavy tails and spreading categories, in plain torch."""
+"""Imputing gaps, log-compressing heavy tails and one-hot encoding categories, in plain torch."""
 
 from collections.abc import Sequence
 
@@ -20,11 +20,11 @@ _FIXED_PROFILES = {"cycle": Profile(median=0.5), "code": Profile(median=-1.0), "
 class ColumnStage(SlotModule):
     """Turns a table's input tensor into unscaled features: the numbers, then the gap flags, then the categories.
 
-    A gap is NaN or a wild value, and becomes the median. Beyond a knee ``k``, ``x`` becomes
+    A gap is NaN or an outlier, and becomes the median. Beyond a threshold ``k``, ``x`` becomes
     ``k + s·log(1 + (x - k) / s)``. Until it is fitted, as in a format 1 model, the stage changes nothing.
     """
 
-    # One entry for each field, as ``Profile`` describes them. The knees are empty if no tail is heavy.
+    # One entry for each field, as ``Profile`` describes them. The thresholds are empty if no tail is heavy.
     median: Tensor
     least: Tensor
     most: Tensor
@@ -100,11 +100,11 @@ class ColumnStage(SlotModule):
         return x
 
     def count_categories(self, x: Tensor) -> Tensor:
-        """Return how many rows have each category, without spreading them."""
+        """Return how many rows have each category, without one-hot encoding them."""
         fields, sizes = self.coded.unique_consecutive(return_counts=True)
         codes = x.index_select(1, fields)
-        places = (codes + (sizes.cumsum(0) - sizes))[(codes >= 0) & (codes < sizes)]
-        return places.long().bincount(minlength=len(self.coded))
+        indices = (codes + (sizes.cumsum(0) - sizes))[(codes >= 0) & (codes < sizes)]
+        return indices.long().bincount(minlength=len(self.coded))
 
     def linear_range(self) -> tuple[Tensor, Tensor]:
         """Return the bounds between which a value stays as it is."""
@@ -112,20 +112,21 @@ class ColumnStage(SlotModule):
             return self.low_fence, self.high_fence
         return self.low_fence.maximum(self.low_knee), self.high_fence.minimum(self.high_knee)
 
-    def wild(self, x: Tensor) -> Tensor:
+    def outlier_mask(self, x: Tensor) -> Tensor:
         """Return which cells hold a value that is treated as a gap."""
         return (x < self.low_fence) | (x > self.high_fence)
 
     def far(self, x: Tensor) -> Tensor:
         """Return which cells lie far outside the training range."""
         margin = FAR_WIDTHS * (self.most - self.least)
-        return (x < self.least - margin) | (x > self.most + margin) | self.wild(x)
+        return (x < self.least - margin) | (x > self.most + margin) | self.outlier_mask(x)
 
     def excess(self, x: Tensor) -> Tensor:
-        """Return for each row a squared distance, in about standard deviations, that its wild cells stand for."""
+        """Return for each row a squared distance, in about standard deviations, that its outliers stand for."""
         x = x[:, : len(self.median)]
         beyond = (self.least - x).maximum(x - self.most) / (self.most - self.least).clamp(min=1e-6)
-        return torch.where(self.wild(x) & (self.most > self.least), 4 * beyond.clamp(max=1e15), 0).square().sum(1)
+        counted = self.outlier_mask(x) & (self.most > self.least)
+        return torch.where(counted, 4 * beyond.clamp(max=1e15), 0).square().sum(1)
 
     def inputs_like(self, features: Tensor) -> Tensor:
         """Return inputs without gaps whose features are near the given ones."""

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 MAX_INDEX = 2_000_000
-BATCH_LINES = 4096
 
 _START = re.compile(rb"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?-?\d+:[^\s:]+(\s|$)")
 _MULTILABEL = re.compile(r"\d,\d")
@@ -35,31 +34,25 @@ def looks_like_libsvm(text: bytes) -> bool:
 
 def read_libsvm(text: bytes, source: str) -> RawSparse:
     """Return the file's values and its labels as typed. A line that starts with a pair has no label."""
-    from scipy.sparse import csr_matrix, vstack
-
-    labels, numbers, blocks = [], [], []
-    lines = _lines(text)
-    while batch := list(islice(lines, BATCH_LINES)):
-        pairs = []
-        for number, line in batch:
-            first = line.split(None, 1)[0]
-            label = b"" if b":" in first else first
-            labels.append(label.decode())
-            numbers.append(number)
-            pairs.append(line[len(label) :])
-        blocks.append(_parse(pairs, numbers[-len(batch) :], source))
+    labels, numbers = [], []
+    pairs = io.BytesIO()
+    for number, line in _lines(text):
+        label = _label(line)
+        labels.append(label.decode())
+        numbers.append(number)
+        # scikit-learn would turn the labels into floats, so it gets a dummy.
+        pairs.write(b"0 %b\n" % line[len(label) :])
+    pairs.seek(0)
+    matrix = _parse(pairs, text, source)
 
     def where(row: int) -> str:
         return f"{source}, line {numbers[row]}"
 
     if (row := next((row for row, name in enumerate(labels) if _MULTILABEL.search(name)), None)) is not None:
         raise InputError(f"{where(row)}, starts with {quoted(labels[row])}. Give one label a line, without commas.")
-    width = max((int(block.indices.max(initial=-1)) + 1 for block in blocks), default=0)
-    blocks = [csr_matrix((block.data, block.indices, block.indptr), (block.shape[0], width)) for block in blocks]
-    matrix = vstack(blocks, "csr") if blocks else csr_matrix((0, 0))
     comments = [number for number, line in enumerate(io.BytesIO(text), 1) if line.lstrip().startswith(b"#")]
-    places = np.array(numbers, dtype=np.int64) - 1 - np.searchsorted(comments, numbers)
-    return RawSparse(source, matrix, Labels.of_text(labels, where), places)
+    indices = np.array(numbers, dtype=np.int64) - 1 - np.searchsorted(comments, numbers)
+    return RawSparse(source, matrix, Labels.of_text(labels, where), indices)
 
 
 def index_base(raw_splits: Sequence[RawSparse]) -> int:
@@ -91,22 +84,25 @@ def _lines(text: bytes) -> Iterator[tuple[int, bytes]]:
             yield number, content
 
 
-def _parse(pairs: Sequence[bytes], numbers: Sequence[int], source: str) -> csr_matrix:
+def _label(line: bytes) -> bytes:
+    first = line.split(None, 1)[0]
+    return b"" if b":" in first else first
+
+
+def _parse(pairs: io.BytesIO, text: bytes, source: str) -> csr_matrix:
     from sklearn.datasets import load_svmlight_file
 
     try:
-        # scikit-learn would turn the labels into floats, so it gets a dummy.
-        stream = io.BytesIO(b"0 " + b"\n0 ".join(pairs))
-        matrix = load_svmlight_file(stream, dtype=np.float32, zero_based=True)[0]
+        matrix = load_svmlight_file(pairs, dtype=np.float32, zero_based=True)[0]
         if matrix.shape[1] <= MAX_INDEX + 1 and np.isfinite(matrix.data).all():
             return matrix
         cause = "a value is too large for float32"
     except (ValueError, OverflowError) as error:
         cause = reason(error)
-    for number, line in zip(numbers, pairs, strict=True):
-        if fault := _describe_error(line.decode()):
+    for number, line in _lines(text):
+        if fault := _describe_error(line[len(_label(line)) :].decode()):
             raise InputError(f"{source}, line {number}, has {fault}")
-    raise InputError(f"Cannot read {source} after line {numbers[0] - 1}: {cause}. Correct it.")
+    raise InputError(f"Cannot read {source}: {cause}. Correct it.")
 
 
 def _describe_error(line: str) -> str | None:

@@ -8,7 +8,6 @@ import datetime
 import re
 import warnings
 import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -19,39 +18,26 @@ import pyarrow as pa
 
 from nystrom.core.errors import InputError
 from nystrom.core.memory import check_memory
-from nystrom.core.messages import quoted, reason, warn
+from nystrom.core.messages import NystromWarning, quoted, reason, warn
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.tables.table import Table
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-# openpyxl has no error of its own: these come from the archive, from its XML, and from parts that are missing.
-_READ_ERRORS = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-    SyntaxError,
-    ValueError,
-    TypeError,
-    LookupError,
-)
 
 
 def read_workbook(path: Path, expected: Sequence[str]) -> Table:
     """Return the first visible sheet that has anything on it, as text. Formulas give their saved values."""
     try:
         with zipfile.ZipFile(path) as archive:
-            check_memory(
-                4 * sum(member.file_size for member in archive.infolist()), f"Reading {path}", "Save it as CSV."
-            )
+            unpacked = sum(member.file_size for member in archive.infolist())
+        check_memory(4 * unpacked, f"Reading {path}", "Save it as CSV.")
         with warnings.catch_warnings():
             # openpyxl warns of styles and extensions that it cannot keep, which only matters for writing.
-            warnings.simplefilter("ignore")
+            warnings.filterwarnings("ignore", module="openpyxl")
             rows = _first_sheet(path)
-    except InputError:
+    except (InputError, MemoryError, NystromWarning):
         raise
-    except _READ_ERRORS as error:
+    except Exception as error:  # openpyxl has no error of its own, and passes on those of zip, zlib and XML.
         raise InputError(
             f"Cannot read {path} as a workbook: {reason(error)}. Save it again, as .xlsx or CSV."
         ) from error

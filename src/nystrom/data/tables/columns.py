@@ -17,7 +17,7 @@ _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 
 
 class Encoded(NamedTuple):
-    """A column's part of the input tensor, as (n,) or (n, width), and how many of its cells deserve a notice."""
+    """A column's part of the input tensor, as (n,) or (n, width), and how many of its cells deserve a warning."""
 
     values: np.ndarray
     imputed: int = 0
@@ -93,5 +93,5 @@ def check_unread(table: Table, index: int, unread: np.ndarray, wanted: str) -> i
 
 
 def on_circle(phase: np.ndarray) -> np.ndarray:
-    """Return (n, 2) points within [0, 1] for shares of a cycle, so that its end meets its start."""
+    """Return (n, 2) points within [0, 1] for fractions of a cycle, so that its end meets its start."""
     return (1 + np.column_stack([np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])) / 2

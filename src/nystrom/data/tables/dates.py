@@ -16,8 +16,8 @@ from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
 from nystrom.data.tables.table import Table
 from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, parse_timestamps, timestamps_of_numbers
 
-#: A column holds dates if this share of its cells do. The rest may be words such as "unknown".
-READABLE_SHARE = 0.8
+#: A column holds dates if this fraction of its cells do. The rest may be words such as "unknown".
+_LEAST_READABLE = 0.8
 
 
 class UnclearOrderError(InputError):
@@ -79,7 +79,7 @@ def holds_dates(table: Table, index: int) -> bool:
     if starts_with_numbers(cells) and not matches(cells[:10].cast(pa.large_string()).drop_null(), COMPACT_DAY).any():
         return False
     sample = filled_sample(cells if is_text(cells) else cells.drop_null()[:100].cast(pa.large_string()))
-    return bool(len(sample) and parse_timestamps(sample).readable.mean() >= READABLE_SHARE)
+    return bool(len(sample) and parse_timestamps(sample).readable.mean() >= _LEAST_READABLE)
 
 
 def read_dates(table: Table, index: int) -> np.ndarray | None:

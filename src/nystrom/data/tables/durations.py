@@ -1,4 +1,7 @@
-"""Columns of durations and of times of day, which become seconds."""
+"""Columns of durations and of times of day, which become seconds.
+
+``pandas.Timedelta`` cannot read them: it takes "1,5 hours" for 15, PT1.5H for five hours and P1M for a minute.
+"""
 
 from __future__ import annotations
 
@@ -58,17 +61,20 @@ class DurationColumn(Column):
 
     @classmethod
     def learn(cls, table: Table, index: int) -> DurationColumn:
-        name, cells = table.names[index], table.cells(index)
+        name = table.names[index]
         if pa.types.is_duration(table.types[index]):
             return cls(name)
-        minutes_first = bool(matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any() and matches(cells, r":\d\d:").any())
-        minutes_first |= bool(matches(cells, r"^\d+:\d\d[.,]\d").any())
-        seconds, _ = cls(name, minutes_first=minutes_first).seconds(table, index)
-        known = seconds[~np.isnan(seconds)]
-        on_clock = not minutes_first and not matches(cells, r"(?i)\d ?(d|h|mi|s)|^p").any()
-        if not minutes_first and matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any():
+        cells = table.cells(index)
+        past_24 = matches(cells, r"^(2[5-9]|[3-5]\d):\d\d$").any()
+        if matches(cells, r"^\d+:\d\d[.,]\d").any() or (past_24 and matches(cells, r":\d\d:").any()):
+            return cls(name, minutes_first=True)
+        if past_24:
             warn(f"In {quoted(name)}, 45:10 is read as hours and minutes. For minutes and seconds, write 0:45:10.")
-        return cls(name, bool(on_clock and 0 <= known.min() <= known.max() - DAY / 2 <= DAY / 2), minutes_first)
+        if matches(cells, r"(?i)\d ?(d|h|mi|s)|^p").any():
+            return cls(name)
+        # Times of day lie within one day, and span at least half of it.
+        seconds, _ = cls(name).seconds(table, index)
+        return cls(name, of_day=bool(0 <= np.nanmin(seconds) <= np.nanmax(seconds) - DAY / 2 <= DAY / 2))
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index), *[Field(index, "cycle")] * (2 * self.of_day)]
@@ -107,7 +113,8 @@ def parse_duration(text: str, *, minutes_first: bool = False) -> float:
     text = text.lower()
     if (found := _CLOCK.fullmatch(text)) and (found["second"] or found["half"]):
         return _clock_seconds(found, minutes_first=minutes_first)
-    sign, text = -1 if text.startswith("-") else 1, text.removeprefix("-")
+    sign = -1 if text.startswith("-") else 1
+    text = text.removeprefix("-")
     if found := _ISO.fullmatch(text):
         text = found[1].replace("m", "mo") + (found[2] or "")
     if not text or _AMOUNT.sub("", text):

@@ -36,42 +36,39 @@ def column_from_dict(stored: Mapping[str, Any]) -> Column:
 
 def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
     """Return the table as unscaled float32 rows. Columns are found by name, and any others are ignored."""
-    indices = [table.find(column.name) for column in columns]
-    absent = [column for column, index in zip(columns, indices, strict=True) if index is None]
-    if needed := [column.name for column in absent if not isinstance(column, IgnoredColumn)]:
+    indices = {column.name: table.find(column.name) for column in columns}
+    used = {column.name: indices[column.name] for column in columns if not isinstance(column, IgnoredColumn)}
+    if absent := [name for name, index in used.items() if index is None]:
         raise InputError(
-            f"{table.source} lacks {counted(len(needed), 'column')} of the training table: {listed(needed)}. "
+            f"{table.source} lacks {counted(len(absent), 'column')} of the training table: {listed(absent)}. "
             f"It has {listed(table.names)}. Add or rename columns to match."
         )
     width = sum(column.width for column in columns)
     check_memory(4 * len(table) * width, f"{table.source}, as {len(table):,} × {width:,} numbers,", "Use fewer rows.")
     rows = np.full((len(table), width), np.nan, dtype=np.float32)
-    imputed, unseen, unread, start = {}, {}, {}, 0
-    for column, index in zip(columns, indices, strict=True):
-        if index is not None and len(table):
+    imputed, unseen, unread = {}, {}, {}
+    empty, unsettled = [], []
+    start = 0
+    for column in columns:
+        if len(table) and (index := indices[column.name]) is not None:
             values, imputed[column.name], unseen[column.name], unread[column.name] = column.encode(table, index)
             rows[:, start : start + column.width] = values.reshape(len(table), -1)
+            if column.name in used and is_empty(table.columns[index]):
+                empty.append(table.names[index])
+            # Columns of format 1 remember nothing that could settle the separators.
+            if isinstance(column, ImputedColumn):
+                unsettled.append(index)
         start += column.width
-    if len(table) >= _ENOUGH_ROWS and (empty := _empty_columns(table, columns, indices)):
+    if empty and len(table) >= _ENOUGH_ROWS:
         warn(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
-    _report_counts(table, imputed, "empty cell", "imputed from the training rows")
-    _report_counts(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
-    _report_counts(table, unread, "cell", "no date or duration, and read as empty")
-    # Columns of format 1 remember nothing that could settle the separators.
-    table.warn_of_ambiguous_points(
-        index
-        for column, index in zip(columns, indices, strict=True)
-        if isinstance(column, ImputedColumn) and index is not None
-    )
+    _warn_of_cells(table, imputed, "empty cell", "imputed from the training rows")
+    _warn_of_cells(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
+    _warn_of_cells(table, unread, "cell", "no date or duration, and read as empty")
+    table.warn_of_ambiguous_points(unsettled)
     return rows
 
 
-def _empty_columns(table: Table, columns: Sequence[Column], indices: Sequence[int | None]) -> list[str]:
-    used = [index for column, index in zip(columns, indices, strict=True) if not isinstance(column, IgnoredColumn)]
-    return [table.names[index] for index in used if index is not None and is_empty(table.columns[index])]
-
-
-def _report_counts(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:
+def _warn_of_cells(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:
     if total := sum(counts.values()):
         names = listed(name for name, count in counts.items() if count)
         warn(f"{table.source}: {counted(total, noun)} in {names} {'is' if total == 1 else 'are'} {outcome}.")

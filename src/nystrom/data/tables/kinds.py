@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,40 +39,37 @@ class _Decision(NamedTuple):
 
 def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices) -> tuple[list[Column], list[Block]]:
     """Decide how each column but the targets is encoded, and say so. The result may be empty."""
-    learn = partial(_learn, blocks=choices.blocks) if choices.version > 1 else _learn_format1
-    chosen, decisions = choices.by_index(table, targets), {}
+    chosen = choices.by_index(table, targets)
+    inputs = []
     for index, name in enumerate(table.names):
-        if chosen.get(index) == DROPPED:
-            decisions[index] = _Decision(None, "on request")
-        elif is_unnamed(name) and index not in chosen:
+        if is_unnamed(name) and index not in chosen:
             if distinct_words(table.cells(index))[0] != [""]:
                 warn(f"Column {index + 1} of {table.source} has no name, like a saved index, and is left out.")
-        elif table.find(name) == index and name not in targets:
-            decisions[index] = learn(table, index, chosen.get(index))
+        elif chosen.get(index) == DROPPED or (table.find(name) == index and name not in targets):
+            inputs.append(index)
+    if choices.version == 1:
+        imputed = [learn_imputed_column(table, index) for index in inputs if chosen.get(index) != DROPPED]
+        return [column for column in imputed if column], []
+
+    decisions = {index: _learn(table, index, chosen.get(index), blocks=choices.blocks) for index in inputs}
+    ids = [index for index in inputs if decisions[index].left_out == _IDS]
     if all(decision.left_out for decision in decisions.values()):
         # With nothing else to learn from, a running number is the measurement.
-        running = [index for index, (column, reason) in decisions.items() if column and reason == _IDS]
-        decisions |= {index: _learn(table, index, "number") for index in running}
-    if choices.version > 1 and choices.blocks and all(decision.left_out for decision in decisions.values()):
+        decisions |= {index: _learn(table, index, "number") for index in ids if decisions[index].column}
+    if choices.blocks and all(decision.left_out for decision in decisions.values()):
         # So are what look like names, such as headlines or products.
-        names = [index for index, (_, reason) in decisions.items() if reason == _IDS]
-        decisions |= {index: _learn(table, index, "text") for index in names if mean_words(table.texts(index)) > 1.5}
-    if choices.version > 1:
-        table.warn_of_ambiguous_points(
-            index for index in range(len(table.names)) if chosen.get(index) in (None, "number")
-        )
-        _summarize(table, decisions)
+        decisions |= {index: _learn(table, index, "text") for index in ids if mean_words(table.texts(index)) > 1.5}
+    table.warn_of_ambiguous_points(index for index in range(len(table.names)) if chosen.get(index) in (None, "number"))
+    _summarize(table, decisions)
     found = [decision.column for decision in decisions.values()]
     return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
 
 
-def _learn_format1(table: Table, index: int, kind: str | None) -> _Decision:
-    return _Decision(learn_imputed_column(table, index))
-
-
 def _learn(table: Table, index: int, kind: str | None, *, blocks: bool = True) -> _Decision:
-    if kind is None and table.row_names is not None:
-        kind = "text" if table.names[index] == TEXT_COLUMN else None
+    if kind == DROPPED:
+        return _Decision(None, "on request")
+    if kind is None and table.row_names is not None and table.names[index] == TEXT_COLUMN:
+        kind = "text"
     if kind in ("text", "image"):
         if not blocks:
             raise InputError(
@@ -163,9 +159,8 @@ def _summarize(table: Table, decisions: dict[int, _Decision]) -> None:
     """Say what each column was taken for, in one line for each outcome."""
     names = defaultdict(list)
     for index, (column, reason) in decisions.items():
-        names[_HEADINGS[column.kind] if column and not reason else f"Columns left out {reason}"].append(
-            table.names[index]
-        )
+        heading = _HEADINGS[column.kind] if column and not reason else f"Columns left out {reason}"
+        names[heading].append(table.names[index])
     for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
         line = f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}."
         if heading.endswith(_IDS):

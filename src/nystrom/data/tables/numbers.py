@@ -19,7 +19,7 @@ _LIKELY, _POSSIBLE = 3, 30
 
 @dataclass(frozen=True)
 class NumberColumn(Column):
-    """A quantity. What the training cells were like settles whether a later 4.500 is above four thousand.
+    """Numbers. What the training cells were like settles whether a later 4.500 is above four thousand.
 
     Attributes:
         decimal: The training column's decimal separator.

@@ -1,1 +1,1 @@
-"""Labels and the targets that they become. No other reader distinguishes classes from quantities."""
+"""Labels and the targets that they become. No other reader distinguishes classes from regression targets."""

@@ -1,4 +1,4 @@
-"""Labels as they were typed, before they are read as classes or as quantities."""
+"""Labels as they were typed, before they are read as classes or as regression targets."""
 
 from __future__ import annotations
 
