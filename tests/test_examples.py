@@ -19,7 +19,8 @@ MODULES = [
 
 
 @pytest.mark.parametrize("name", sorted(".".join(("nystrom", *path.parts)) for path in MODULES))
-def test_the_examples_in_docstrings_run(name):
+def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     result = doctest.testmod(importlib.import_module(name))
     assert result.attempted
     assert not result.failed

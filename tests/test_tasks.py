@@ -3,6 +3,14 @@ import pytest
 import torch
 from sklearn import metrics
 
+from nystrom import Examples
+from nystrom.backbones import Identity
+from nystrom.data import Schema
+from nystrom.features import Nystrom
+from nystrom.heads import LinearHead
+from nystrom.inference.answers import answer_frame
+from nystrom.model.network import Network
+from nystrom.solvers import Refinement
 from nystrom.tasks import Classification, Regression
 
 
@@ -38,3 +46,39 @@ def test_regression_metrics_match_scikit_learn_in_any_units(scale, shift):
     found = Regression(3).score(outputs, truth, torch.ones(200)).metrics
     assert found["r2"] == pytest.approx(metrics.r2_score(truth, outputs))
     assert found["rmse"] == pytest.approx(metrics.mean_squared_error(truth, outputs) ** 0.5)
+
+
+class Poisson(Regression):
+    """Counts. Outputs are log rates."""
+
+    def link(self, outputs):
+        return outputs.exp()
+
+    def losses(self, scores, targets):
+        return (scores.exp() - targets * scores).mean(1)
+
+    def baseline(self, targets):
+        return targets.mean(0).log()
+
+    def units(self, targets, like):
+        return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
+
+
+def test_a_new_likelihood_is_one_small_class():
+    torch.manual_seed(0)
+    x = torch.rand(1200, 2) * 2 - 1
+    rates = (1 + 1.5 * x[:, :1] - x[:, 1:] ** 2).exp()
+    counts, task = torch.poisson(rates), Poisson(1)
+    head = LinearHead(Nystrom(n_landmarks=16), refinement=Refinement(steps=200))
+    head.initialize(Examples(x, torch.arange(1000), counts[:1000], task))
+    network = Network(Identity(), head, Schema("features", "regression", [], (2,)))
+    network.task = task
+
+    predicted = answer_frame(network, x[1000:]).prediction
+    assert np.abs(predicted / rates[1000:, 0].numpy() - 1).mean() < 0.1
+    outputs = network(x[1000:]).detach()
+    assert task.measure("rmse", outputs, counts[1000:]) == pytest.approx(
+        metrics.mean_squared_error(counts[1000:], predicted) ** 0.5, rel=1e-3
+    )
+    trivial = task.baseline(counts[:1000]).expand_as(outputs)
+    assert task.measure("loss", outputs, counts[1000:]) < task.measure("loss", trivial, counts[1000:]) - 0.5

@@ -1,14 +1,25 @@
 """The model that ``nystrom.fit`` and ``nystrom.load`` return."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import torch
+from torch import Tensor
+
 from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
+from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
+from nystrom.core.messages import in_python_terms, listed
+from nystrom.data import Split, read_dataset
+from nystrom.data.reading.roles import Roles
 from nystrom.data.tables.choices import Names
 from nystrom.features.whitened import without_held_mixings
+from nystrom.inference import export
+from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer, Question, answer_frame
+from nystrom.inference.influence import Influence
 from nystrom.model.network import Network, restore_network
 from nystrom.uncertainty.estimates import Estimate
 
@@ -17,6 +28,16 @@ if TYPE_CHECKING:
 
 #: What only a resumed fit needs of a checkpoint.
 _TRAINING_STATE = ("state_dict", "callbacks", "spread_labels", "training_scale")
+
+
+@contextmanager
+def python_errors(data: str = "data") -> Iterator[None]:
+    """Make errors name Python's arguments in place of flags. ``data`` is the one that stands for ``--data.path``."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (in_python_terms(str(error)).replace("`data`", f"`{data}`"),)
+        raise
 
 
 class Model(Network):
@@ -31,6 +52,7 @@ class Model(Network):
         model._stored = {**stored, "optimizer_states": [], "lr_schedulers": []}
         return model
 
+    @python_errors("inputs")
     def predict(
         self,
         inputs: Any,
@@ -44,35 +66,116 @@ class Model(Network):
     ) -> "pd.DataFrame":
         """Return the columns that ``nystrom predict`` writes, under a DataFrame's own index.
 
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> list(model.predict(wine[1::2], coverage=0.9))
+        ['id', 'prediction', 'confidence', 'set']
+        >>> model.predict(dict(wine.iloc[1])).prediction.item()
+        0
+
         Args:
-            inputs: What ``preprocess`` takes, or the path of a table or a folder.
+            inputs: What ``preprocess`` takes, a dict or a list of dicts, or the path of a table or a folder.
             keep: Copy these input columns.
             probabilities: Add each class's probability.
             threshold: Of two classes, predict the positive one from this probability up. Of more, none below it.
             coverage: Add a set of classes, or bounds, that hold the truth this often.
-            novelty: Add the share of ordinary rows that are less strange.
+            novelty: Add each row's novelty percentile among held-out rows, from 0 to 1.
             explain: Add this many similar training rows, and as many of a table's columns as reasons.
         """
-        from nystrom.inference.answers import Question, answer_frame
-
         return answer_frame(self, inputs, Question(keep, probabilities, threshold, coverage, novelty, explain))
+
+    @python_errors("rows")
+    def score(self, rows: Any) -> dict[str, float]:
+        """Return the metrics of ``nystrom test``, with each class's recall as "recall/NAME".
+
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> model.score(wine[1::2])["accuracy"] > 0.9
+        True
+
+        Args:
+            rows: Labelled rows that the fit did not see, in any form that it takes. Of splits, the test split.
+        """
+        split, targets, outputs = self._scored(rows)
+        scores = self.task.score(outputs, targets, torch.ones(len(targets)) if split.weights is None else split.weights)
+        return scores.metrics | {f"recall/{name}": recall for name, recall in scores.recalls(self.classes).items()}
+
+    @python_errors("rows")
+    def report(self, rows: Any, path: str | os.PathLike[str] = "report.html") -> Path:
+        """Write the page of ``nystrom report`` about the rows that ``score`` takes, and return its path.
+
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> model.report(wine[1::2], "wine.html").name
+        'wine.html'
+        """
+        from nystrom.reports.model.findings import Findings, Predicted
+        from nystrom.reports.pages import check_page_name
+
+        check_page_name("path", Path(path))
+        split, targets, outputs = self._scored(rows)
+        predicted = Predicted(split.rows.ids, targets, outputs, split.rows, split.groups)
+        Findings(self, self._metric, predicted, f"Scored on {len(targets):,} rows.").write(Path(path), "Model report")
+        return Path(path)
+
+    def _scored(self, rows: Any) -> tuple[Split, Tensor, Tensor]:
+        """Return labelled rows with the weights and groups that the fit would give them, their targets and outputs."""
+        roles = Roles(self._settings("data").get("weight"), self._settings("data").get("split_by"))
+        splits = read_dataset(rows, schema=self.schema, roles=roles).splits
+        split = next(splits[name] for name in ("test", "val", "train") if name in splits)
+        assert split.targets is not None
+        batches = Answerer(self, PREDICTIONS_ONLY).measure_rows(split.rows)
+        return split, split.targets, torch.cat([batch["scores"] for batch in batches]).float()
+
+    def _settings(self, section: str) -> dict[str, Any]:
+        """Return the "data" or "model" section of the fit's config, which a model need not have."""
+        return getattr(self, "_stored", {}).get(KEY, {}).get("config", {}).get(section, {})
+
+    @property
+    def _metric(self) -> str:
+        settings = self._settings("model")
+        return self.task.choose_metric(settings.get("metric"), balanced=bool(settings.get("class_weight")))
 
     @property
     def estimate(self) -> Estimate | None:
         """The score with which its fit ended, if it has one."""
-        settings = self._stored[KEY].get("config", {}).get("model", {})
-        metric = self.task.choose_metric(settings.get("metric"), balanced=bool(settings.get("class_weight")))
-        return self.evidence.estimate(self.task, metric)
+        return self.evidence.estimate(self.task, self._metric)
 
+    @python_errors()
     def importances(self) -> "pd.Series":
-        """Return each of a table's columns' share in the predictions, by shuffling it; the largest first."""
-        import pandas as pd
+        """Return each of a table's columns' share in the predictions, by shuffling it; the largest first.
 
-        from nystrom.inference.influence import Influence
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> "proline" in model.importances().head(5)
+        True
+        """
+        import pandas as pd
 
         influence = Influence(self, "importances")
         shares = {influence.names[column]: share for column, share in influence.importances.items()}
         return pd.Series(shares, name="importance", dtype=float)
+
+    def _repr_html_(self) -> str:
+        """Return the summary that a notebook shows."""
+        from nystrom.reports.pages import render
+
+        schema, estimate = self.schema, self.estimate
+        names = [column.name for column in schema.columns] + [block.name for block in schema.blocks]
+        lines = {
+            "Task": self.task.name,
+            "Target": schema.target,
+            "Classes": listed(self.classes),
+            "Inputs": listed(names) or f"{schema.kind} of shape {schema.shape}",
+            "Backbone": type(self.backbone).__name__,
+            "Head": type(self.head).__name__,
+            "Estimate": estimate and estimate.describe(self.task),
+        }
+        return render("summary.html", lines=lines)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a checkpoint that ``nystrom.load`` and every command can read, and return its path."""
@@ -82,6 +185,7 @@ class Model(Network):
         write_checkpoint({**self._stored, "state_dict": state, KEY: about}, path)
         return Path(path)
 
+    @python_errors()
     def export(
         self,
         path: str | os.PathLike[str],
@@ -90,14 +194,28 @@ class Model(Network):
         coverage: float | None = None,
         novelty: bool | None = None,
     ) -> Path:
-        """Write an ``.onnx`` or ``.pt2`` file, as ``nystrom.inference.export`` does."""
-        from nystrom.inference import export
+        """Write an ``.onnx`` or ``.pt2`` file, as ``nystrom.inference.export`` does.
 
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> import torch
+        >>> program = torch.export.load(model.export("wine.pt2")).module()
+        >>> program(model.preprocess(wine)).shape
+        torch.Size([178, 3])
+        """
         return export(self, path, raw=raw, coverage=coverage, novelty=novelty)
 
 
+@python_errors()
 def load(checkpoint: str | os.PathLike[str], *, allow_import: Sequence[str] = ()) -> Model:
     """Return a fitted model, in evaluation mode on the CPU.
+
+    >>> import nystrom, sklearn.datasets
+    >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+    >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+    >>> nystrom.load(model.save("wine.ckpt")).classes
+    [0, 1, 2]
 
     Args:
         checkpoint: A file written by ``nystrom fit`` or ``save``, a run id, or "latest".

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from nystrom.cli.request import make_parser, parse_request
 from nystrom.cli.terminal import short_path
-from nystrom.core.errors import InputError
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -13,11 +12,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--output", default="report.html", help="The page to write (default: %(default)s).")
     request = parse_request(command, parser, arguments)
 
+    from nystrom.reports.pages import check_page_name
     from nystrom.workflows.report import report
 
     options, saved = request.options, request.require_checkpoint(command)
     request.check_output(options.output)
-    if (output := Path(options.output)).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--output is {output}, but a report is a web page. End the name with .html.")
+    output = Path(options.output)
+    check_page_name("--output", output)
     if report(request.config, saved, output, named=request.names_data, allow_import=options.allow_import):
         print(f"Wrote {short_path(output)}")

@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
 _TEMPLATES = jinja2.Environment(
@@ -12,9 +13,20 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def check_page_name(argument: str, path: Path) -> None:
+    """Refuse a name under which a page could replace a file of data."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{argument} is {path}, but a report is a web page. End the name with .html.")
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a template of ``reports/templates``."""
+    return _TEMPLATES.get_template(template).render(values)
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill a template of ``reports/templates``, and write all of the page or nothing."""
-    page = _TEMPLATES.get_template(template).render(values)
+    """Write all of the page or nothing."""
+    page = render(template, **values)
     with replacing(path) as draft:
         # A file name need not be valid Unicode.
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""How strange a row is, as its rank among ordinary rows that the model did not see."""
+"""A row's novelty percentile: the rank of its outlier score among held-out rows."""
 
 import torch
 from torch import Tensor
@@ -8,18 +8,18 @@ from nystrom.ops.distances import squared_distances
 
 #: The classes' pooled covariance keeps this many directions, and this many times its mean eigenvalue is added to it.
 DIRECTIONS, SHRINKAGE = 128, 2.0
-#: An embedding's length counts only once it is this many deviations stranger than the other signals.
+#: An embedding's length counts only once it is this many deviations above the other signals.
 LENGTH_ALLOWANCE = 2.0
-#: The most ranks that are kept. The last thousandth is left for rows stranger than all, which float32 can still order.
+#: The most ranks that are kept. The last thousandth is left for rows beyond all others, which float32 can still order.
 RANKS = 999
 
 
 class Novelty(SlotModule):
-    """Turns a row's ``signals`` into the share of ordinary rows that are less strange.
+    """Turns a row's ``signals`` into the fraction of held-out rows that have a lower outlier score.
 
-    An embedding is strange if its best class scores low, and if its Mahalanobis distance to every class is large. The
+    An embedding is novel if its best class scores low, and if its Mahalanobis distance to every class is large. The
     classes are those of the given labels, since a head that was fitted to guesses has absorbed any unknown class in its
-    pool. Any other row is strange if it is far from its nearest training row.
+    pool. Any other row is novel if it is far from its nearest training row.
     """
 
     means: Tensor
@@ -46,21 +46,21 @@ class Novelty(SlotModule):
         means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, members, points) / counts[:, None]
         _, roots, directions = torch.linalg.svd(points - means[members], full_matrices=False)
         variances = roots[:DIRECTIONS].square()
-        # Under Σ + sI, distance is Euclidean less the share λ / (λ + s) of its part along each direction.
-        shares = variances / (variances + SHRINKAGE * roots.square().sum() / points.shape[1] + 1e-6)
+        # Under Σ + sI, distance is Euclidean less the fraction λ / (λ + s) of its part along each direction.
+        fractions = variances / (variances + SHRINKAGE * roots.square().sum() / points.shape[1] + 1e-6)
         self.fill("means", means)
-        self.fill("directions", directions[:DIRECTIONS].T * shares.sqrt())
+        self.fill("directions", directions[:DIRECTIONS].T * fractions.sqrt())
 
     def directions_of(self, features: Tensor) -> Tensor:
         """Return embeddings centred, and of unit length."""
         return torch.nn.functional.normalize(features - self.origin)
 
     def signals(self, features: Tensor, outputs: Tensor, anchors: Tensor | None, excess: Tensor | float) -> Tensor:
-        """Return (n, 3) or (n, 1) measures of strangeness.
+        """Return (n, 3) or (n, 1) signals, which are higher for a novel row.
 
         Args:
             anchors: The features of training rows, which ``by_classes`` does without.
-            excess: (n,), a squared distance that the features have lost, as when a wild cell counts as empty.
+            excess: (n,), a squared distance that the features have lost, as when an outlying cell counts as empty.
         """
         if not self.by_classes:
             assert anchors is not None
@@ -72,19 +72,19 @@ class Novelty(SlotModule):
         return torch.stack([outputs.mean(1) - outputs.amax(1), distances, lengths], 1)
 
     def calibrate(self, signals: Tensor) -> None:
-        """Keep the strangeness of ordinary held-out rows."""
+        """Keep the outlier scores of held-out rows."""
         spread = signals.std(0, correction=0)
         self.fill("centre", signals.mean(0))
         self.fill("spread", torch.where(spread > 0, spread, 1.0))
-        ordered, count = self._strangeness(signals).sort().values, min(len(signals), RANKS)
+        ordered, count = self._outlier_scores(signals).sort().values, min(len(signals), RANKS)
         self.fill("reference", ordered[torch.arange(1, count + 1) * (len(ordered) + 1) // (count + 1) - 1])
 
-    def _strangeness(self, signals: Tensor) -> Tensor:
+    def _outlier_scores(self, signals: Tensor) -> Tensor:
         scaled = (signals - self.centre) / self.spread
         return scaled[:, :2].mean(1).maximum(scaled[:, 2] - LENGTH_ALLOWANCE) if self.by_classes else scaled[:, 0]
 
     def forward(self, signals: Tensor) -> Tensor:
-        strangeness = self._strangeness(signals)
-        rank = (self.reference < strangeness[:, None]).to(signals.dtype).sum(1)
-        beyond = (strangeness - self.reference[-1]).relu()
+        scores = self._outlier_scores(signals)
+        rank = (self.reference < scores[:, None]).to(signals.dtype).sum(1)
+        beyond = (scores - self.reference[-1]).relu()
         return (rank + beyond / (beyond + 4)) / (len(self.reference) + 1)

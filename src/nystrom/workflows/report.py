@@ -8,7 +8,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import hushed
 from nystrom.data import Rows
 from nystrom.model.network import Network
-from nystrom.reports.model.findings import Findings, Judged
+from nystrom.reports.model.findings import Findings, Predicted
 from nystrom.training import DataModule
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
@@ -38,7 +38,7 @@ def report(
     findings = Findings(
         network,
         module.headline,
-        Judged(held.ids, held.targets, held.values, source, network.evidence.groups),
+        Predicted(held.ids, held.targets, held.values, source, network.evidence.groups),
         about,
         _train(own),
     )
@@ -58,8 +58,8 @@ def write_report_of(scored: Evaluation, saved: LoadedCheckpoint, output: Path) -
     trained_on = was_trained_on(saved, data)
     about += f" {FLATTERING}" * (trained_on and not scored.own_data)
     own = data if trained_on or not network.schema.has_items else _own_data(saved, network)
-    judged = Judged(rows.ids, selection.targets, scores.outputs.float(), rows, selection.groups)
-    Findings(network, module.headline, judged, about, _train(own)).write(output, _title(data))
+    predicted = Predicted(rows.ids, selection.targets, scores.outputs.float(), rows, selection.groups)
+    Findings(network, module.headline, predicted, about, _train(own)).write(output, _title(data))
 
 
 def _own_data(saved: LoadedCheckpoint, network: Network) -> DataModule | None:

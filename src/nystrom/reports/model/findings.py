@@ -26,7 +26,7 @@ MOST_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
-class Judged:
+class Predicted:
     """Labelled rows and the outputs that they got. ``source`` has their inputs under the same ids, if it is at hand."""
 
     ids: Sequence[str]
@@ -58,7 +58,7 @@ class Findings:
 
     network: Network
     metric: str
-    rows: Judged
+    rows: Predicted
     about: str
     training: Rows | None = None
 
@@ -125,10 +125,10 @@ class Findings:
 
     def suspects(self) -> list[Case]:
         kept = self.network.evidence.suspects
-        rows = Judged(kept.ids, kept.targets.cpu(), kept.values.cpu(), self.training)
+        rows = Predicted(kept.ids, kept.targets.cpu(), kept.values.cpu(), self.training)
         return self._cases(rows, torch.arange(min(kept.count, LISTED_ROWS))) if kept.count else []
 
-    def _cases(self, rows: Judged, places: Tensor) -> list[Case]:
+    def _cases(self, rows: Predicted, places: Tensor) -> list[Case]:
         """Return those of the rows whose prediction is not their target."""
         task, ids = self.network.task, [rows.ids[place] for place in places.tolist()]
         predicted, confidences = task.decode(rows.outputs[places])
