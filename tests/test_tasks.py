@@ -7,11 +7,13 @@ from nystrom import Examples
 from nystrom.backbones import Identity
 from nystrom.data import Schema
 from nystrom.features import Nystrom
-from nystrom.heads import LinearHead
+from nystrom.heads import GaussianProcessHead, LinearHead
 from nystrom.inference.answers import answer_frame
+from nystrom.kernels import Gaussian
 from nystrom.model.network import Network
-from nystrom.solvers import Refinement
+from nystrom.solvers import MetricLearning, Refinement
 from nystrom.tasks import Classification, Regression
+from nystrom.tasks.likelihoods import GaussianLikelihood
 
 
 def test_class_metrics_match_scikit_learn():
@@ -63,13 +65,36 @@ class Poisson(Regression):
     def units(self, targets, like):
         return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
 
+    def likelihood(self, dense, weights, *, square_root=False):
+        return PoissonLikelihood(dense, weights)
 
-def test_a_new_likelihood_is_one_small_class():
+
+class PoissonLikelihood(GaussianLikelihood):
+    """For the Gaussian process, which has no gradient steps: least squares on log counts, then Newton's method."""
+
+    def __init__(self, counts, weights):
+        super().__init__((counts + 0.5).log(), weights, square_root=False)
+        self.counts = counts
+
+    def fit(self, solve, noise, rounds):
+        means, to_outputs = super().fit(solve, noise, rounds)
+        for _ in range(3):
+            rates = to_outputs(means).exp()
+            variances = 1 / (rates[:, 0] * self.weights * self.gain**2)
+            means, _ = solve(means + (self.counts / rates - 1) / self.gain, variances)
+        return means, to_outputs
+
+
+@pytest.mark.parametrize("by_gradient", [True, False])
+def test_a_new_likelihood_fits_and_predicts(by_gradient):
     torch.manual_seed(0)
     x = torch.rand(1200, 2) * 2 - 1
-    rates = (1 + 1.5 * x[:, :1] - x[:, 1:] ** 2).exp()
+    rates = (2 + 1.5 * x[:, :1] - x[:, 1:] ** 2).exp()
     counts, task = torch.poisson(rates), Poisson(1)
-    head = LinearHead(Nystrom(n_landmarks=16), refinement=Refinement(steps=200))
+    if by_gradient:
+        head = LinearHead(Nystrom(n_landmarks=8), refinement=Refinement(steps=200))
+    else:
+        head = GaussianProcessHead(Gaussian(), MetricLearning(steps=10))
     head.initialize(Examples(x, torch.arange(1000), counts[:1000], task))
     network = Network(Identity(), head, Schema("features", "regression", [], (2,)))
     network.task = task

@@ -125,7 +125,7 @@ class Assessment(nn.Module):
         self.register_buffer("anchors", network.sample_features().flatten(1) if by_neighbors else None)
 
     def forward(self, x: Tensor, features: Tensor, scores: Tensor) -> dict[str, Tensor]:
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         with full_precision(features):
             if self.quantile is not None:
                 outputs |= self.task.region(scores, self.conformal.radius(self.quantile, features, scores))

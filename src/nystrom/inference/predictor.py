@@ -125,7 +125,9 @@ def kept_predictor(network: Network) -> Predictor:
 
 
 def _checksum(tensor: Tensor) -> int:
-    return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()) if tensor.numel() else 0
+    if not tensor.numel():
+        return 0
+    return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
 
 class FoldedScorer:

@@ -17,8 +17,8 @@ OUTLIER_FACTOR, OUTLIER_SHARE = 5, 0.005
 class Regression(Task):
     """Outputs and targets are (n, c) numbers in the user's units. Heads are fitted to them standardised.
 
-    Another distribution is a subclass with its own ``losses``, ``link`` and ``baseline``. Predictions, intervals and
-    metrics are all taken after the link.
+    Another distribution is a subclass with its own ``losses``, ``link``, ``units`` and ``baseline``, and for the
+    Gaussian process its ``likelihood``. Predictions, intervals and metrics are all taken after the link.
     """
 
     n_targets: int
