@@ -92,7 +92,7 @@ def test_a_new_likelihood_fits_and_predicts(by_gradient):
     rates = (2 + 1.5 * x[:, :1] - x[:, 1:] ** 2).exp()
     counts, task = torch.poisson(rates), Poisson(1)
     if by_gradient:
-        head = LinearHead(Nystrom(n_landmarks=8), refinement=Refinement(steps=200))
+        head = LinearHead(Nystrom(n_landmarks=8), refinement=Refinement(steps=800))
     else:
         head = GaussianProcessHead(Gaussian(), MetricLearning(steps=10))
     head.initialize(Examples(x, torch.arange(1000), counts[:1000], task))
