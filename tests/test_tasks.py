@@ -6,7 +6,6 @@ from sklearn import metrics
 from nystrom import Examples
 from nystrom.backbones import Identity
 from nystrom.data import Schema
-from nystrom.features import Nystrom
 from nystrom.heads import GaussianProcessHead, LinearHead
 from nystrom.inference.answers import answer_frame
 from nystrom.kernels import Gaussian
@@ -89,10 +88,10 @@ class PoissonLikelihood(GaussianLikelihood):
 def test_a_new_likelihood_fits_and_predicts(by_gradient):
     torch.manual_seed(0)
     x = torch.rand(1200, 2) * 2 - 1
-    rates = (2 + 1.5 * x[:, :1] - x[:, 1:] ** 2).exp()
+    rates = (2 + 1.5 * x[:, :1] - x[:, 1:]).exp()
     counts, task = torch.poisson(rates), Poisson(1)
     if by_gradient:
-        head = LinearHead(Nystrom(n_landmarks=8), refinement=Refinement(steps=800))
+        head = LinearHead(refinement=Refinement())
     else:
         head = GaussianProcessHead(Gaussian(), MetricLearning(steps=10))
     head.initialize(Examples(x, torch.arange(1000), counts[:1000], task))

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 1024
 #: Compiling takes seconds. Plain torch serves until this many calls, rows, or rows times stored numbers have come.
 FEW_CALLS, FEW_ROWS, FEW_PRODUCTS = 8, 2**15, 2**31
+#: Reading raw rows takes milliseconds a call, so there the fused pass repays its seconds only after this many calls.
+FEW_RAW_CALLS = 1000
 
 
 class Predictor:
@@ -43,6 +45,7 @@ class Predictor:
 
     _fused: FusedPaths | None = None
     _calls = _rows = 0
+    _few_calls = FEW_CALLS
 
     def __init__(self, head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> None:
         self.module = fold(head, scale, shift)
@@ -86,7 +89,7 @@ class Predictor:
     def _paths(self, x: np.ndarray) -> FusedPaths | None:
         if self._fused is None:
             self._calls, self._rows = self._calls + 1, self._rows + len(x)
-            if self._calls > FEW_CALLS or self._rows > self._few_rows:
+            if self._calls > self._few_calls or self._rows > self._few_rows:
                 self.compile()
         return self._fused
 
@@ -120,7 +123,9 @@ def kept_predictor(network: Network) -> Predictor:
     state = [network.head, network.backbone, network.device, *map(_checksum, tensors)]
     if network not in _KEPT or _KEPT[network][0] != state:
         plain = type(network.backbone) is Identity
-        _KEPT[network] = state, Predictor.of_network(network) if plain else Predictor(network.head)
+        predictor = Predictor.of_network(network) if plain else Predictor(network.head)
+        predictor._few_calls = FEW_RAW_CALLS
+        _KEPT[network] = state, predictor
     return _KEPT[network][1]
 
 
