@@ -60,9 +60,8 @@ def test_dicts_are_rows(churn):
 def test_errors_and_warnings_speak_python(churn):
     with refused("larger `val_fraction`"):
         churn.predict(NEW, coverage=0.99999)
-    with refused("churned") as caught:
+    with refused("^(?!.*--).*churned"):
         churn.score(NEW.drop(columns="churned"))
-    assert "--" not in str(caught.value)
     with pytest.warns(nystrom.NystromWarning, match="Far outside the training range: 1 of 1 row, in 'size'") as seen:
         churn.predict(NEW[:1].assign(size=1e6))
     assert seen[0].filename == __file__

@@ -70,6 +70,12 @@ def test_a_checkpoint_gives_every_answer_as_before(folder, name):
     assert_as_stored(answers(folder, name), folder / f"{name}.csv")
 
 
+def test_far_rows_are_seen_beside_a_text(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with pytest.warns(nystrom.NystromWarning, match="Far outside the training range: 10 of 10 rows, in 'size'"):
+        nystrom.load(folder / "mixed.ckpt").predict(pd.read_csv(folder / "new.csv").assign(size=1e4))
+
+
 @pytest.mark.parametrize("name", [*ESTIMATORS, "own_kernel"])
 def test_a_pickled_estimator_answers_as_before(folder, name):
     estimator = pickle.loads((folder / f"{name}.pickle").read_bytes())

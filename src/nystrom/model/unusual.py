@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.messages import counted, listed, warn
+from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.model.network import Network
 
@@ -29,15 +30,17 @@ def report_far_rows(network: Network, inputs: Examples) -> None:
 
 def _count(network: Network, inputs: Examples, test: Callable[[Tensor], Tensor]) -> tuple[int, int, str]:
     """Return how many cells and how many rows meet a test, and the names of their columns."""
-    if not network.columns.fitted or network.schema.blocks or not len(inputs):
+    if not network.columns.fitted or not len(inputs):
         return 0, 0, ""
-    cells, rows = torch.zeros(inputs.width, dtype=torch.long), 0
+    inputs = Examples(plain_columns(inputs.source), inputs.rows)
+    cells = torch.zeros(inputs.width, dtype=torch.long)
+    rows = 0
     for _, x in inputs.chunks():
         found = test(x.to(network.device)).cpu()
         cells += found.sum(0)
         rows += int(found.any(1).sum())
     schema, fields = network.schema, network.schema.fields
-    columns = dict.fromkeys(fields[place].column for place in cells.nonzero()[:, 0].tolist())
+    columns = dict.fromkeys(fields[index].column for index in cells.nonzero()[:, 0].tolist())
     if schema.columns:
         return int(cells.sum()), rows, listed(schema.columns[column].name for column in columns)
     return int(cells.sum()), rows, f"index {listed(column + (schema.index_base or 0) for column in columns)}"

@@ -1,7 +1,6 @@
 """One class a row."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -134,9 +133,6 @@ class Classification(Task):
         return {"set": self._log_odds_against(outputs) <= radius}
 
     def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
-        # torchmetrics is slow to import, and prediction needs none of it.
-        from torchmetrics.functional import classification as standard
-
         outputs = outputs.double()
         match metric:
             case "accuracy":
@@ -145,28 +141,32 @@ class Classification(Task):
                 counts = confusion_matrix(outputs, targets).double()
                 value = (counts.diagonal() / counts.sum(1)).nanmean()
             case "macro_f1":
-                value = standard.multiclass_f1_score(outputs.argmax(1), targets, self.n_outputs, validate_args=False)
-            case "auc":
-                value = self._one_against_rest(standard.binary_auroc, outputs, targets)
-            case "average_precision":
-                value = self._one_against_rest(standard.binary_average_precision, outputs, targets)
+                counts = confusion_matrix(outputs, targets).double()
+                value = (2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))).nanmean()
+            case "auc" | "average_precision":
+                value = self._one_against_rest(metric, outputs, targets)
             case "loss":
                 value = cross_entropy(outputs, targets)
             case "brier":
                 value = self._brier_scores(outputs, targets).mean()
             case "calibration_error":
-                probabilities = self.link(outputs)
-                value = standard.multiclass_calibration_error(probabilities, targets, self.n_outputs, CALIBRATION_BINS)
+                predicted, confidences = self.decode(outputs)
+                bins = (confidences.nan_to_num() * CALIBRATION_BINS).long()
+                value = bins.bincount(confidences - (predicted == targets).double()).abs().sum() / len(targets)
         return float(value)
 
-    def _one_against_rest(self, metric: Callable[..., Tensor], outputs: Tensor, targets: Tensor) -> Tensor:
+    def _one_against_rest(self, metric: str, outputs: Tensor, targets: Tensor) -> Tensor:
         """Score how the positive class's rows are ranked or, among more classes, the mean over those that have rows."""
+        # torchmetrics is slow to import, and prediction needs none of it.
+        from torchmetrics.functional.classification import binary_auroc, binary_average_precision
+
+        function = binary_auroc if metric == "auc" else binary_average_precision
         present = targets.unique().tolist()
         if len(present) < 2:
             return torch.tensor(math.nan)
         probabilities = self.link(outputs)
         chosen = [self.positive] if self.n_outputs == 2 else present
-        values = [metric(probabilities[:, each], (targets == each).long(), validate_args=False) for each in chosen]
+        values = [function(probabilities[:, each], (targets == each).long(), validate_args=False) for each in chosen]
         return torch.stack(values).mean()
 
     def _brier_scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
