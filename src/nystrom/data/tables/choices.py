@@ -8,7 +8,7 @@ from nystrom.core.messages import MAX_LISTED, listed, quoted
 from nystrom.data.tables.cells import normalize_text
 from nystrom.data.tables.table import Table
 
-#: Version 1 imputed gaps and spread categories itself. Since version 2 the model's column stage does both.
+#: Version 1 imputed gaps and one-hot encoded categories itself. Since version 2 the model's column stage does both.
 VERSION = 2
 KINDS = ("number", "category", "date", "text", "image")
 DROPPED = "dropped"

@@ -108,7 +108,7 @@ class Timestamps:
 
     @property
     def readable(self) -> np.ndarray:
-        return ~np.isnan(list(self.seconds.values())).all(0)
+        return np.logical_or.reduce([~np.isnan(seconds) for seconds in self.seconds.values()])
 
     def read_alike(self, order: str, other: str) -> bool:
         return np.array_equal(self.seconds[order], self.seconds[other], equal_nan=True)
