@@ -48,13 +48,13 @@ class Request:
     def names_data(self) -> bool:
         """Whether the data was named for this command, and is not just the checkpoint's."""
         stored = self.saved.config["data"].get("path") if self.saved else None
-        return _has_flag(self.flags, "--data.path") or self.config["data"]["path"] != stored
+        return _has_flag(self.flags, "--data.path") or self.config["data"].get("path") != stored
 
     def check_output(self, output: str | None) -> None:
         """Refuse an output that would replace one of the command's inputs."""
         stored = [self.saved.path, self.saved.config["data"].get("path")] if self.saved else []
         check_output(
-            output, self.config["data"]["path"], self.config["data"].get("labels"), *self.options.config, *stored
+            output, self.config["data"].get("path"), self.config["data"].get("labels"), *self.options.config, *stored
         )
 
 
@@ -83,7 +83,10 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
     saved = LoadedCheckpoint.find(options.ckpt_path, resume=resume)
     # How a model was trained says nothing of the machine that uses it.
     trainer, cut = saved.trainer_settings(options.allow_import) if resume else ({}, [])
-    config = stack(options.config, {**saved.config, "trainer": trainer})
+    stored = {**saved.config, "trainer": trainer}
+    if "class_path" in stored["data"] and (_has_flag(flags, "--data.path") or _has_flag(flags, "--data.name")):
+        stored["data"] = {}
+    config = stack(options.config, stored)
     path = _lone_data_path(flags) if flags else config["data"].get("path")
     if command == "predict" and path and not options.config:
         config = with_value(config, "data.path", path)
@@ -93,7 +96,7 @@ def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Req
     for key in cut:
         if config["trainer"].get(key) == trainer.get(key):
             log.info("The checkpoint's trainer.%s is left out. Give it again, or its package with --allow_import.", key)
-    if (path := config["data"]["path"]) and path == saved.config["data"].get("path"):
+    if (path := config["data"].get("path")) and path == saved.config["data"].get("path"):
         log.info("Reading %s.", short_path(Path(path)))
     return Request(options, flags, config, saved)
 
@@ -102,7 +105,7 @@ def without_stale_labels(config: Config, saved: LoadedCheckpoint, flags: Sequenc
     """Leave the fit's ``--data.labels`` out for other data, where its ids mean other rows."""
     data, stored = config["data"], saved.config["data"]
     inherited = data.get("labels") == stored.get("labels") and not _has_flag(flags, "--data.labels")
-    return with_value(config, "data.labels", None) if inherited and data["path"] != stored.get("path") else config
+    return with_value(config, "data.labels", None) if inherited and data.get("path") != stored.get("path") else config
 
 
 def _has_flag(flags: Sequence[str], name: str) -> bool:

@@ -1,39 +1,59 @@
 """From ``--config`` and dotted flags to one checked config, through LightningCLI's parser."""
 
 import math
-import re
+import os
+from argparse import ArgumentParser
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
-from jsonargparse import set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from torch import nn
 
+from nystrom.backbones import Backbone
 from nystrom.cli.terminal import quiet_lightning
-from nystrom.core.errors import InputError
-from nystrom.core.spec import PUBLIC, find_class
+from nystrom.core.spec import guarded_parsing
 from nystrom.training import DataModule, KernelModule
-from nystrom.workflows.configs import Config, with_value
+from nystrom.workflows.configs import Config, parse_yaml, read_config, with_value
 from nystrom.workflows.configs.checks import LIGHTNING_PARTS, check_names
-from nystrom.workflows.configs.merging import SECTIONS
+from nystrom.workflows.configs.merging import SECTIONS, names_a_class
 from nystrom.workflows.trainers import DEFAULTS
 
-_ADVICE = "See `nystrom fit --help`."
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if denied := re.search(r"(?:Importing|class_path) '([^']+)' is (?:not allowed|outside)", message):
-            find_class(denied[1])
-        # The parsers of nested classes fail one after another, and each quotes the last.
-        lines = [line.strip(" -.") for line in message.partition(_ADVICE)[0].splitlines()]
-        causes = [line for line in lines if line.startswith(("Parser key", "Expected", "Option", "Unrecognized"))]
-        shown = ". ".join(dict.fromkeys(causes[-3:] or lines)).replace(":.", ":")[:400]
-        raise InputError(f"{shown}. {_ADVICE}")
+_ABOUT = (
+    "A class of nystrom.backbones, or any torch.nn.Module with --allow_import. Left out: none for numbers, frozen "
+    "MiniLM for texts, LeNet for small grey images, and frozen DINOv2 for other images."
+)
 
 
 class _Reader(LightningCLI):
-    """LightningCLI as far as its parsed config. Building is left to ``core.spec``, which guards imports."""
+    """LightningCLI as far as its parsed config. Building is left to ``core.spec``, as for checkpoints and trials."""
+
+    def __init__(self, command: str, arguments: list[str], *, own_data: bool) -> None:
+        self.arguments = arguments
+        super().__init__(
+            KernelModule,
+            None if own_data else DataModule,
+            args=arguments,
+            run=False,
+            trainer_defaults=DEFAULTS,
+            seed_everything_default=0,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={
+                "prog": f"nystrom {command}",
+                "description": "",
+                "dump_header": None,
+                "exit_on_error": False,
+                "conflict_handler": "resolve",
+            },
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        # The help lists every subclass that a setting takes, and torch has hundreds.
+        # Backbone settles a short name that torch has too, such as Identity.
+        bases = Backbone if "--help" in self.arguments else (nn.Module, Backbone)
+        model = parser.groups["model"]
+        model.add_subclass_arguments(bases, "model.backbone", as_group=False, fail_untyped=False, help=_ABOUT)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(args)
@@ -44,34 +64,55 @@ class _Reader(LightningCLI):
     def instantiate_classes(self) -> None:
         pass
 
+    def settings(self) -> Config:
+        """Return the parsed config as plain data. The defaults of our own classes are spelt out."""
+        config = self._plain(self.config)
+        defaults = self.parser.get_defaults()["trainer"]
+        config["trainer"] = {key: value for key, value in config["trainer"].items() if value != defaults[key]}
+        backbone = config["model"]["backbone"]
+        if backbone and not backbone["class_path"].startswith("nystrom."):
+            config["model"]["backbone"] = self._given()["model"]["backbone"]
+        if config["data"].get("class_path") == "nystrom.training.DataModule":
+            config["data"] = config["data"]["init_args"]
+        elif names_a_class(config["data"]):
+            config["data"] = {"init_args": {}, **self._given()["data"]}
+        return config
 
-def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Sequence[str], about: str = "") -> Config:
+    def _given(self) -> Config:
+        """Return the config without defaults. Those of a user's class, such as a function, need not be plain data."""
+        return self._plain(self.parser.parse_args(self.arguments, defaults=False))
+
+    def _plain(self, config: Any) -> Config:
+        return yaml.safe_load(self.parser.dump(config, "yaml", skip_unset=False, skip_validation=True))
+
+
+def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Sequence[str]) -> Config:
     """Return ``config`` under ``flags``, with types checked. ``--help`` and ``--print_config`` print and exit."""
     quiet_lightning()
+    chooses_data = _chooses_data_class(flags)
+    own_data = chooses_data or names_a_class(config.get("data"))
+    if chooses_data and not names_a_class(config.get("data")):
+        config = {key: section for key, section in config.items() if key != "data"}
     check_names(config, allow_import)
     _check_flags(config, flags, allow_import)
-    # The parser also takes a bare string for a class, and would import it.
-    trusted = [*(f"nystrom.{package}" for package in PUBLIC), *LIGHTNING_PARTS, "lightning.fabric.plugins"]
-    set_parsing_settings(import_path_denylist=["*"], import_path_allowlist=[*trusted, *allow_import])
     # Quoted throughout, so that the parser's own YAML dialect retypes nothing.
     text = yaml.safe_dump(config, default_style='"', default_flow_style=True, sort_keys=False, width=math.inf)
-    reader = _Reader(
-        KernelModule,
-        DataModule,
-        args=["--config", text, *flags],
-        run=False,
-        trainer_defaults=DEFAULTS,
-        seed_everything_default=0,
-        auto_configure_optimizers=False,
-        load_from_checkpoint_support=False,
-        parser_class=_Parser,
-        parser_kwargs={"prog": f"nystrom {command}", "description": about, "dump_header": None},
-    )
-    resolved = yaml.safe_load(reader.parser.dump(reader.config, skip_none=False, format="yaml"))
-    defaults = reader.parser.get_defaults()["trainer"]
-    resolved["trainer"] = {key: value for key, value in resolved["trainer"].items() if value != defaults[key]}
+    with guarded_parsing([*LIGHTNING_PARTS, "lightning.fabric.plugins", *allow_import], "See `nystrom fit --help`."):
+        resolved = _Reader(command, ["--config", text, *flags], own_data=own_data).settings()
     check_names(resolved, allow_import)
     return resolved
+
+
+def _chooses_data_class(flags: Sequence[str]) -> bool:
+    """Whether the flags name a LightningDataModule. ``--data`` also takes our own settings, as YAML or as a file."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--data", nargs="?")
+    parser.add_argument("--data.class_path", "--data.help", dest="class_path", nargs="?")
+    options = parser.parse_known_args(flags)[0]
+    if not options.data:
+        return bool(options.class_path)
+    data = read_config(options.data) if os.path.isfile(options.data) else parse_yaml(options.data, "--data")  # noqa: PTH113
+    return names_a_class(data) or (isinstance(data, str) and data.rpartition(".")[2][:1].isupper())
 
 
 def _check_flags(config: Config, flags: Sequence[str], allow_import: Sequence[str]) -> None:

@@ -39,7 +39,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
     config = resolve(command, stack(options.config, saved.config if saved else None), flags, options.allow_import)
     config = without_stale_labels(config, saved, flags) if saved else config
     check_output(
-        options.output, config["data"]["path"], config["data"]["labels"], saved.path if saved else None, *options.config
+        options.output,
+        config["data"].get("path"),
+        config["data"].get("labels"),
+        saved.path if saved else None,
+        *options.config,
     )
     suggestions = suggested_rows(config, saved, options.count, options.allow_import)
     rows = suggestions.rows

@@ -48,7 +48,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     config = resolve(
         command, leave_head_open(stack(options.config), options.config, flags), flags, options.allow_import
     )
-    check_output(options.results, config["data"]["path"], options.search, *options.config)
+    check_output(options.results, config["data"].get("path"), options.search, *options.config)
     search = read_config(options.search) if options.search else None
     spec = StudySpec(
         config, search, options.study, options.trials, options.storage, options.against, options.allow_import

@@ -3,12 +3,19 @@
 import importlib
 import inspect
 import os
-from collections.abc import Sequence
+from argparse import ArgumentError
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
+
+from torch import nn
 
 from nystrom.core.errors import InputError, nearest
 
-PUBLIC = ("kernels", "landmarks", "solvers", "features", "heads", "backbones", "training")
+PUBLIC = [
+    f"nystrom.{package}"
+    for package in ("kernels", "landmarks", "solvers", "features", "heads", "backbones", "training")
+]
 
 
 class Configurable:
@@ -46,6 +53,8 @@ def describe(value: Any) -> Any:
         if module.startswith("nystrom."):
             module = ".".join(module.split(".")[:2])
         return {"class_path": f"{module}.{type(value).__name__}", "init_args": arguments(value)}
+    if hasattr(value, "_built_from"):
+        return value._built_from
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if isinstance(value, os.PathLike):
@@ -56,11 +65,10 @@ def describe(value: Any) -> Any:
 def find_class(path: str, allow_import: Sequence[str] = ()) -> type:
     """Return the class at ``path``, importing nothing but our public packages and those in ``allow_import``."""
     module_name, _, name = str(path).rpartition(".")
-    public = [f"nystrom.{package}" for package in PUBLIC]
-    if module_name not in public and not any(f"{module_name}.".startswith(f"{prefix}.") for prefix in allow_import):
+    if module_name not in PUBLIC and not any(f"{module_name}.".startswith(f"{prefix}.") for prefix in allow_import):
         package = module_name.partition(".")[0]
         if package in ("nystrom", ""):
-            raise InputError(f"class_path {path!r} is not in a public package. {nearest(module_name, public)}")
+            raise InputError(f"class_path {path!r} is not in a public package. {nearest(module_name, PUBLIC)}")
         raise InputError(
             f"class_path {path!r} is outside nystrom, and importing it would run its code. "
             f"If you trust it, pass --allow_import {package} (in Python, allow_import=[{package!r}])."
@@ -69,7 +77,7 @@ def find_class(path: str, allow_import: Sequence[str] = ()) -> type:
         module = importlib.import_module(module_name)
     except ImportError as error:
         raise InputError(f"Cannot import {module_name!r} for class_path {path!r}. Install it first.") from error
-    names = module.__all__ if module_name in public else dir(module)
+    names = module.__all__ if module_name in PUBLIC else dir(module)
     if name not in names or not isinstance(found := getattr(module, name), type):
         raise InputError(f"{module_name} has no class {name!r}. {nearest(name, names)}")
     return found
@@ -92,6 +100,8 @@ def construct(cls: type, given: dict[str, Any], allow_import: Sequence[str] = ()
     """Call ``cls`` with arguments that may themselves be specifications."""
     check_arguments(cls, given)
     built = {name: build(value, allow_import) for name, value in given.items()}
+    if not issubclass(cls, Configurable):
+        built = _as_annotated(cls, built, allow_import)
     try:
         instance = cls(**built)
     except TypeError as error:
@@ -106,5 +116,50 @@ def build(spec: Any, allow_import: Sequence[str] = ()) -> Any:
     if isinstance(spec, list):
         return [build(item, allow_import) for item in spec]
     if isinstance(spec, dict) and "class_path" in spec:
-        return construct(find_class(spec["class_path"], allow_import), spec.get("init_args") or {}, allow_import)
+        given = {**(spec.get("init_args") or {}), **spec.get("dict_kwargs", {})}
+        instance = construct(find_class(spec["class_path"], allow_import), given, allow_import)
+        if isinstance(instance, nn.Module) and not isinstance(instance, Configurable):
+            instance._built_from = spec  # type: ignore[assignment]
+        return instance
     return spec
+
+
+def _as_annotated(cls: type, given: dict[str, Any], allow_import: Sequence[str]) -> dict[str, Any]:
+    """Turn plain data into the paths, tuples, enums and callables that a user's constructor asks for."""
+    from jsonargparse import ArgumentParser
+
+    with guarded_parsing(allow_import, f"Check the settings of {cls.__name__} in the config."):
+        parser = ArgumentParser(exit_on_error=False)
+        named = parser.add_class_arguments(cls, fail_untyped=False, instantiate=False)
+        typed = {name: value for name, value in given.items() if name in named}
+        parsed = parser.instantiate(parser.parse_object(typed, defaults=False))
+    return given | {name: parsed[name] for name in typed}
+
+
+@contextmanager
+def guarded_parsing(allow_import: Sequence[str], advice: str) -> Iterator[None]:
+    """Let jsonargparse import only what ``find_class`` may, and end its failures in one line."""
+    from unittest.mock import patch
+
+    from jsonargparse import set_parsing_settings
+
+    # Its settings are global, and no public call restores them for the caller's own parsers.
+    with patch.dict("jsonargparse._common.parsing_settings"):
+        set_parsing_settings(import_path_denylist=["*"], import_path_allowlist=[*PUBLIC, *allow_import])
+        try:
+            yield
+        except ArgumentError as error:
+            # Only the text says which path was denied.
+            if denied := str(error).partition("Importing '")[2].partition("'")[0]:
+                find_class(denied)
+            raise InputError(f"{_root_cause(error)}. {advice}") from error
+
+
+def _root_cause(error: BaseException) -> str:
+    """Return the first cause of a parser's error, after the key that each TypeError on the way to it names."""
+    keys = []
+    while error.__cause__:
+        if isinstance(error, TypeError):
+            keys.append(str(error).splitlines()[0])
+        error = error.__cause__
+    return " ".join([*keys, *str(error).split()]).rstrip(".")

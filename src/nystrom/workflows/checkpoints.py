@@ -45,6 +45,8 @@ class LoadedCheckpoint:
         about = self.content[KEY]
         config = about.get("config") or {"model": {"backbone": about["backbone"], "head": about["head"]}}
         config = {"data": {}, "trainer": {}, **config}
+        if "class_path" in config["data"]:
+            return config
         if config["data"]:
             # A fit from before these settings existed was made without them.
             config["data"] = {**asdict(NO_ROLES), **config["data"]}

@@ -8,7 +8,7 @@ from lightning import Trainer
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.spec import check_arguments, find_class
 from nystrom.training import DataModule, KernelModule
-from nystrom.workflows.configs.merging import SECTIONS, TOP_KEYS, Config, flatten, spelt_out
+from nystrom.workflows.configs.merging import SECTIONS, TOP_KEYS, Config, flatten, names_a_class, spelt_out
 
 SECTION_CLASSES: dict[str, type] = {"model": KernelModule, "data": DataModule, "trainer": Trainer}
 #: Where classes in the trainer section may come from without the user's leave.
@@ -26,19 +26,20 @@ def check_names(config: Config, allow_import: Sequence[str] = ()) -> None:
         if key not in TOP_KEYS:
             raise InputError(f"The config has an unknown key {key!r}. {nearest(str(key), TOP_KEYS)}")
         if key in SECTIONS:
-            check_arguments(SECTION_CLASSES[key], section)
+            if not (key == "data" and names_a_class(section)):
+                check_arguments(SECTION_CLASSES[key], section)
             _check_classes(section, [*allow_import, *LIGHTNING_PARTS] if key == "trainer" else allow_import)
     for key in ("backbone", "head"):
         part = config.get("model", {}).get(key)
-        if part is not None and not (isinstance(part, dict) and "class_path" in part):
+        if part is not None and not names_a_class(part):
             raise InputError(
                 f"model.{key} names no class. Choose one with --config {key}/NAME, or give its class_path."
             )
 
 
 def _check_classes(value: Any, allow_import: Sequence[str]) -> None:
-    if isinstance(value, dict) and "class_path" in value:
-        if stray := sorted(map(str, value.keys() - {"class_path", "init_args"})):
+    if names_a_class(value):
+        if stray := sorted(map(str, value.keys() - {"class_path", "init_args", "dict_kwargs"})):
             raise InputError(f"{value['class_path']} has {stray[0]!r} beside it. Put settings under init_args.")
         check_arguments(find_class(value["class_path"], allow_import), value.get("init_args") or {})
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():

@@ -15,11 +15,18 @@ SECTIONS = ("model", "data", "trainer")
 TOP_KEYS = (*SECTIONS, "seed_everything")
 
 
+def names_a_class(value: Any) -> bool:
+    return isinstance(value, dict) and "class_path" in value
+
+
 def merge(base: Config, later: Config) -> Config:
     """Return ``base`` under ``later``. Anything that names a class, such as a head, replaces the earlier one whole."""
     merged = copy.deepcopy(base)
-    if isinstance(later.get("data"), dict) and later["data"].get("name") and isinstance(merged.get("data"), dict):
-        merged["data"].pop("path", None)
+    if isinstance(data := later.get("data"), dict) and isinstance(merged.get("data"), dict):
+        if data.get("name"):
+            merged["data"].pop("path", None)
+        if names_a_class(merged["data"]) and (data.get("name") or data.get("path")):
+            merged["data"] = {}
     for key, value in later.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict) and "class_path" not in value:
             # Keys inside a grid are labels and settings for later, whose dots are no paths here.
