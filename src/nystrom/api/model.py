@@ -12,10 +12,11 @@ from torch import Tensor
 from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
-from nystrom.core.messages import in_python_terms, listed
+from nystrom.core.messages import in_python_terms, listed, quoted
 from nystrom.data import Split, read_dataset
 from nystrom.data.reading.roles import Roles
 from nystrom.data.tables.choices import Names
+from nystrom.data.tables.columns import IgnoredColumn
 from nystrom.features.whitened import without_held_mixings
 from nystrom.inference import export
 from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer, Question, answer_frame
@@ -124,9 +125,11 @@ class Model(Network):
     def _scored(self, rows: Any) -> tuple[Split, Tensor, Tensor]:
         """Return labelled rows with the weights and groups that the fit would give them, their targets and outputs."""
         roles = Roles(self._settings("data").get("weight"), self._settings("data").get("split_by"))
-        splits = read_dataset(rows, schema=self.schema, roles=roles).splits
-        split = next(splits[name] for name in ("test", "val", "train") if name in splits)
-        assert split.targets is not None
+        splits = read_dataset(rows, schema=self.schema, roles=roles, labels_optional=True).splits
+        split = next(splits[name] for name in ("test", "val", "train", "unlabeled") if name in splits)
+        if split.targets is None:
+            target = quoted(self.schema.target) if self.schema.target else "their targets"
+            raise InputError(f"The rows have no labels to be scored against. Add {target}, or call predict.")
         batches = Answerer(self, PREDICTIONS_ONLY).measure_rows(split.rows)
         return split, split.targets, torch.cat([batch["scores"] for batch in batches]).float()
 
@@ -165,7 +168,8 @@ class Model(Network):
         from nystrom.reports.pages import render
 
         schema, estimate = self.schema, self.estimate
-        names = [column.name for column in schema.columns] + [block.name for block in schema.blocks]
+        names = [column.name for column in schema.columns if not isinstance(column, IgnoredColumn)]
+        names += [block.name for block in schema.blocks]
         lines = {
             "Task": self.task.name,
             "Target": schema.target,

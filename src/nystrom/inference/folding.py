@@ -1,14 +1,19 @@
 """Folding a trained model: ``W``, the read-out and the output's scale and shift become one matrix and one bias."""
 
 import copy
+import math
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from nystrom.backbones import ColumnWise, Identity
 from nystrom.backbones.columns.stage import ColumnStage
+from nystrom.core.errors import InputError
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
 from nystrom.features import FastNystrom, Nystrom, Plain, PseudoLandmarks
@@ -17,6 +22,8 @@ from nystrom.heads import GaussianProcessHead, Head, LocalDeepKernel
 from nystrom.heads.folded import Extrapolated, Logged, Readout, Routed
 from nystrom.kernels import Projection
 from nystrom.model.network import Network
+
+_BLOCK_NUMBERS = 2**22
 
 
 class Folded(nn.Module):
@@ -83,6 +90,18 @@ class Folded(nn.Module):
         x = self.features(x)
         with full_precision(x):
             return self.scorer(x)
+
+
+def check_width(x: np.ndarray, width: int | None) -> None:
+    if width is not None and (x.ndim < 2 or math.prod(x.shape[1:]) != width):
+        raise InputError(f"The input has shape {x.shape}, but the model takes (n, {width}). Give such rows.")
+
+
+def blocks_of(x: np.ndarray, rows: int, dtype: DTypeLike) -> Iterator[np.ndarray]:
+    """Yield contiguous blocks of at most so many rows. No rows give one empty block, which shapes the result."""
+    size = max(1, min(rows, _BLOCK_NUMBERS // max(math.prod(x.shape[1:]), 1)))
+    for start in range(0, max(len(x), 1), size):
+        yield np.require(x[start : start + size], dtype, ["C", "A", "W"])
 
 
 def fold(head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> Folded:

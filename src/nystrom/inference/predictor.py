@@ -15,8 +15,7 @@ from torch import Tensor
 from nystrom.backbones import Identity
 from nystrom.data.formats.frames import as_array
 from nystrom.heads import Head
-from nystrom.inference.blocks import blocks_of, check_width
-from nystrom.inference.folding import count_numbers, fold, fold_network, in_evaluation_mode
+from nystrom.inference.folding import blocks_of, check_width, count_numbers, fold, fold_network, in_evaluation_mode
 from nystrom.model.network import Network
 from nystrom.ops.dispatch import without_compiling
 

@@ -19,7 +19,7 @@ _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2
 
 
 class RawColumns:
-    """One input of shape (n,) for each column that has a say: float32 with NaN for a gap, or strings."""
+    """One input of shape (n,) for each column that the model uses: float32 with NaN for a gap, or strings."""
 
     def __init__(self, schema: Schema, outputs: list[str]) -> None:
         if schema.blocks:
@@ -36,10 +36,10 @@ class RawColumns:
                 "Fit again with those columns as numbers or under --data.drop, or export without raw."
             )
         self.columns = schema.columns
-        #: Each used column's input, by its place.
+        #: Each used column's input, by its index.
         self.names = {
-            place: f"input:{column.name}" if column.name in outputs else column.name
-            for place, column in enumerate(self.columns)
+            index: f"input:{column.name}" if column.name in outputs else column.name
+            for index, column in enumerate(self.columns)
             if not isinstance(column, IgnoredColumn)
         }
 
@@ -51,23 +51,23 @@ class RawColumns:
         graph = compose.add_prefix_graph(model.graph, _OWN, inplace=True)
         tensor = graph.input.pop().name
         nodes = [helper.make_node("Constant", [], [f"{_OWN}:axis"], value_ints=[1])]
-        for place, name in self.names.items():
-            column, values = self.columns[place], name
+        for index, name in self.names.items():
+            column, values = self.columns[index], name
             is_text = isinstance(column, CategoryColumn)
             kind = TensorProto.STRING if is_text else TensorProto.FLOAT
             graph.input.append(helper.make_tensor_value_info(name, kind, ["batch"]))
             if isinstance(column, CategoryColumn):
-                values, codes = f"{_OWN}:codes{place}", _codes(column)
+                values, codes = f"{_OWN}:codes{index}", _codes(column)
                 lookup: dict[str, Any] = {
                     "keys_strings": list(codes),
                     "values_floats": list(codes.values()),
                     "default_float": math.nan,
                 }
                 nodes.append(helper.make_node("LabelEncoder", [name], [values], domain=_ML_DOMAIN, **lookup))
-            nodes.append(helper.make_node("Unsqueeze", [values, f"{_OWN}:axis"], [f"{_OWN}:column{place}"]))
-        # A column without a say may hold anything, so the first one that has a say stands in.
-        places = [place if place in self.names else min(self.names) for place in range(len(self.columns))]
-        nodes.append(helper.make_node("Concat", [f"{_OWN}:column{place}" for place in places], [tensor], axis=1))
+            nodes.append(helper.make_node("Unsqueeze", [values, f"{_OWN}:axis"], [f"{_OWN}:column{index}"]))
+        # An ignored column may hold anything, so the first used one stands in.
+        indices = [index if index in self.names else min(self.names) for index in range(len(self.columns))]
+        nodes.append(helper.make_node("Concat", [f"{_OWN}:column{index}" for index in indices], [tensor], axis=1))
         nodes += graph.node
         for output, name in zip(graph.output, outputs, strict=True):
             nodes.append(helper.make_node("Identity", [output.name], [name]))
@@ -80,8 +80,8 @@ class RawColumns:
     def feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the inputs that stand for rows of the tensor, whose categories must all be known."""
         inputs = {}
-        for place, name in self.names.items():
-            column, values = self.columns[place], np.ascontiguousarray(rows[:, place])
+        for index, name in self.names.items():
+            column, values = self.columns[index], np.ascontiguousarray(rows[:, index])
             is_text = isinstance(column, CategoryColumn)
             inputs[name] = (
                 np.array(getattr(column, "categories", ()), object)[values.astype(int)] if is_text else values

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from nystrom.heads.folded import Logged
-from nystrom.inference.blocks import blocks_of, check_width
-from nystrom.inference.folding import Folded
+from nystrom.inference.folding import Folded, blocks_of, check_width
 from nystrom.inference.fused.columns import FusedColumns
 from nystrom.inference.fused.learned import with_fused_parts
 from nystrom.inference.fused.loop import FusedScorer
