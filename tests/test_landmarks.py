@@ -10,6 +10,7 @@ from nystrom.examples import Examples
 from nystrom.features.fast_nystrom import learn_seeds
 from nystrom.kernels import Gaussian
 from nystrom.landmarks import Given, KMeans, RPCholesky, Uniform
+from nystrom.ops.transforms import transform_matrix
 from nystrom.tasks import Classification
 from tests.samples import blobs
 
@@ -54,6 +55,10 @@ def test_given_landmarks_are_encoded_like_the_inputs(tmp_path):
 @pytest.mark.parametrize(("width", "rows"), [(8, 8), (5, 8), (7, 3)])
 def test_seed_learning_never_raises_its_objective(transform, width, rows):
     points = torch.randn(300, width, generator=torch.Generator().manual_seed(width), dtype=torch.float64)
-    _, objective = learn_seeds(points, torch.nn.functional.pad(points[:3], (0, 8 - width)), transform, rows, 10)
+    padded, signs = torch.nn.functional.pad(points, (0, 8 - width)), transform_matrix(transform, 8, rows=rows)
+    objective = []
+    for rounds in range(10):
+        centres = learn_seeds(points, padded[:3], transform, rows, rounds)[:, None] * signs
+        objective.append(torch.cdist(padded, centres.flatten(0, 1)).amin(1).square().mean())
     assert all(after <= before + 1e-12 for before, after in pairwise(objective))
     assert objective[-1] < objective[0]

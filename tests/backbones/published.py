@@ -1,5 +1,7 @@
 """Small models with random weights, published as each library would, beside that library's own way to run them."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import timm
@@ -26,10 +28,20 @@ def pictures(backbone, count=2):
     return images, torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
 
 
+@contextmanager
+def without_random_weights():
+    """Drawing the weights is most of the time that building a network takes, and is wasted where they are loaded."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("kaiming_uniform_", "kaiming_normal_", "trunc_normal_"):
+            patch.setattr(torch.nn.init, name, lambda tensor, *_, **__: tensor)
+        yield
+
+
 def reloaded(backbone):
     """A copy made from the description and from the bare tensors, as a checkpoint's is."""
     copy = build(describe(backbone))
-    copy.load_state_dict(dict(backbone.state_dict()))
+    with without_random_weights():
+        copy.load_state_dict(dict(backbone.state_dict()))
     return copy.eval()
 
 
@@ -74,7 +86,7 @@ def from_torchvision(name, arguments=None, **settings):
     """Return our backbone, torchvision's classifier, and its preprocessing. The download gives random weights."""
     weights = torchvision.models.get_model_weights(name).DEFAULT
     state = settled(torchvision.models.get_model(name, **(arguments or {})), 96).state_dict()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, without_random_weights():
         patch.setattr(type(weights), "get_state_dict", lambda *_, **__: state)
         model = torchvision.models.get_model(name, weights=weights).eval()
         backbone = Torchvision(name, **settings).initialize(COLOUR)

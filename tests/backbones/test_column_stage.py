@@ -159,7 +159,7 @@ def test_every_form_of_the_model_agrees(mixed, names):
             torch.testing.assert_close(torch.as_tensor(found), expected, atol=1e-3, rtol=0)
 
 
-def test_onnx_has_the_stage(mixed, tmp_path):
+def test_onnx_has_the_stage(mixed, tmp_path, operator_table):
     onnxruntime = pytest.importorskip("onnxruntime")
     network = fitted(mixed, LinearHead(Nystrom(n_landmarks=8), Ridge(1e-2)), mixed.a)
     x = network.preprocess(mixed.assign(a=mixed.a.mask(mixed.a > 1, -9999), city=mixed.city.replace("Oslo", "Graz")))

@@ -13,13 +13,16 @@ from nystrom.heads import GaussianProcessHead, LinearHead, LocalDeepKernel, Part
 from nystrom.inference import Predictor
 from nystrom.inference.fused import loop, plan
 from nystrom.inference.predictor import FEW_CALLS
-from nystrom.kernels import ArcCosine, Gaussian, Polynomial, PowerExponential
+from nystrom.kernels import ArcCosine, Gaussian, Polynomial, PowerExponential, ScaledKernel
 from nystrom.ops.cpu import runtime, transforms
 from nystrom.solvers import Refinement, Ridge
 from tests.samples import small_head
 
 
 def solved(features):
+    """The predictor must equal the head at any bandwidth, so none is searched for."""
+    for kernel in parts_of(features, ScaledKernel) if features else ():
+        kernel.scale = 1.0
     return LinearHead(features, Ridge(alpha=1.0))
 
 

@@ -47,6 +47,7 @@ def memory_limit() -> int:
 
 def check_memory(needed: float, work: str, fix: str) -> None:
     """Refuse ``work`` if its ``needed`` bytes exceed the limit."""
+    # Looking the limit up takes longer than small work does.
     if needed > 2**26 and needed > (limit := memory_limit()):
         raise InputError(
             f"{work} needs about {needed / 2**30:.1f} GiB, but the limit is {limit / 2**30:.1f} GiB. {fix}"

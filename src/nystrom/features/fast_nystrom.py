@@ -79,7 +79,7 @@ class FastNystrom(WhitenedMap):
         seeds = sample[: self.seeds] if self.seeding == "random" else centroids(sample, self.seeds, data.seed)
         seeds = torch.nn.functional.pad(seeds, (0, padded - sample.shape[1]))
         if self.seeding == "learned":
-            seeds, _ = learn_seeds(sample, seeds, self.transform, rows, self.rounds)
+            seeds = learn_seeds(sample, seeds, self.transform, rows, self.rounds)
         self.fill("vectors", seeds)
         self.fill("squares", (seeds.square() @ self._signs(rows).square().T).flatten())
         self.whiten(data)
@@ -132,23 +132,15 @@ class FastNystrom(WhitenedMap):
         return [] if self.kernel.normalize is None else [self.kernel]
 
 
-def learn_seeds(
-    points: Tensor, seeds: Tensor, transform: Transform, rows: int, rounds: int
-) -> tuple[Tensor, list[float]]:
-    """Run k-means in which centre ``(g, q)`` must be ``H[q] ⊙ seeds[g]``.
-
-    Returns:
-        The seeds, and the mean squared distance to the nearest centre before each round, which never rises.
-    """
+def learn_seeds(points: Tensor, seeds: Tensor, transform: Transform, rows: int, rounds: int) -> Tensor:
+    """Return the seeds after k-means in which centre ``(g, q)`` must be ``H[q] ⊙ seeds[g]``."""
     signs = transform_matrix(transform, seeds.shape[1], rows=rows).to(seeds)
     padded = torch.nn.functional.pad(points, (0, seeds.shape[1] - points.shape[1]))
-    objective = []
     for _ in range(rounds):
         squares = (seeds.square() @ signs.square().T).flatten()
-        partial, nearest = (squares - 2 * seeded_products(points, seeds, transform, rows)).min(1)
-        objective.append(float((partial + points.square().sum(1)).mean()))
+        nearest = (squares - 2 * seeded_products(points, seeds, transform, rows)).argmin(1)
         seed, pattern = nearest // rows, signs[nearest % rows]
         sums = torch.zeros_like(seeds).index_add_(0, seed, pattern * padded)
         counts = torch.zeros_like(seeds).index_add_(0, seed, pattern.square())
         seeds = torch.where(counts > 0, sums / counts.clamp(min=1), seeds)
-    return seeds, objective
+    return seeds

@@ -61,17 +61,10 @@ def _check(transform: Transform, width: int) -> None:
         )
 
 
-def transform_matrix(
-    transform: Transform,
-    width: int,
-    *,
-    rows: int | None = None,
-    dtype: torch.dtype = torch.float32,
-    device: torch.device | str | None = None,
-) -> Tensor:
+def transform_matrix(transform: Transform, width: int, *, rows: int | None = None) -> Tensor:
     """Return the dense ``H`` for which the transform of ``x`` is ``x @ H.T``, or only its first ``rows``."""
     _check(transform, width)
-    return reference.matrix(transform, width, dtype, device, rows)
+    return reference.matrix(transform, width, torch.float32, None, rows)
 
 
 @cache

@@ -188,9 +188,9 @@ class Store:
             self.folder = cache_folder() / FOLDER
         try:
             with FileLock(self._working_folder(reading) / ".lock"):
-                if self.local and not self._database.exists():
-                    create_database(self._database, self.artifacts)
                 if self.local:
+                    if not self._database.exists():
+                        create_database(self._database, self.artifacts)
                     relocate(self._database, self.artifacts)
                 self.uri = tracking_uri() or sqlite_url(self._database)
                 self.client = self.mlflow.MlflowClient(self.uri)

@@ -17,7 +17,7 @@ from nystrom.inference.folding import Folded
 from nystrom.inference.fused.codes import Coder, expand, multiply, panels_of
 from nystrom.inference.fused.loop import FusedScorer
 from nystrom.inference.fused.plan import plan
-from nystrom.kernels import ColumnMetric, Kernel, Linear, PowerExponential, Sum
+from nystrom.kernels import ColumnMetric, Kernel, Linear, PowerExponential
 from nystrom.ops.cpu.runtime import as_array, in_parallel
 
 #: The codes and products of this many rows stay in the second-level cache.
@@ -60,10 +60,6 @@ class _FusedExpansion(nn.Module):
         numbers = expansion.members.shape[1] * sum(len(coder.basis) for coder in self.coders)
         self._terms = lru_cache(max(1, _KEPT_NUMBERS // numbers))(self._terms_of)
         self._operations = expansion.members.shape[1] * sum(coder.most_entries + 32 for coder in self.coders)
-
-    @staticmethod
-    def suits(kernel: Sum) -> bool:
-        return all(_can_code(each) and type(each) in (PowerExponential, Linear) for each in kernel.kernels)
 
     def _terms_of(self, leaf: int) -> list[_Term | np.ndarray]:
         """Return each kernel's ``_Term``, or for a linear one the panels of its weights."""
@@ -138,8 +134,9 @@ class _AfterMetric(nn.Module):
 
 
 def _stand_in(part: Any) -> nn.Module | None:
-    if type(part) is Expansion and _FusedExpansion.suits(part.kernel):
-        return _FusedExpansion(part)
+    if type(part) is Expansion and all(map(_can_code, part.kernel.kernels)):
+        known = all(type(each) in (PowerExponential, Linear) for each in part.kernel.kernels)
+        return _FusedExpansion(part) if known else None
     if type(part) is Student and all(map(_can_code, part.kernel.kernels)):
         scale, shift = part.output_scale, part.output_shift
         found = plan(Readout(part.features, part.weight * scale, part.level * scale + shift), after_metric=True)
