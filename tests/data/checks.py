@@ -6,10 +6,15 @@ import pytest
 import torch
 
 from nystrom.core.errors import InputError
+from nystrom.data import read_unseen
 
 
 def everything(rows):
     return rows[torch.arange(len(rows))]
+
+
+def read_inputs(path, schema):
+    return read_unseen(path, schema)[0]
 
 
 def inputs(dataset, split="train"):

@@ -8,8 +8,8 @@ import torch
 
 from nystrom.core.files import cache_folder
 from nystrom.core.inputs import ImageFormat
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import everything, inputs, labels, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import everything, inputs, labels, read_inputs, refused, said
 
 X = np.arange(12.0).reshape(4, 3)
 Y = np.array([-1, 1, 1, 5])

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import everything, inputs, labels, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import everything, inputs, labels, read_inputs, refused, said
 
 TABLE = "x,label\n1,a\n2,b\n3,\n"
 DOT = Image.new("L", (2, 2))

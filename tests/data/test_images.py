@@ -9,8 +9,8 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 
 from nystrom.core.inputs import ImageFormat
-from nystrom.data import Schema, read_dataset, read_inputs
-from tests.data.checks import everything, labels, refused, said
+from nystrom.data import Schema, read_dataset
+from tests.data.checks import everything, labels, read_inputs, refused, said
 
 RED = Image.new("RGB", (6, 4), "red")
 NOISE = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)

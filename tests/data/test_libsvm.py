@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import everything, inputs, labels, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import everything, inputs, labels, read_inputs, refused, said
 
 
 @pytest.mark.parametrize("name", ["a.libsvm", "a.txt", "a9a", "a.t"])

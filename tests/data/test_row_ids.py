@@ -1,8 +1,8 @@
 import pytest
 from openpyxl import Workbook
 
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import said
+from nystrom.data import read_dataset
+from tests.data.checks import read_inputs, said
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import everything, inputs, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import everything, inputs, read_inputs, refused, said
 
 
 def table(*rows, separator="\t"):

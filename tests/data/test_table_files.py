@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from nystrom.core.messages import NystromWarning
-from nystrom.data import read_dataset, read_inputs
-from tests.data.checks import everything, inputs, labels, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import everything, inputs, labels, read_inputs, refused, said
 
 CLEAN = "size,city,count,label\n1.5,Zürich,1200,cat\n-2.25,New York,7,dog\n0.5,Zürich,30,cat\n"
 VALUES = [[1.5, 1, 1200], [-2.25, 0, 7], [0.5, 1, 30]]

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from nystrom.data import read_dataset, read_inputs
+from nystrom.data import read_dataset
 from nystrom.tasks.multilabel import LEAST_THRESHOLD, MultiLabel
-from tests.data.checks import refused
+from tests.data.checks import read_inputs, refused
 
 pytestmark = pytest.mark.usefixtures("project")
 

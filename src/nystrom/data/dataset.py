@@ -56,12 +56,12 @@ class Split:
         """Return these rows of the unlabelled split, which have been given labels, and the training rows."""
         joined = {}
         for name in ("targets", "weights", "groups", "times"):
-            pair = getattr(self, name), getattr(train, name)
-            if (pair[0] is None) != (pair[1] is None):
+            given = [values for split in (self, train) if (values := getattr(split, name)) is not None]
+            if len(given) == 1:
                 raise InputError(
                     f"Only some of the labelled rows have {name}. Give the unlabeled split that column too."
                 )
-            joined[name] = None if pair[0] is None else torch.cat(pair)
+            joined[name] = torch.cat(given) if given else None
         return Split(JoinedRows.of(self.rows, train.rows), **joined)
 
     def fingerprint(self, most: int | None = None) -> str:
@@ -89,7 +89,8 @@ class Dataset:
 
     def with_rarest_class(self) -> Dataset:
         """Note in the schema which class has the fewest training rows; the last one of those that tie."""
-        classes, train = self.schema.classes, self.splits.get("train")
+        classes = self.schema.classes
+        train = self.splits.get("train")
         if train is None or train.targets is None or not self.schema.to_task().are_labels(train.targets):
             return self
         counts = train.targets.bincount(minlength=len(classes))

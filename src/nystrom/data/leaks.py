@@ -6,37 +6,42 @@ from torch import Tensor
 from nystrom.core.messages import listed, warn
 from nystrom.data.dataset import Dataset
 
-CHECKED_ROWS, CHECKED_NUMBERS, LEAST_ROWS = 5000, 2**22, 30
+MAX_ROWS = 5000
+MAX_NUMBERS = 2**22
+MIN_ROWS = 30
 #: The share of the targets' variance that one column must explain to be suspect.
-SUSPECT_SKILL = 0.95
+SUSPECT_R2 = 0.95
 
 
 def note_leaks(dataset: Dataset) -> None:
     """Point out the columns of a table that predict its target almost perfectly by themselves."""
-    schema, train = dataset.schema, dataset.splits["train"]
+    schema = dataset.schema
+    train = dataset.splits["train"]
     if len(schema.columns) < 2 or schema.blocks or not schema.has_column_stage or train.targets is None:
         return
     order = torch.randperm(len(train.rows), generator=torch.Generator().manual_seed(0))
-    order = order[: min(CHECKED_ROWS, CHECKED_NUMBERS // schema.shape[0])]
+    order = order[: min(MAX_ROWS, MAX_NUMBERS // schema.shape[0])]
     # A copy of a row would predict it by any column.
     if train.copies is not None:
-        order = order[list({copy: place for place, copy in enumerate(train.copies[order].tolist())}.values())]
-    if len(order) < LEAST_ROWS:
+        order = order[list({copy: index for index, copy in enumerate(train.copies[order].tolist())}.values())]
+    if len(order) < MIN_ROWS:
         return
-    task, x = schema.to_task(), train.rows[order].nan_to_num(torch.inf)
-    ordinary = ~task.outlier_mask(train.targets[order])
-    x, targets = x[ordinary], task.dense(train.targets[order][ordinary]).float()
-    used = [(place, field) for place, field in enumerate(schema.fields) if field.role not in ("ignored", "cycle")]
-    if found := [
-        schema.columns[field.column].name for place, field in used if _skill(x[:, place], targets) >= SUSPECT_SKILL
-    ]:
+    task = schema.to_task()
+    order = order[~task.outlier_mask(train.targets[order])]
+    x = train.rows[order].nan_to_num(torch.inf)
+    targets = task.dense(train.targets[order]).float()
+    found = []
+    for field, values in zip(schema.fields, x.T, strict=True):
+        if field.role not in ("ignored", "cycle") and _r_squared(values, targets) >= SUSPECT_R2:
+            found.append(schema.columns[field.column].name)
+    if found:
         warn(
             f"The target is almost fully given away by {listed(found)} alone. "
             "If that is not known before the outcome, leave it out with --data.drop."
         )
 
 
-def _skill(column: Tensor, targets: Tensor) -> float:
+def _r_squared(column: Tensor, targets: Tensor) -> float:
     """Return the share of variance explained, from how alike the targets of neighbours along the column are."""
     steps = targets[column.argsort(stable=True)].diff(dim=0).square().sum(1)
     # Even a perfect column changes class at each border, and has one large step at the end of a heavy tail.

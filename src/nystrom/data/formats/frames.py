@@ -122,7 +122,7 @@ def _of_hugging_face(dataset: Any) -> Table:
 def _of_columns(source: str, names: Iterable[Any], columns: Iterable[Any], count: int) -> Table:
     """Return a table in which a column of images holds its row numbers, as the keys of ``Table.images``."""
     names = list(map(str, names))
-    arrays = []
+    arrays: list[pa.Array | pa.ChunkedArray] = []
     images: dict[int, dict[str, ImageSource]] = {}
     for name, values in zip(names, columns, strict=True):
         if len(values) != count or getattr(values, "ndim", 1) != 1:

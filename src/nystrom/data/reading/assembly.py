@@ -115,10 +115,6 @@ def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Row
     return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
 
 
-def read_inputs(data: Any, schema: Schema) -> Rows:
-    return read_unseen(data, schema)[0]
-
-
 def read_frame(
     inputs: Any,
     targets: Tensor | None = None,

@@ -51,7 +51,9 @@ def describe_inputs(
 
 def _describe_table(table: Table, target: Target, choices: ColumnChoices) -> Schema:
     are_texts = TEXT_COLUMN in table.input_names
-    kinds = {TEXT_COLUMN: "text"} if are_texts else {table.names[index]: "image" for index in table.images}
+    kinds: dict[str | int, str] = {table.names[index]: "image" for index in table.images}
+    if are_texts:
+        kinds[TEXT_COLUMN] = "text"
     choices = replace(choices, kinds={**kinds, **choices.kinds}, blocks=choices.blocks or bool(table.images))
     columns, blocks = learn_columns(table, target_names(target), choices)
     if not columns and not blocks:

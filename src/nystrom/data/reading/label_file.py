@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import counted, listed, notice, quoted
+from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.output import unescape_formula
 from nystrom.data.rows.base import Rows
@@ -23,7 +23,7 @@ LABELLED_SPLITS = ("train", "unlabeled")
 
 @dataclass(frozen=True)
 class LabelFile:
-    """Each id's label as typed, and what each label is as a number under the file's own decimal mark."""
+    """Each id's label as typed, and what each label is as a number under the file's own decimal separator."""
 
     source: str
     labels: Mapping[str, str]
@@ -34,18 +34,18 @@ class LabelFile:
         if not Path(path).expanduser().is_file():
             raise InputError(f"--data.labels is {path}, which is no file. Give a table with the columns id and label.")
         table = next(iter(find_splits(path, ["id", *TARGET_NAMES]).values()))()
-        id_place = table.find("id") if isinstance(table, Table) else None
-        if not isinstance(table, Table) or id_place is None or (label_place := _label_place(table, id_place)) is None:
+        id_index = table.find("id") if isinstance(table, Table) else None
+        if not isinstance(table, Table) or id_index is None or (label_index := _label_index(table, id_index)) is None:
             raise InputError(f"{path} lacks the column id or label. Give --data.labels a table that starts `id,label`.")
         labels: dict[str, str] = {}
-        cells = (map(unescape_formula, table.texts(place)) for place in (id_place, label_place))
+        cells = (map(unescape_formula, table.texts(index)) for index in (id_index, label_index))
         for row, (name, label) in enumerate(zip(*cells, strict=True)):
             if label and labels.setdefault(name, label) != label:
                 raise InputError(
                     f"{table.where(row)} labels {quoted(name)} as {quoted(label)}, and an earlier row as "
                     f"{quoted(labels[name])}. Keep one; several labels go in one cell, joined by |."
                 )
-        return cls(path, labels, Labels.of_column(table, label_place).as_numbers)
+        return cls(path, labels, Labels.of_column(table, label_index).as_numbers)
 
     def apply(self, rows: Mapping[str, Rows], own: Mapping[str, Labels | None], *, sets: bool) -> dict[str, Labels]:
         """Return the labels of those splits that it can label: the file's, and otherwise the data's ``own``.
@@ -53,23 +53,25 @@ class LabelFile:
         Args:
             sets: Whether a row is known to have several labels.
         """
-        train, given = own.get("train"), Labels.of_text(list(self.labels.values()), str, numbers=self.numbers)
+        train = own.get("train")
+        given = Labels.of_text(list(self.labels.values()), str, numbers=self.numbers)
         sets = sets or are_label_sets(train or given)
-        # Each source may join several labels by a mark of its own.
+        # Each source may join several labels by a separator of its own.
         typed = joined_texts(given, find_label_names(train) if train else ()) if sets else self.labels.values()
-        wanted, used, merged = dict(zip(map(_key, self.labels), typed, strict=True)), Counter[str](), {}
+        wanted = dict(zip(map(_key, self.labels), typed, strict=True))
+        used = Counter[str]()
+        merged = {}
         for split in (name for name in LABELLED_SPLITS if name in rows):
-            ids, labels = rows[split].ids, own.get(split)
+            ids = rows[split].ids
             keys = list(map(_key, ids))
-            earlier = (joined_texts(labels) if sets else labels.texts()) if labels else [""] * len(ids)
+            labels = own.get(split) or Labels.of_text([""] * len(ids), str, "indices")
+            earlier = joined_texts(labels) if sets else labels.texts()
             texts = [wanted.get(key, label) for key, label in zip(keys, earlier, strict=True)]
-            numbers, hint = (
-                ({**self.numbers, **labels.as_numbers}, labels.hint) if labels else (self.numbers, "indices")
-            )
-            merged[split] = Labels.of_text(texts, partial(self._where, ids), hint, numbers)
+            numbers = {**self.numbers, **labels.as_numbers}
+            merged[split] = Labels.of_text(texts, partial(self._where, ids), labels.hint, numbers)
             used.update(found := [key for key in keys if key in wanted])
             if found and rows.keys() >= set(LABELLED_SPLITS) and rows[split].numbered:
-                notice(f"{self.source} labels {counted(len(found), 'row')} of {split}. Those of train read 'train:7'.")
+                warn(f"{self.source} labels {counted(len(found), 'row')} of {split}. Those of train read 'train:7'.")
             if changed := sum(old not in ("", new) for old, new in zip(earlier, texts, strict=True)):
                 notice(f"{self.source} replaces {counted(changed, 'label')} of the data's own.")
         if shared := [name for name in self.labels if used[_key(name)] > 1]:
@@ -89,9 +91,9 @@ class LabelFile:
         return f"{self.source}, id {ids[row]}"
 
 
-def _label_place(table: Table, id_place: int) -> int | None:
-    named = (place for name in TARGET_NAMES if (place := table.find(name)) is not None)
-    return next(named, 1 - id_place if len(table.names) == 2 else None)
+def _label_index(table: Table, id_index: int) -> int | None:
+    named = (index for name in TARGET_NAMES if (index := table.find(name)) is not None)
+    return next(named, 1 - id_index if len(table.names) == 2 else None)
 
 
 def _key(name: str) -> str:

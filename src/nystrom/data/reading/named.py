@@ -63,9 +63,9 @@ def _digits() -> dict[str, RawSplit]:
 
 def _from_disk(name: str, folder: Path) -> dict[str, RawSplit] | None:
     if name in ("mnist", "fashion_mnist"):
-        for place, needed in ((folder / _TORCHVISION[name] / "raw", 2), (folder, 1)):
+        for path, needed in ((folder / _TORCHVISION[name] / "raw", 2), (folder, 1)):
             # An interrupted download leaves some of the files, and torchvision should fetch the others.
-            if place.is_dir() and len(list(place.glob("*labels*"))) >= needed and (readers := find_idx(place)):
+            if path.is_dir() and len(list(path.glob("*labels*"))) >= needed and (readers := find_idx(path)):
                 return {split: readers[split]() for split in SPLITS if split in readers}
         return None
     try:
