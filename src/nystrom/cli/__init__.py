@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: there is no command {command!r}. {nearest(command, COMMANDS)}", file=sys.stderr)
         raise SystemExit(2)
     else:
-        from nystrom.cli.early import refuse_missing_files
+        from nystrom.cli.request import refuse_missing_files
         from nystrom.cli.terminal import terminal
 
         with terminal():

@@ -11,9 +11,7 @@ import torch
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing, require_checkpoint_file
 
-#: Raise this with any change that older code would misread, and migrate older files in ``read_checkpoint``.
-#: Format 2 added the column stage and the evidence. Format 1 needs no rewriting: those slots are optional, so they
-#: load empty, and its schema has version 1, which keeps the encoding.
+#: Raise this with any change that older code would misread, and convert older files as ``core/format1.py`` does.
 FORMAT = 2
 #: Our entry beside Lightning's: format, version, backbone, head and schema; from the command, config and run_id too.
 KEY = "nystrom"

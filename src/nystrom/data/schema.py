@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.format1 import upgrade_schema
 from nystrom.core.inputs import Block, Field, ImageFormat, InputSpec, MixedFormat, NumberFormat, TextFormat
 from nystrom.core.messages import listed, quoted, reason
 from nystrom.data.formats.frames import as_array, as_table, is_frame
@@ -51,8 +52,7 @@ class Schema:
         index_base: The index of a LIBSVM file's first column.
         groups: The class that each label is merged into; empty if none is.
         version: The version of the encoding, which a stored schema keeps.
-        copies_together: Whether copies of a row are held out together. They were not for format 1 models, whose
-            validation rows must stay the same.
+        copies_together: Whether copies of a row are held out together.
         rarest: The index of the class that had the fewest training rows.
         id_column: The column that named the training table's rows.
         blocks: A table's columns of texts and images.
@@ -127,14 +127,13 @@ class Schema:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
         try:
-            values = copy.deepcopy(dict(stored))
+            values = copy.deepcopy(upgrade_schema(stored))
             if (version := values["version"]) > VERSION:
                 raise InputError(f"The data description has format {version}, newer than {VERSION}. Upgrade nystrom.")
             values["shape"] = tuple(values["shape"])
             values["image"] = ImageFormat(**values["image"]) if values.get("image") else None
             values["columns"] = [column_from_dict(column) for column in values.get("columns", ())]
             values["blocks"] = list(map(_block_from_dict, values.get("blocks", ())))
-            values.setdefault("copies_together", False)
             return cls(**values)
         except (KeyError, TypeError) as error:
             raise InputError(f"The data description is damaged ({reason(error)}). Use another checkpoint.") from error

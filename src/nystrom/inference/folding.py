@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
@@ -48,10 +47,6 @@ class Folded(nn.Module):
     def like(self) -> Tensor:
         """A tensor with the dtype and device of the head."""
         return next(tensor for tensor in self.scorer.buffers() if tensor.is_floating_point())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A predictor that the first release pickled has no column stage.
-        super().__setstate__(state if "columns" in state["_modules"] else {"columns": None, **state})
 
     def input_width(self) -> int | None:
         """Return how many numbers a row has, if the module tells and has no backbone."""

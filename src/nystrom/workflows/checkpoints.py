@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nystrom.core.checkpoints import KEY, read_checkpoint
 from nystrom.core.files import names_a_run
-from nystrom.data.reading.roles import NO_ROLES
+from nystrom.core.format1 import upgrade_config
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import FOLDER
 from nystrom.workflows.configs import Config, with_value
@@ -44,12 +44,9 @@ class LoadedCheckpoint:
         """The config of its fit, with the data's path as it is valid from here."""
         about = self.content[KEY]
         config = about.get("config") or {"model": {"backbone": about["backbone"], "head": about["head"]}}
-        config = {"data": {}, "trainer": {}, **config}
+        config = {"data": {}, "trainer": {}, **upgrade_config(config)}
         if "class_path" in config["data"]:
             return config
-        if config["data"]:
-            # A fit from before these settings existed was made without them.
-            config["data"] = {**asdict(NO_ROLES), **config["data"]}
         places = self._data_in_project(config["data"].get("path")), about.get("data_path")
         place = next((place for place in places if place and Path(place).exists()), None)
         return with_value(config, "data.path", str(place)) if place else config

@@ -21,7 +21,7 @@ class Scaling(NamedTuple):
 
 
 def plain_scaling(data: Examples, *, centred: bool) -> Scaling:
-    """Standardise as format 1 does. Columns of 0 and 1 keep their size, and so do constant ones."""
+    """Standardise a table without a column stage. Columns of 0 and 1 keep their size, and so do constant ones."""
     mean, std, binary = _moments(data)
     return Scaling(mean * centred, torch.where(binary | (std < _LEAST_STD), 1.0, 1 / std))
 

@@ -21,7 +21,7 @@ class ColumnStage(SlotModule):
     """Turns a table's input tensor into unscaled features: the numbers, then the gap flags, then the categories.
 
     A gap is NaN or an outlier, and becomes the median. Beyond a threshold ``k``, ``x`` becomes
-    ``k + s·log(1 + (x - k) / s)``. Until it is fitted, as in a format 1 model, the stage changes nothing.
+    ``k + s·log(1 + (x - k) / s)``. Until it is fitted, the stage changes nothing.
     """
 
     # One entry for each field, as ``Profile`` describes them. The thresholds are empty if no tail is heavy.

@@ -15,6 +15,7 @@ from torch import Tensor
 from nystrom.backbones import default_backbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.format1 import upgrade_comparison
 from nystrom.core.spec import build
 from nystrom.data.selections import POOLS
 from nystrom.features import approximation_error
@@ -50,7 +51,7 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
     for cell in grid.cells(runner.config, runner.task):
         check_names(cell.config, allow_import)
     state = _read_state(output)
-    runner.data.keep_copies_together(state.get("copies_together", False))
+    runner.data.keep_copies_together(state["copies_together"])
     store = Store()
     earlier = store.find_run(state.get("run_id"))
     with earlier.reopen() if earlier else store.start_run(f"compare {run_name(runner.data)}") as parent:
@@ -87,7 +88,7 @@ def _digest(identity: str, config: Config, *more: object) -> str:
 
 def _read_state(output: Path) -> dict[str, Any]:
     try:
-        return json.loads((output / STATE).read_text(encoding="utf-8"))
+        return upgrade_comparison(json.loads((output / STATE).read_text(encoding="utf-8")))
     except FileNotFoundError:
         return {"cells": {}, "copies_together": True}
     except ValueError as error:

@@ -14,6 +14,7 @@ from lightning import Trainer
 from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
+from nystrom.core.format1 import upgrade_study
 from nystrom.core.messages import redact
 from nystrom.core.spec import describe
 from nystrom.heads.defaults import default_head, table_head
@@ -66,11 +67,12 @@ class Worker:
         self.study = self.storage.study
         self.study.pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
         self._lock = ExitStack()
-        if question := self.study.user_attrs.get("question"):
-            self.runner.data.use_encoding(question.get("encoding", 1))
-            self.runner.data.keep_copies_together(question.get("copies_together", False))
-        # A study of the first release cross-validated only where it had no validation rows at all.
-        by_folds = question.get("cross_validates") if question else self.runner.data.needs_folds
+        question = self.study.user_attrs.get("question")
+        if question:
+            question = upgrade_study(question)
+            self.runner.data.use_encoding(question["encoding"])
+            self.runner.data.keep_copies_together(question["copies_together"])
+        by_folds = question["cross_validates"] if question else self.runner.data.needs_folds
         self.validates = "val" in self.runner.data.selections and not by_folds
         self.spec = self._with_defaults(replace(spec, config=self.runner.config), question)
         self.runner.config, self.space = self.spec.config, Space(self.spec.search or {})
