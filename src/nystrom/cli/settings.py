@@ -52,7 +52,7 @@ class _Reader(LightningCLI):
         # The help lists every subclass that a setting takes, and torch has hundreds.
         # Backbone settles a short name that torch has too, such as Identity.
         bases = Backbone if "--help" in self.arguments else (nn.Module, Backbone)
-        model = parser.groups["model"]
+        model = parser.groups["model"]  # type: ignore[index]
         model.add_subclass_arguments(bases, "model.backbone", as_group=False, fail_untyped=False, help=_ABOUT)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:

@@ -100,7 +100,7 @@ def construct(cls: type, given: dict[str, Any], allow_import: Sequence[str] = ()
     """Call ``cls`` with arguments that may themselves be specifications."""
     check_arguments(cls, given)
     built = {name: build(value, allow_import) for name, value in given.items()}
-    if not issubclass(cls, Configurable):
+    if not (issubclass(cls, Configurable) or cls.__module__.startswith("nystrom.")):
         built = _as_annotated(cls, built, allow_import)
     try:
         instance = cls(**built)
