@@ -32,8 +32,8 @@ from nystrom.examples import Examples
 from nystrom.few_labels import spreading
 from nystrom.few_labels.graph import Graph
 from nystrom.few_labels.suggestions import suggest
+from nystrom.fitting.fit import fit_to_features
 from nystrom.heads import Prototypes, default_head
-from nystrom.model.fitting import FitOptions, start_head
 from nystrom.tasks import Classification, task_of
 
 BACKBONES = {"dinov2": lambda: HuggingFace("facebook/dinov2-small"), "resnet18": lambda: Timm("resnet18.a1_in1k")}
@@ -134,7 +134,7 @@ def probabilities(method: str, train: Examples, x_test: Tensor) -> Tensor:
         return torch.zeros(len(x_test), train.n_outputs).index_copy_(1, torch.tensor(probe.classes_), seen)
     head = Prototypes() if method == "prototypes" else default_head()
     if method in ("default", "uniform"):
-        start_head(head, train, FitOptions(class_prior="uniform" if method == "uniform" else None))
+        fit_to_features(head, train, class_prior="uniform" if method == "uniform" else None)
     else:
         head.initialize(replace(train, unlabeled=train.unlabeled[:0]))
     return head.eval()(x_test).softmax(1)

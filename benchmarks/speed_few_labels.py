@@ -21,8 +21,8 @@ from nystrom.data.rows.images import load_images
 from nystrom.data.rows.texts import tokenize
 from nystrom.estimators import NystromClassifier
 from nystrom.few_labels.soft_labels import add_soft_labels
+from nystrom.fitting.cache import images_in_batch
 from nystrom.tasks import Classification
-from nystrom.training.cache import images_in_batch
 
 BATCH, ROUNDS = 32, 2
 POOLS, POOL_WIDTH, POOL_CLASSES, SHOTS = (50_000, 500_000), 128, 10, 5

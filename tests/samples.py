@@ -12,6 +12,10 @@ import torch
 from PIL import Image
 
 from nystrom.core.spec import build
+from nystrom.fitting.encoder import Encoder
+from nystrom.fitting.feed import Feed
+from nystrom.fitting.fit import fit
+from nystrom.fitting.settings import ModelSettings
 from nystrom.workflows.configs import read_config, shipped_names
 
 HEADS = [name for name in shipped_names() if name.startswith("head/")]
@@ -47,6 +51,12 @@ def rings(n=120, classes=3, seed=0):
 
 def _noise(n, d, seed):
     return torch.randn(n, d, generator=torch.Generator().manual_seed(seed))
+
+
+def fit_network(network, data, **settings):
+    """Fit a network to examples of its raw inputs, without splits or epochs."""
+    splits = {"train": data, "val": data.validation} if data.validation else {"train": data}
+    fit(ModelSettings(**settings), Feed(splits, Encoder(network)))
 
 
 def accuracy(model, x, labels):

@@ -10,9 +10,8 @@ from nystrom.features import Nystrom, PseudoLandmarks
 from nystrom.heads import LinearHead
 from nystrom.kernels import Chi2, Linear
 from nystrom.landmarks import Given
-from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network
-from tests.samples import blobs, write_tables
+from tests.samples import blobs, fit_network, write_tables
 
 X, Y = blobs(30, d=3)
 
@@ -23,7 +22,7 @@ def test_a_table_refuses_any_other_shape(kind, shape):
     head = LinearHead(kind(landmarks=Given(np.ones(shape))))
     network = Network(Identity(), head, Schema("table", "classification", [0, 1, 2], (3,)))
     with pytest.raises(InputError, match=r"given landmarks have shape .* like the inputs\.$"):
-        fit(network, Examples.of(X, Y), FitOptions())
+        fit_network(network, Examples.of(X, Y))
 
 
 @pytest.mark.parametrize("content", [b"", b"1,2,3\n"])

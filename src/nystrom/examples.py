@@ -8,14 +8,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from nystrom.core.hashing import hash_rows
+from nystrom.core.loaders import read_tensors
 from nystrom.core.precision import widened
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sampling import round_robin
-from nystrom.core.sources import CHUNK_NUMBERS, Excerpt, Mapped, Source
+from nystrom.core.sources import CHUNK_NUMBERS, Excerpt, Mapped, Picked, Source
+from nystrom.splitting.copies import are_discrete, divide_copies
 from nystrom.tasks import PerClass, Regression, Task, task_of
 
 CHUNK_ROWS = 2048
@@ -44,7 +48,7 @@ class Examples:
         world: The ranks that hold these same examples and divide the sums over them.
         backbone_trainable: Whether the features will change, because the backbone is trained.
         search_kernels: Whether held-out rows may choose a bandwidth or a normalisation that was left open.
-        keep_metric: Whether a head that has learned its metric already should only solve again.
+        keep_metric: The argument of ``Head.fit_scores``, for a head that implements ``create`` in its place.
         importance: How much each row should attract k-means landmarks.
         groups: Each row's group, such as its customer. Rows of one group must not be used to score each other.
         column_ids: For the features of a table, which of its columns each one comes from.
@@ -69,10 +73,12 @@ class Examples:
     keep_metric: bool = False
 
     @classmethod
-    def of(cls, features: Source | Examples, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
-        """Wrap tensors. Integer targets are class indices, and floating ones are regressed on."""
+    def of(cls, features: Source | Examples | DataLoader, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
+        """Wrap tensors, or read a loader. Integer targets are class indices, and floating ones are regressed on."""
         if isinstance(features, Examples):
             return features
+        if isinstance(features, DataLoader):
+            features, targets = read_tensors(features)
         task, targets = (NO_TARGETS, None) if targets is None else task_of(targets.cpu())
         return cls(features, torch.arange(len(features)), targets, task, seed=seed)
 
@@ -129,7 +135,9 @@ class Examples:
         )
 
     def joined(self, other: Examples) -> Examples:
-        """Return these examples followed by ``other``, which are further rows of the same source."""
+        """Return these examples followed by ``other``, which are further rows of the source, in other groups."""
+        if self.groups is not None and other.groups is not None:
+            other = replace(other, groups=other.groups + self.groups.max() + 1)
         both = {name: (getattr(self, name), getattr(other, name)) for name in ("rows", "targets", "weights", "groups")}
         return replace(self, **{name: torch.cat(pair) for name, pair in both.items() if pair[0] is not None})  # type: ignore[arg-type]
 
@@ -152,18 +160,30 @@ class Examples:
         validation = self.validation and self.validation.with_targets(function)
         return replace(self, targets=function(self.require_targets()), validation=validation)
 
+    def distinct(self) -> Examples:
+        """Return the first of each set of rows that have the same inputs."""
+        firsts = np.unique(self.apply(hash_rows).cpu().numpy(), return_index=True)[1]
+        return self.select(torch.from_numpy(firsts).sort().values)
+
     def merged(self, *, by_targets: bool) -> Examples:
         """Return one row for each set of copies, with their total weight, in an order that depends on values alone.
 
         A row and its copy then fit as one row of weight 2 does, and cannot predict each other in leave-one-out.
+        But where inputs are discrete, new rows are copies too. Each set then gives several rows, which can.
 
         Args:
             by_targets: Copies must agree in their targets too. Otherwise they get their mean dense target.
         """
         data = self if self.weights is None else self.select(self.weights > 0)
-        keys, targets = data.apply(hash_rows).cpu(), data.require_targets()
-        keys = hash_rows(torch.stack([keys, hash_rows(targets)], 1)) if by_targets else keys
+        targets = data.require_targets()
+        keys = data.apply(hash_rows).cpu()
+        labelled_keys = hash_rows(torch.stack([keys, hash_rows(targets)], 1))
+        copies = keys.unique(return_inverse=True)[1]
+        discrete = are_discrete(Picked(Mapped(data.source, data._by_column), data.rows), copies)
+        keys = labelled_keys if by_targets else keys
         distinct, places = keys.unique(return_inverse=True)
+        if discrete:
+            distinct, places = divide_copies(places, labelled_keys, data.generator()).unique(return_inverse=True)
         firsts = torch.zeros_like(distinct).scatter_reduce(
             0, places, torch.arange(len(data)), "amin", include_self=False
         )
@@ -176,6 +196,13 @@ class Examples:
             0, places, self.task.dense(targets) * weights[:, None]
         )
         return replace(merged, targets=(sums / totals[:, None]).to(self.first.dtype))
+
+    def _by_column(self, x: Tensor) -> Tensor:
+        """Return one value for each of a table's columns, whose indicators would look independent of each other."""
+        x = x.flatten(1).cpu()
+        if self.column_ids is None:
+            return x
+        return torch.stack([hash_rows(x[:, self.column_ids == column]) for column in self.column_ids.unique()], 1)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Return the same examples, seen through ``function``."""

@@ -5,8 +5,8 @@ import torch
 from sklearn import metrics
 
 from nystrom.features import Nystrom
+from nystrom.fitting.assessment import _gaps_to_class_means
 from nystrom.heads import LinearHead
-from nystrom.model.assessment import _gaps_to_class_means
 from nystrom.tasks import Classification, Regression
 from nystrom.uncertainty.conformal import Conformal
 from nystrom.uncertainty.estimates import estimate

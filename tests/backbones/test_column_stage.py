@@ -16,9 +16,9 @@ from nystrom.heads import LinearHead
 from nystrom.inference import Predictor, export, fold_network
 from nystrom.kernels import Chi2
 from nystrom.landmarks import Given
-from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network, restore_network
 from nystrom.solvers import Ridge
+from tests.samples import fit_network
 
 ROWS = 400
 
@@ -31,7 +31,7 @@ def fitted(frame, head=None, y=None):
     y = torch.arange(len(frame)) % 2 if y is None else torch.as_tensor(np.array(y))
     dataset = read_frame(frame, y)
     network = Network(Identity(), head or LinearHead(solver=Ridge()), dataset.schema)
-    fit(network, Examples.of(dataset.splits["train"].rows, y), FitOptions())
+    fit_network(network, Examples.of(dataset.splits["train"].rows, y))
     return network
 
 

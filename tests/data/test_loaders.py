@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.utils import data as td
 
+from nystrom.core.loaders import split_batch
 from nystrom.core.messages import NystromWarning
-from nystrom.data import Schema, read_loaders, split_batch
+from nystrom.data import Schema, read_loaders
 from tests.data.checks import everything, refused
 
 X, Y = torch.arange(22.0).reshape(11, 2), torch.arange(11) % 3
@@ -69,7 +70,10 @@ def test_a_shuffled_stream_is_read_whole_and_alike_each_time():
 
 
 def test_a_subclass_and_prepare_are_applied():
-    assert torch.equal(train_split(Doubling(PAIRS, 4, shuffle=True), prepare=lambda x: x[:, :1])[0], 2 * X[:, :1])
+    assert torch.equal(
+        train_split(Doubling(PAIRS, 4, shuffle=True), prepare=lambda batch: (batch[0][:, :1], batch[1]))[0],
+        2 * X[:, :1],
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool, torch.float64, torch.bfloat16])

@@ -11,14 +11,14 @@ from nystrom.examples import Examples
 from nystrom.features import Dense
 from nystrom.few_labels import soft_labels
 from nystrom.few_labels.spreading import balance
+from nystrom.fitting.fit import fit_to_features
 from nystrom.heads import LinearHead, PartitionedHead, Prototypes
-from nystrom.model.fitting import FitOptions, start_head
 from nystrom.tasks import Classification, Regression
 from tests.few_labels.pools import accuracy, blobs, hide, small_head
 
 
 def spread(head, data, prior=None):
-    return start_head(head, data, FitOptions(class_prior=prior)) or data
+    return fit_to_features(head, data, class_prior=prior).examples("train")
 
 
 def fitted(data, prior=None):

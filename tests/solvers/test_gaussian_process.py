@@ -9,7 +9,7 @@ from nystrom.kernels import ColumnMetric, Gaussian, Linear, PowerExponential, Pr
 from nystrom.kernels.column_metric import quantile_ramps, step_ramps
 from nystrom.kernels.distance import power_gram
 from nystrom.solvers import gaussian_process
-from nystrom.solvers.gaussian_process import evidence, solve_exactly
+from nystrom.solvers.gaussian_process import marginal_likelihood_terms, solve_exactly
 
 GENERATOR = torch.Generator().manual_seed(0)
 X, Y = torch.randn(12, 3, generator=GENERATOR).double(), torch.randn(12, 2, generator=GENERATOR).double()
@@ -59,7 +59,7 @@ def test_the_written_gradients_equal_autograd(without_jitter):
         return torch.autograd.grad((duals / diagonal[:, None]).square().sum() + log_det, inputs)
 
     torch.testing.assert_close(
-        gradients(lambda x, power, noise: evidence(power_gram(x, power), noise, Y)), gradients(naive)
+        gradients(lambda x, power, noise: marginal_likelihood_terms(power_gram(x, power), noise, Y)), gradients(naive)
     )
 
 

@@ -9,7 +9,7 @@ import signal
 MOMENTS = {
     "sql": ("sqlalchemy.engine.default", "DefaultDialect", "do_execute"),
     "commit": ("sqlalchemy.engine.default", "DefaultDialect", "do_commit"),
-    "encode": ("nystrom.training.encoder", "Encoder", "__call__"),
+    "encode": ("nystrom.fitting.encoder", "Encoder", "__call__"),
     "solve": ("nystrom.solvers.ridge", "Ridge", "solve"),
     "step": ("nystrom.training.module", "KernelModule", "training_step"),
     "fit": ("nystrom.training.module", "KernelModule", "on_fit_start"),

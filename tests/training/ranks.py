@@ -9,7 +9,7 @@ import torch
 
 from nystrom.cli import fit as command
 from nystrom.cli import main
-from nystrom.training.encoder import Encoder
+from nystrom.fitting.encoder import Encoder
 from nystrom.workflows import fit as workflow
 
 RANK, fit, encode, encoded = os.environ["RANK"], command.fit, Encoder.__call__, []
@@ -17,8 +17,11 @@ RANK, fit, encode, encoded = os.environ["RANK"], command.fit, Encoder.__call__, 
 
 def fit_and_keep(*args, **kwargs):
     outcome = fit(*args, **kwargs)
-    module = outcome.module
-    kept = {"state": module.network.state_dict(), "steps": module.trainer.global_step, "encoded": sum(encoded)}
+    kept = {
+        "state": outcome.feed.network.state_dict(),
+        "steps": outcome.data.trainer.global_step,
+        "encoded": sum(encoded),
+    }
     torch.save(kept, f"{name}{RANK}.pt")
     return outcome
 

@@ -9,8 +9,8 @@ import torch
 
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
+from nystrom.fitting.batches import Batches
 from nystrom.training import DataModule
-from nystrom.training.batches import Batches
 from tests.samples import write_images
 
 

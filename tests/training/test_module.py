@@ -6,10 +6,10 @@ import nystrom
 from nystrom.core.process_group import ProcessGroup
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
+from nystrom.fitting.batches import Batches, augment
 from nystrom.heads import LinearHead
 from nystrom.solvers import Ridge
 from nystrom.training import DataModule, KernelModule
-from nystrom.training.batches import Batches, augment
 from tests.samples import accuracy, blobs, overlapping, quickly, rings, write_images, write_table, write_tables
 
 

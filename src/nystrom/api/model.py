@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from nystrom.core.checkpoints import KEY, NETWORK_PREFIX, read_checkpoint, write_checkpoint
+from nystrom.core.checkpoints import KEY, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
 from nystrom.core.messages import in_python_terms, listed, quoted
@@ -17,7 +17,6 @@ from nystrom.data import Split, read_dataset
 from nystrom.data.reading.roles import Roles
 from nystrom.data.tables.choices import Names
 from nystrom.data.tables.columns import IgnoredColumn
-from nystrom.features.whitened import without_held_mixings
 from nystrom.inference import export
 from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer, Question, answer_frame
 from nystrom.inference.influence import Influence
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 #: What only a resumed fit needs of a checkpoint.
-_TRAINING_STATE = ("state_dict", "callbacks", "spread_labels", "training_scale")
+_TRAINING_STATE = ("state_dict", "callbacks", "spread_labels", "training_scale", "optimizer_states", "lr_schedulers")
 
 
 @contextmanager
@@ -47,11 +46,25 @@ class Model(Network):
     _stored: dict[str, Any]
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: dict[str, Any], allow_import: Sequence[str] = ()) -> Self:
-        model = cast(Self, restore_network(checkpoint, allow_import, cls))
-        stored = {key: value for key, value in checkpoint.items() if key not in _TRAINING_STATE}
-        model._stored = {**stored, "optimizer_states": [], "lr_schedulers": []}
+    def from_checkpoint(
+        cls, checkpoint: dict[str, Any], allow_import: Sequence[str] = (), backbone: nn.Module | None = None
+    ) -> Self:
+        model = cast(Self, restore_network(checkpoint, allow_import, cls, backbone))
+        model._stored = {key: value for key, value in checkpoint.items() if key not in _TRAINING_STATE}
         return model
+
+    @classmethod
+    def from_network(cls, network: Network, provenance: dict[str, Any]) -> Self:
+        """Take over the parts of a network that was just fitted."""
+        model = cls(network.cpu().backbone, network.head, network.schema)
+        model.load_state_dict(network.state_dict())
+        model._stored = {KEY: provenance}
+        return model.eval()
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What its checkpoint says about it: the parts, the schema and the config of its fit."""
+        return {**self._stored[KEY], **self.description()}
 
     @python_errors("inputs")
     def predict(
@@ -134,8 +147,8 @@ class Model(Network):
         return split, split.targets, torch.cat([batch["scores"] for batch in batches]).float()
 
     def _settings(self, section: str) -> dict[str, Any]:
-        """Return the "data" or "model" section of the fit's config, which a model need not have."""
-        return getattr(self, "_stored", {}).get(KEY, {}).get("config", {}).get(section, {})
+        """Return the "data" or "model" section of the fit's config, if it had one."""
+        return self._stored[KEY].get("config", {}).get(section, {})
 
     @property
     def _metric(self) -> str:
@@ -183,10 +196,7 @@ class Model(Network):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a checkpoint that ``nystrom.load`` and every command can read, and return its path."""
-        stored = without_held_mixings(self, self.state_dict())
-        state = {NETWORK_PREFIX + key: value.cpu() for key, value in stored.items()}
-        about = {**self._stored[KEY], **self.description()}
-        write_checkpoint({**self._stored, "state_dict": state, KEY: about}, path)
+        write_checkpoint({**self.checkpoint({}), **self._stored, KEY: self.about}, path)
         return Path(path)
 
     @python_errors()
@@ -212,7 +222,9 @@ class Model(Network):
 
 
 @python_errors()
-def load(checkpoint: str | os.PathLike[str], *, allow_import: Sequence[str] = ()) -> Model:
+def load(
+    checkpoint: str | os.PathLike[str], *, allow_import: Sequence[str] = (), backbone: nn.Module | None = None
+) -> Model:
     """Return a fitted model, in evaluation mode on the CPU.
 
     >>> import nystrom, sklearn.datasets
@@ -224,9 +236,10 @@ def load(checkpoint: str | os.PathLike[str], *, allow_import: Sequence[str] = ()
     Args:
         checkpoint: A file written by ``nystrom fit`` or ``save``, a run id, or "latest".
         allow_import: Packages besides ``nystrom`` whose classes the checkpoint may name.
+        backbone: A module like your own that was fitted, if the checkpoint cannot describe its layers.
     """
     if isinstance(checkpoint, str) and names_a_run(checkpoint):
         from nystrom.tracking.lookup import resolve_checkpoint
 
         checkpoint = resolve_checkpoint(checkpoint)
-    return Model.from_checkpoint(read_checkpoint(checkpoint), allow_import)
+    return Model.from_checkpoint(read_checkpoint(checkpoint), allow_import, backbone)

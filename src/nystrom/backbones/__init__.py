@@ -2,6 +2,7 @@
 
 from nystrom.backbones.base import Backbone, Identity
 from nystrom.backbones.column_wise import ColumnWise
+from nystrom.backbones.custom import Custom
 from nystrom.backbones.defaults import default_backbone as default_backbone
 from nystrom.backbones.images.classic import VGG19, LeNet
 from nystrom.backbones.images.hugging_face import HuggingFace
@@ -14,6 +15,7 @@ __all__ = [
     "VGG19",
     "Backbone",
     "ColumnWise",
+    "Custom",
     "HuggingFace",
     "Identity",
     "LeNet",

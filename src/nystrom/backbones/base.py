@@ -18,6 +18,8 @@ class Backbone(SlotModule, ABC):
     pretrained = False
     #: The learning rate that suits it otherwise.
     scratch_rate = 3e-3
+    #: Whether its arguments and weights decide its features, which can then be cached on disk.
+    cacheable = True
     #: The kinds of input spec that ``initialize`` knows. For any other kind it is given None.
     input_kinds: ClassVar[tuple[type, ...]] = (ImageFormat,)
 
@@ -37,6 +39,11 @@ class Backbone(SlotModule, ABC):
     def blocks_for(self, blocks: Sequence[Block]) -> list[Block]:
         """Return a table's blocks in the forms that they must be given in."""
         return list(blocks)
+
+    @property
+    def has_batch_statistics(self) -> bool:
+        """Whether any batch norm has seen data already."""
+        return self.pretrained
 
     @property
     def tunes_first(self) -> bool:

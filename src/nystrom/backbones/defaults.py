@@ -1,5 +1,7 @@
 """The backbone for data whose owner names none."""
 
+from torch import nn
+
 from nystrom.backbones.base import Backbone, Identity
 from nystrom.backbones.column_wise import ColumnWise
 from nystrom.backbones.images.base import ImageBackbone
@@ -19,7 +21,7 @@ def default_backbone(native: InputSpec | None) -> Backbone:
     return LeNet() if native.channels == 1 and max(native.height, native.width) <= 32 else HuggingFace()
 
 
-def reads_blocks(given: Backbone | None) -> bool:
+def reads_blocks(given: nn.Module | None) -> bool:
     """Whether a table's texts and images can be inputs under the backbone that the user named."""
     return isinstance(given, Text | ImageBackbone | ColumnWise | None)
 

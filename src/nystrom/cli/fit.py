@@ -38,11 +38,11 @@ def _report_fit(outcome: Outcome, results: str | None, allow_import: Sequence[st
 
 
 def estimate_line(outcome: Outcome) -> dict[str, str]:
-    return {"estimate": outcome.estimate.describe(outcome.module.network.task)} if outcome.estimate else {}
+    return {"estimate": outcome.estimate.describe(outcome.feed.network.task)} if outcome.estimate else {}
 
 
 def next_step(outcome: Outcome) -> str:
     """Return the command to type after a fit."""
-    if "test" in outcome.module.data.selections:
+    if "test" in outcome.data.selections:
         return f"nystrom test --ckpt_path {outcome.run_id}"
     return f"nystrom predict --ckpt_path {outcome.run_id} --data.path NEW_DATA --output predictions.csv"

@@ -24,7 +24,7 @@ _STEP = "the weights and gradients of a training step", "Use fewer landmarks or 
 _WORK = {
     "core.checkpoints": ("the checkpoint", "Use a machine with more memory."),
     **dict.fromkeys(["data", "model.network.fit_scaling"], _DATA),
-    **dict.fromkeys(["backbones", "training.cache"], _BACKBONE),
+    **dict.fromkeys(["backbones", "fitting.cache"], _BACKBONE),
     **dict.fromkeys(["landmarks", "kernels", "solvers", "features", "heads", "inference"], _HEAD),
     "few_labels": ("the graph of the unlabelled rows", "Use fewer of them, or --model.use_unlabeled false."),
     **dict.fromkeys(["training.module.optimizer_step", "training.callbacks"], _STEP),

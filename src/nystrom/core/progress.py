@@ -1,4 +1,4 @@
-"""Progress bars, which the command line turns on and a library call never shows."""
+"""Progress bars, which the command line and ``verbose`` turn on."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -21,7 +21,7 @@ def show_progress(console: Console | None) -> None:
 def track(items: Sequence[Item], description: str) -> Iterator[Item]:
     """Yield the items under a bar that vanishes at the end. A bar inside another stays hidden."""
     console = _console
-    if console is None or not console.is_terminal or len(items) < 2:
+    if console is None or not (console.is_terminal or console.is_jupyter) or len(items) < 2:
         yield from items
         return
     show_progress(None)

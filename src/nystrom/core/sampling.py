@@ -1,5 +1,10 @@
 """Random orders and weights that treat groups of rows evenly."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,3 +38,17 @@ def trim_weights(weights: Tensor, strata: Tensor) -> Tensor:
         sizes = (caps.cumsum(0) + capped * caps).square() / (caps.square().cumsum(0) + capped * caps.square())
         trimmed[members] = weights[members].clamp(max=float(caps[sizes >= len(caps) ** 0.5][-1]))
     return trimmed
+
+
+@contextmanager
+def isolated_rng() -> Iterator[None]:
+    """Leave the random state of Python, NumPy and torch as it was."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

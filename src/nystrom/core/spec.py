@@ -83,17 +83,18 @@ def find_class(path: str, allow_import: Sequence[str] = ()) -> type:
     return found
 
 
-def check_arguments(cls: type, given: Any) -> None:
-    """Refuse arguments that the constructor of ``cls`` does not have."""
+def check_arguments(cls: type, given: Any, owner: str | None = None) -> None:
+    """Refuse arguments that the constructor of ``cls`` does not have. Errors call it ``owner``, or by its name."""
+    owner = owner or cls.__name__
     if not isinstance(given, dict):
-        raise InputError(f"The arguments of {cls.__name__} are {given!r}. Give a mapping of names to values.")
+        raise InputError(f"The arguments of {owner} are {given!r}. Give a mapping of names to values.")
     parameters = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return
     known = list(parameters)[1:]
     for name in given:
         if name not in known:
-            raise InputError(f"{cls.__name__} has no setting {name!r}. {nearest(str(name), known)}")
+            raise InputError(f"{owner} has no setting {name!r}. {nearest(str(name), known)}")
 
 
 def construct(cls: type, given: dict[str, Any], allow_import: Sequence[str] = ()) -> Any:

@@ -9,7 +9,7 @@ from nystrom.data.dataset import Dataset, Split, group_classes
 from nystrom.data.formats.frames import as_table
 from nystrom.data.formats.output import write_csv
 from nystrom.data.reading.assembly import read_dataset, read_frame, read_unseen
-from nystrom.data.reading.loaders import encode_batch_targets, read_loaders, split_batch
+from nystrom.data.reading.loaders import encode_batch_targets, read_loaders
 from nystrom.data.reading.named import read_named
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
@@ -28,6 +28,5 @@ __all__ = [
     "read_loaders",
     "read_named",
     "read_unseen",
-    "split_batch",
     "write_csv",
 ]

@@ -20,10 +20,10 @@ from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.data import Schema
 from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
+from nystrom.fitting.fit import fit_to_features
 from nystrom.heads import Head
 from nystrom.inference import Predictor, export
 from nystrom.landmarks import Given
-from nystrom.model.fitting import FitOptions, fit
 from nystrom.model.network import Network
 from nystrom.tasks import make_task
 
@@ -47,11 +47,20 @@ class Matrix:
         return torch.from_numpy(rows.toarray() if sparse.issparse(rows) else np.asarray(rows)).to(self.dtype)
 
 
+def checked_weights(sample_weight: Any, count: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Return the weights of some of ``count`` rows."""
+    weights = _check_sample_weight(sample_weight, np.empty((count, 0)), ensure_non_negative=True)[rows]
+    if not weights.any():
+        raise InputError("Every sample weight is zero. Give some rows a weight above zero.")
+    return weights
+
+
 class HeadEstimator(BaseEstimator):
     """An estimator whose ``fit`` fits a head, kept as ``head_``."""
 
     random_state: Any
     head_: Head
+    _predictor: Predictor | None
 
     def _examples(self, X: Any, targets: np.ndarray | None, dtype: torch.dtype | None = None) -> Examples:
         return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=self._seed())
@@ -62,10 +71,7 @@ class HeadEstimator(BaseEstimator):
     def _weighted(self, data: Examples, sample_weight: Any) -> Examples:
         """Return the examples with their weights, so that a weight of 2 gives the model that a repeated row gives."""
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, np.empty((len(data.source), 0)), ensure_non_negative=True)
-            weights = weights[data.rows.numpy()]
-            if not weights.any():
-                raise InputError("Every sample weight is zero. Give some rows a weight above zero.")
+            weights = checked_weights(sample_weight, len(data.source), data.rows.numpy())
             data = data if (weights == 1).all() else replace(data, weights=torch.tensor(weights))
         if data.weights is None and len(data) > MERGED_ROWS:
             return data
@@ -86,9 +92,8 @@ class HeadEstimator(BaseEstimator):
             raise InputError(f"Cannot use the given landmarks: {cause}. Give an array of rows like X.") from error
 
     def _fit_head(self, head: Head, data: Examples, dtype: torch.dtype | None = None, **options: Any) -> None:
-        """Fit ``head`` as the command would, with ``FitOptions`` as keywords, and keep it in ``dtype``."""
-        schema = Schema("features", data.task.name, list(data.task.classes), (data.width,), n_targets=data.n_outputs)
-        fit(Network(Identity(), head, schema), data, FitOptions(**options))
+        """Fit ``head`` as the command would, with further ``ModelSettings`` as keywords, and keep it in ``dtype``."""
+        fit_to_features(head, data, **options)
         self.head_ = head.to(dtype)
         self._predictor = Predictor(head)
 

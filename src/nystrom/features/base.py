@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from nystrom.core.folding import frozen_copy, own_method
 from nystrom.core.precision import float32_products, full_precision, widened
@@ -23,7 +24,7 @@ class FeatureMap(SlotModule, ABC):
     The two parts stand apart so that a linear read-out never has to multiply a batch by ``W``.
     """
 
-    def initialize(self, data: Examples | Tensor) -> Self:
+    def initialize(self, data: Examples | Tensor | DataLoader) -> Self:
         """Create every tensor from the training rows, and return the ready module."""
         data = Examples.of(data)
         if data.first.is_mps:

@@ -1,11 +1,14 @@
 """The contract of a head."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from nystrom.core.errors import InputError
 from nystrom.core.folding import frozen_copy, own_method
@@ -13,7 +16,7 @@ from nystrom.core.precision import float32_products, full_precision
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 from nystrom.heads.folded import Logged, soft_log
-from nystrom.solvers.held_out import ScoredRows, score_validation
+from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
 from nystrom.tasks import Task, make_task
 
 
@@ -32,8 +35,6 @@ class Head(SlotModule, ABC):
 
     #: The tasks that the head can learn.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
-    #: After a fit, calibrated outputs and targets of rows that it did not see, if any. No copy or file has them.
-    held_out: ScoredRows | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,31 +42,32 @@ class Head(SlotModule, ABC):
         self.slot("output_shift")
         self.slot("knee", optional=True)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "held_out": None}
+    def initialize(self, data: Examples | Tensor | DataLoader, targets: Tensor | None = None) -> Self:
+        """Create every tensor from examples, a loader, or features and their targets. Return the calibrated head."""
+        _in_standard_units(self, Examples.of(data, targets), self.create)
+        return self
 
-    @float32_products()
-    def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
-        """Create every tensor from examples, or from features and their targets, and return the ready head."""
-        data = Examples.of(data, targets)
-        if not isinstance(data.task, self.tasks):
-            raise InputError(f"{type(self).__name__} cannot learn {data.task.name}. Use head/linear or head/nystrom.")
-        if data.first.is_mps:
-            return self.cpu().initialize(data.on_cpu()).to(data.first.device)
-        scale, shift = data.task.units(data.require_targets(), data.first)
-        self.fill("output_scale", scale)
-        self.fill("output_shift", shift * self.has_intercept)
-        self.fill("knee", scale[:0])
-        training, self.held_out = self.training, None
-        self.eval()
-        with torch.no_grad():
-            self.create(data.with_targets(lambda y: data.task.standardize(y, scale, self.output_shift)))
-        data.world.broadcast_state(self)
-        return self.train(training)
-
-    @abstractmethod
     def create(self, data: Examples) -> None:
-        """Fill the slots, given standardised targets. End with ``set_temperature`` or ``calibrate``, if possible."""
+        """Fill the slots, given standardised targets, and end with ``calibrate`` if there are validation rows."""
+        held_out = self.fit_scores(data)
+        # Leave-one-out lets the rows of a group predict each other.
+        if self.solved and (held_out is None or data.groups is not None):
+            held_out = predict_validation(self.scores, data.validation) or held_out
+        self.set_temperature(held_out)
+
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+        """Do ``create`` but for the calibration, and return any out-of-fold scores that the fit gives for free.
+
+        A head implements one of the two. Only with this one can it be calibrated without validation rows.
+
+        Args:
+            keep_metric: The head ``gains_from_refit``, was fitted before, and should only solve again.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement create or fit_scores.")
+
+    def training_rows(self, data: Examples) -> Examples:
+        """Return the examples that the head is fitted to, before their targets are standardised."""
+        return data
 
     @abstractmethod
     def scores(self, x: Tensor) -> Tensor:
@@ -102,7 +104,7 @@ class Head(SlotModule, ABC):
 
     @property
     def gains_from_refit(self) -> bool:
-        """Whether ``initialize`` under ``Examples.keep_metric`` is cheap, and so worth repeating with more rows."""
+        """Whether solving again under the metric that it has learned is cheap, and so worth doing with more rows."""
         return False
 
     # Training
@@ -123,21 +125,14 @@ class Head(SlotModule, ABC):
 
     # Calibration
 
-    def set_temperature(self, scored: ScoredRows | None) -> None:
-        """Within ``create``, set the temperature from some rows' ``scores``, if there are any."""
+    def set_temperature(self, scored: OutOfFold | None) -> None:
+        """Scale the outputs by the inverse temperature of some predictions that the head made as it is now."""
         if scored:
-            self._adopt_temperature(scored.in_units(self.output_scale, self.output_shift))
+            self.output_scale.mul_(scored.inverse_temperature)
 
     def calibrate(self, held_out: Examples) -> None:
         """Set the temperature from rows that training did not see."""
-        if scored := score_validation(self, held_out):
-            self._adopt_temperature(scored)
-
-    def _adopt_temperature(self, scored: ScoredRows) -> None:
-        """Scale the outputs by the temperature of ``scored``, which are outputs too, and keep those if held out."""
-        self.output_scale.mul_(scored.inverse_temperature)
-        calibrated = replace(scored, scores=scored.scores * scored.inverse_temperature, inverse_temperature=1.0)
-        self.held_out = None if scored.errors is None else calibrated
+        self.set_temperature(predict_validation(self, held_out))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -162,3 +157,48 @@ class Head(SlotModule, ABC):
         folded = frozen_copy(self)
         folded.output_scale, folded.output_shift, folded.knee = factor, offset, factor[:0]
         return folded
+
+
+def fit_head(head: Head, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+    """Fit a head for the caller to calibrate. Return its out-of-fold outputs, or else those for the validation rows."""
+    held_out = None
+    if type(head).create is Head.create and type(head).initialize is Head.initialize:
+        held_out = _in_standard_units(head, data, partial(head.fit_scores, keep_metric=keep_metric))
+    else:
+        head.initialize(replace(data, keep_metric=keep_metric))
+    if held_out is None and head.solved:
+        return predict_validation(head.eval(), data.validation)
+    return held_out
+
+
+@float32_products()
+@torch.no_grad()
+def _in_standard_units(head: Head, data: Examples, fit: Callable[[Examples], OutOfFold | None]) -> OutOfFold | None:
+    """Call ``fit`` with standardised targets, and return its predictions in the targets' own units."""
+    if not isinstance(data.task, head.tasks):
+        raise InputError(f"{type(head).__name__} cannot learn {data.task.name}. Use head/linear or head/nystrom.")
+    if data.first.is_mps:
+        held_out = _in_standard_units(head.cpu(), data.on_cpu(), fit)
+        head.to(data.first.device)
+        return held_out
+    data = head.training_rows(data)
+    scale, shift = data.task.units(data.require_targets(), data.first)
+    shift = shift * head.has_intercept
+    head.fill("output_scale", scale)
+    head.fill("output_shift", shift)
+    head.fill("knee", scale[:0])
+    training = head.training
+    head.eval()
+    held_out = fit(data.with_targets(lambda y: data.task.standardize(y, scale, shift)))
+    data.world.broadcast_state(head.train(training))
+    if held_out is None:
+        return None
+    rows = held_out.data.with_targets(lambda y: data.task.standardize(y, 1 / scale, -shift / scale))
+    return replace(held_out, data=rows, outputs=held_out.outputs * scale.cpu() + shift.cpu())
+
+
+def fit_calibrated(head: Head, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+    """Fit a head whose probabilities another head builds on, and return its calibrated out-of-fold outputs."""
+    held_out = fit_head(head, data, keep_metric)
+    head.set_temperature(held_out)
+    return held_out and held_out.calibrated()

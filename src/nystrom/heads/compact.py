@@ -11,17 +11,17 @@ from nystrom.core.errors import InputError, check_count
 from nystrom.core.slots import parts_of
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
-from nystrom.heads.base import Head
+from nystrom.heads.base import Head, fit_calibrated
 from nystrom.kernels import Gaussian, Kernel, Linear, Projection, Sum
 from nystrom.ops.distances import squared_distances
 from nystrom.ops.linalg import thin_matmul
 from nystrom.solvers import Refinement
-from nystrom.solvers.held_out import score_validation
+from nystrom.solvers.out_of_fold import OutOfFold
 
 #: The teacher labels at most this many real rows, and this many numbers in all.
 REAL_ROWS, LABELLED_NUMBERS = 50_000, 2**26
-#: A synthetic row takes each column with this chance from one of its row's nearest neighbours within a pool.
-SWAP_CHANCE, NEIGHBORS, POOL_ROWS = 0.4, 40, 2000
+#: A synthetic row takes each column with this probability from one of its row's nearest neighbours within a pool.
+SWAP_PROBABILITY, NEIGHBORS, POOL_ROWS = 0.4, 40, 2000
 #: The bandwidth at which the landmarks start, relative to the data.
 FIRST_SCALE = 3.4
 
@@ -67,8 +67,10 @@ class CompactHead(Head):
         kernels = parts_of(self._teacher[0], Sum)[0].kernels
         return [kernel for kernel in kernels if not isinstance(kernel, Linear)] or list(kernels)
 
-    def create(self, data: Examples) -> None:
-        teacher, space = self._teacher[0].to(data.first.device).initialize(data).eval(), self.student.kernel
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+        teacher = self._teacher[0].to(data.first.device).eval()
+        held_out = fit_calibrated(teacher, data, keep_metric)
+        space = self.student.kernel
         for mine, learned in zip(space.kernels, self._local_kernels(), strict=True):
             mine.load_state_dict(learned.state_dict())
         affordable = LABELLED_NUMBERS // data.width // 2
@@ -77,9 +79,8 @@ class CompactHead(Head):
         targets = data.task.link(rows.apply(teacher)).cpu()
         self.student.resize(self.dimensions, self.n_landmarks, self.max_numbers, real[:1], data.n_outputs)
         self.student.initialize(replace(rows, targets=targets, task=data.task, seed=data.seed))
-        # The student has the teacher's temperature, which rests on far more rows than a validation split has.
-        if (scored := score_validation(self.scores, data.validation)) is not None:
-            self.set_temperature(replace(scored, inverse_temperature=1.0))
+        # The student has the teacher's temperature, but the teacher's out-of-fold outputs cannot score it.
+        return held_out and replace(held_out, method="in_sample")
 
     def _synthetic(self, real: Tensor, data: Examples, count: int) -> Tensor:
         generator, space = data.generator(), self.student.kernel
@@ -90,7 +91,7 @@ class CompactHead(Head):
         )
         bases, ranks = (torch.randint(size, (count,), generator=generator) for size in (len(real), most))
         column_ids = torch.arange(real.shape[1]) if data.column_ids is None else data.column_ids
-        swapped = torch.rand(count, int(column_ids.max()) + 1, generator=generator)[:, column_ids] < SWAP_CHANCE
+        swapped = torch.rand(count, int(column_ids.max()) + 1, generator=generator)[:, column_ids] < SWAP_PROBABILITY
         return torch.where(swapped.to(real.device), real[pool[nearest[bases, ranks]]], real[bases])
 
     def scores(self, x: Tensor) -> Tensor:

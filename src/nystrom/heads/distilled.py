@@ -9,7 +9,7 @@ from nystrom.core.errors import InputError, check_count, check_positive
 from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.kernels import Gaussian, Kernel
-from nystrom.solvers.held_out import score_validation_or_seen
+from nystrom.solvers.out_of_fold import OutOfFold, predict_validation_or_in_sample
 from nystrom.tasks import Regression
 
 
@@ -35,7 +35,7 @@ class DistilledHead(Head):
         if not self._teacher[0].positive_definite:
             raise InputError("The teacher needs a positive definite kernel. Choose another form of chi2.")
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold:
         data = data.at_most(self.max_rows)
         kernel = self._teacher[0].initialize(data)
         x, targets = data.read(data.rows).flatten(1).double(), data.dense_targets().double()
@@ -47,7 +47,7 @@ class DistilledHead(Head):
         self.student.initialize(
             replace(data, targets=scores.cpu(), task=task, importance=importance, validation=held_out)
         )
-        self.set_temperature(score_validation_or_seen(self.scores, data))
+        return predict_validation_or_in_sample(self.scores, data)
 
     def scores(self, x: Tensor) -> Tensor:
         return self.student(x)

@@ -9,18 +9,18 @@ from torch import Tensor, nn
 
 from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.examples import Examples
-from nystrom.heads.base import Head
+from nystrom.heads.base import Head, fit_calibrated
 from nystrom.heads.folded import Mixture, mix
-from nystrom.solvers.held_out import SCORED_ROWS, ScoredRows, score_held_out
+from nystrom.solvers.out_of_fold import SEARCH_ROWS, OutOfFold
 
 
 class EnsembleHead(Head):
-    """The weighted mean of its members' probabilities, or of their predicted quantities.
+    """The weighted mean of its members' probabilities, or of their predicted targets.
 
     Args:
         members: The heads. Each is fitted to all rows, with a seed of its own.
         weights: One for each member, or "validation" for non-negative least squares on the validation rows. Left out,
-            or without such rows, they are equal.
+            or until there are such rows, they are equal.
     """
 
     shares: Tensor
@@ -41,36 +41,38 @@ class EnsembleHead(Head):
         self.slot("shares")
         self.slot("log_outputs")
 
-    def create(self, data: Examples) -> None:
-        for number, member in enumerate(self.members):
-            member.initialize(replace(data, seed=data.seed + number))
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+        predictions = [
+            fit_calibrated(member, replace(data, seed=data.seed + number), keep_metric)
+            for number, member in enumerate(self.members)
+            if member.gains_from_refit or not keep_metric
+        ]
         self.fill("log_outputs", torch.tensor(data.task.log_outputs, device=data.first.device))
         if self.fits_weights and data.validation:
-            self.fill("shares", self._fitted_shares(data.validation.at_most(SCORED_ROWS)))
-        elif not (data.keep_metric and self.shares.numel()):
+            self.fill("shares", self._fitted_weights(data.validation.at_most(SEARCH_ROWS)))
+        elif not self.shares.numel():
             self.fill("shares", data.first.new_tensor(self.given_weights) / sum(self.given_weights))
-        self.set_temperature(self._mixed_held_out(data))
+        return self._mixed([each for each in predictions if each and each.method == "leave_one_out"])
 
-    def _fitted_shares(self, held_out: Examples) -> Tensor:
+    def _fitted_weights(self, held_out: Examples) -> Tensor:
         from scipy.optimize import nnls
 
         roots = held_out.dense_weights().sqrt()[:, None]
         columns = [(held_out.task.link(held_out.apply(member)) * roots).flatten() for member in self.members]
         wanted = (held_out.dense_targets() * roots).flatten()
-        # The floor keeps the shares defined where no member helps.
+        # The floor keeps the weights defined where no member helps.
         weights = nnls(torch.stack(columns, 1).cpu().numpy(), wanted.cpu().numpy())[0] + 1e-6
         return held_out.first.new_tensor(weights / weights.sum())
 
-    def _mixed_held_out(self, data: Examples) -> ScoredRows | None:
-        """Return the mixture of the members' held-out outputs, if they are all of the same rows."""
-        kept = [member.held_out for member in self.members if member.held_out]
-        if len(kept) < len(self.members) or not all(each.has_rows_of(kept[0]) for each in kept):
+    def _mixed(self, left_out: list[OutOfFold]) -> OutOfFold | None:
+        """Return the mixture of the members' leave-one-out outputs, on the rows for which all of them have one."""
+        if len(left_out) < len(self.members):
             return None
-        pool = data.validation if kept[0].validation and data.validation else data
-        rows, order = pool.rows.sort()
-        outputs = mix([each.scores.to(self.shares) for each in kept], self.shares, self.log_outputs)
-        scored = pool.select(order[torch.searchsorted(rows, kept[0].rows)])
-        return score_held_out(outputs, scored, validation=kept[0].validation)
+        common = left_out[0].data
+        for each in left_out[1:]:
+            common = common.select(torch.isin(common.rows, each.data.rows))
+        outputs = [each.outputs[each.positions_of(common.rows)].to(self.shares) for each in left_out]
+        return OutOfFold.of(common, mix(outputs, self.shares, self.log_outputs), "leave_one_out") if common else None
 
     def scores(self, x: Tensor) -> Tensor:
         return mix([member(x) for member in self.members], self.shares, self.log_outputs)
@@ -91,4 +93,4 @@ class EnsembleHead(Head):
 
     @property
     def gains_from_refit(self) -> bool:
-        return all(member.gains_from_refit for member in self.members)
+        return self.solved and any(member.gains_from_refit for member in self.members)

@@ -11,7 +11,7 @@ from nystrom.heads.base import Head
 from nystrom.heads.expansion import Expansion
 from nystrom.kernels import Kernel, Sum
 from nystrom.solvers import MetricLearning
-from nystrom.solvers.held_out import SCORED_ROWS, score_held_out
+from nystrom.solvers.out_of_fold import CALIBRATION_ROWS, OutOfFold
 from nystrom.tasks import Regression
 from nystrom.tasks.likelihoods import Likelihood, OutputMap
 
@@ -27,7 +27,7 @@ class GaussianProcessHead(Head):
         kernel: All its parameters are learned, such as those of its metric.
         learning: How they are learned.
         logistic_rounds: For classes, further solves that fit the logits in place of the labels.
-        square_root: For quantities with a long upper tail, such as prices, fit their roots.
+        square_root: For regression targets with a long upper tail, such as prices, fit their roots.
         max_exact_rows: The most rows that are solved at once.
         leaf_rows: The landmarks of each leaf.
     """
@@ -54,11 +54,8 @@ class GaussianProcessHead(Head):
         check_count("leaf_rows", leaf_rows, least=2)
         if not kernel.positive_definite:
             raise InputError("A Gaussian process needs a positive definite kernel. Choose another form of chi2.")
-        self.learning, self.logistic_rounds, self.square_root = (
-            learning or MetricLearning(),
-            logistic_rounds,
-            square_root,
-        )
+        self.learning = learning or MetricLearning()
+        self.logistic_rounds, self.square_root = logistic_rounds, square_root
         self.max_exact_rows, self.leaf_rows = max_exact_rows, leaf_rows
         # The dual weights hold for this very kernel, so epochs must leave it alone.
         self.expansion = Expansion((kernel if isinstance(kernel, Sum) else Sum([kernel])).requires_grad_(False))
@@ -66,18 +63,19 @@ class GaussianProcessHead(Head):
             self.slot(name)
         self.slot("level", learned=True)
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         weights = data.dense_weights()
         likelihood = data.task.likelihood(data.dense_targets(), weights / weights.mean(), square_root=self.square_root)
         whole = len(data) <= self.max_exact_rows
-        if not (data.keep_metric and self.noise.numel()):
+        if not keep_metric:
             self._learn_kernel(data, likelihood, self.learning if whole else self.learning.among_neighbors())
         solve = self.expansion.create(data, len(data) if whole else self.leaf_rows)
         means, output_map = likelihood.fit(solve, self.noise, self.logistic_rounds if whole else 0)
         for name, value in output_map._asdict().items():
             self.fill(name, value)
-        scored = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))[: 4 * SCORED_ROWS].sort().values
-        self.set_temperature(score_held_out(output_map(means[scored]), data.select(scored), validation=False))
+        scored = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))[:CALIBRATION_ROWS].sort().values
+        # The likelihood has fitted its logits to these very means, so they need no temperature of their own.
+        return OutOfFold(data.select(scored), output_map(means[scored]).cpu(), "leave_one_out")
 
     def _learn_kernel(self, data: Examples, likelihood: Likelihood, learning: MetricLearning) -> None:
         kernel = self.expansion.kernel

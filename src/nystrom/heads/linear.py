@@ -12,7 +12,7 @@ from nystrom.heads.folded import Readout
 from nystrom.heads.search import search_kernels
 from nystrom.ops.linalg import thin_matmul
 from nystrom.solvers import Refinement, Ridge, Solver
-from nystrom.solvers.held_out import score_validation
+from nystrom.solvers.out_of_fold import OutOfFold
 
 #: A bias this many times the scores would cancel them away in float32, so raw inputs that far out stay centred.
 MAX_BIAS_RATIO = 100
@@ -55,16 +55,16 @@ class LinearHead(Head):
         """The scores where all features are zero."""
         return self.level - self.center @ self.features.pull_back(self.weight)
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         self.features.create(data)
         data.world.broadcast_state(self.features)
         if self.refinement and len(data) > 1:
-            self._refine(data, self.refinement)
-        elif self.solver and self.features.solvable:
+            return self._refine(data, self.refinement)
+        if self.solver and self.features.solvable:
             search_kernels(self.features, data)
-            self._solve(data, self.solver)
-        else:
-            self._randomize(data)
+            return self._solve(data, self.solver)
+        self._randomize(data)
+        return None
 
     def _randomize(self, data: Examples) -> None:
         width = self.features.width
@@ -73,14 +73,14 @@ class LinearHead(Head):
         self.fill("level", data.first.new_zeros(data.n_outputs))
         self.fill("center", data.first.new_zeros(width))
 
-    def _solve(self, data: Examples, solver: Solver) -> None:
+    def _solve(self, data: Examples, solver: Solver) -> OutOfFold | None:
         penalty = self.features.penalty()
         solution = solver.solve(data.mapped(self.features.columns), penalty)
         self._adopt(data, solution.weight, solution.bias, penalty)
-        self.set_temperature(solution.scored)
         self.alpha = solution.alpha
         if not data.backbone_trainable:
             self.features.hold_mixing()
+        return solution.scored
 
     def _adopt(self, data: Examples, weight: Tensor, bias: Tensor, penalty: Tensor | None) -> None:
         """Take a read-out of the columns. The penalty is ``(W Wᵀ)⁻¹``, so ``Wᵀ penalty`` is ``W⁻¹``."""
@@ -90,14 +90,13 @@ class LinearHead(Head):
             weight = self.features.project((penalty @ weight.double()).T).T
         self.fill("weight", weight.to(self.output_scale))
 
-    def _refine(self, data: Examples, refinement: Refinement) -> None:
+    def _refine(self, data: Examples, refinement: Refinement) -> OutOfFold | None:
         model = _Standardized(self.features, data.n_outputs).to(data.first)
         refinement.run(model, data, partial(self.task_loss, task=data.task), model.follow)
         data.world.broadcast_state(model)
         self.features.whiten(data)
         if self.solver:
-            self._solve(data, self.solver)
-            return
+            return self._solve(data, self.solver)
         mean, variance = model.norm.get_buffer("running_mean"), model.norm.get_buffer("running_var")
         weight = model.weight * (variance + model.norm.eps).rsqrt()[:, None]
         bias = model.bias - mean @ weight
@@ -106,7 +105,7 @@ class LinearHead(Head):
             clean = data.at_most(16_384).apply(self.features.columns).mean(0)
             weight = weight * torch.where(clean > 0, mean / clean, 1.0).clamp(max=1)[:, None]
         self._adopt(data, weight, bias, self.features.penalty())
-        self.set_temperature(score_validation(self.scores, data.validation))
+        return None
 
     def scores(self, x: Tensor) -> Tensor:
         # W meets the c columns of the read-out, not the n rows of the batch.

@@ -9,7 +9,6 @@ from nystrom.core.errors import check_count, check_positive
 from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.solvers import Refinement
-from nystrom.solvers.held_out import score_validation
 from nystrom.tasks import Task
 
 FINAL_STEEPNESS = 30.0
@@ -46,7 +45,7 @@ class LocalDeepKernel(Head):
         for name in ("splits", "gates", "weight"):
             self.slot(name, learned=True)
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> None:
         sample, generator = data.sample(2048).flatten(1), data.generator()
         self.fill("origin", sample.mean(0))
         self.fill("unit", sample.new_tensor(float(sample.var(0, correction=0).sum().sqrt()) or 1.0))
@@ -64,7 +63,6 @@ class LocalDeepKernel(Head):
         self.output_scale, self.output_shift = torch.ones_like(scale), torch.zeros_like(shift)
         self.refinement.run(self, data, partial(self.task_loss, task=data.task), steepen)
         self.output_scale, self.output_shift, self.steepness = scale, shift, FINAL_STEEPNESS
-        self.set_temperature(score_validation(self.scores, data.validation))
 
     def scores(self, x: Tensor) -> Tensor:
         x = torch.nn.functional.pad((x.flatten(1) - self.origin) / self.unit, (0, 1), value=1.0)

@@ -15,7 +15,6 @@ from nystrom.features import FeatureMap
 from nystrom.heads.base import Head
 from nystrom.heads.folded import Routed
 from nystrom.landmarks.clustering import centroids
-from nystrom.solvers.held_out import score_validation
 
 TREE_ROWS = 20_000
 LEAST_ROWS = 32
@@ -52,7 +51,7 @@ class PartitionedHead(Head):
         for name in ("origin", "normals", "offsets", "branches", "sides"):
             self.slot(name)
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> None:
         self._grow(data.sample(TREE_ROWS).flatten(1), data.seed)
         data.world.broadcast_state(self)
         least = max([LEAST_ROWS, *(part.least_rows for part in parts_of(self, FeatureMap))])
@@ -62,8 +61,6 @@ class PartitionedHead(Head):
             validation = self._near(held_out, leaf, 0) if held_out else None
             validation = validation if validation and len(validation) >= LEAST_ROWS else None
             self.experts[leaf].initialize(replace(local, validation=validation, unlabeled=data.unlabeled[:0]))
-        if self.solved:
-            self.set_temperature(score_validation(self.scores, held_out))
 
     def _grow(self, sample: Tensor, seed: int) -> None:
         self.fill("origin", sample.mean(0))

@@ -6,7 +6,7 @@ from torch import Tensor
 from nystrom.examples import Examples
 from nystrom.features import Plain
 from nystrom.heads.base import Head
-from nystrom.solvers.held_out import score_validation_or_seen
+from nystrom.solvers.out_of_fold import OutOfFold, predict_validation_or_in_sample
 from nystrom.tasks import Classification
 
 
@@ -30,7 +30,7 @@ class Prototypes(Head):
         self.slot("weight", learned=True)
         self.slot("bias", learned=True)
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold:
         self.features.create(data)
         cosine = self.features.sphere.active
         self.fill("origin", self.features.columns(data.sample(512)).mean(0) * (not cosine))
@@ -44,7 +44,7 @@ class Prototypes(Head):
         bias = -means.square().sum(0) / 2 * (not cosine)
         # A class with no rows, as in a leaf of a partition, must never win.
         self.fill("bias", torch.where(sums[-1] > 0, bias, 100 * bias.min() - 2))
-        self.set_temperature(score_validation_or_seen(self.scores, data))
+        return predict_validation_or_in_sample(self.scores, data)
 
     def scores(self, x: Tensor) -> Tensor:
         return (self.features.columns(x) - self.origin) @ self.weight + self.bias

@@ -1,19 +1,19 @@
 """What a kernel head needs to be safe on a table as people have it."""
 
-import logging
 from dataclasses import replace
-from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from nystrom.core.messages import warn
+from nystrom.core.sampling import trim_weights
 from nystrom.examples import Examples
-from nystrom.heads.base import Head
+from nystrom.heads.base import Head, fit_calibrated, fit_head
 from nystrom.heads.folded import Extrapolated, extrapolate
-from nystrom.solvers.held_out import ScoredRows, score_held_out, score_validation
 from nystrom.solvers.moments import gather_moments
-
-log = logging.getLogger("nystrom")
+from nystrom.solvers.out_of_fold import OutOfFold
+from nystrom.splitting.copies import number_groups
+from nystrom.splitting.splitter import Splitter
 
 #: The trend is fitted to at most this many rows and columns, and its pieces are placed on a sample.
 TREND_ROWS, TREND_COLUMNS, TREND_SAMPLE = 20_000, 3000, 2048
@@ -23,10 +23,10 @@ WIDE_FOLDS = 3
 
 
 class RobustHead(Head):
-    """Fits ``head`` without wild targets and with copies of a row merged, and follows a linear trend beyond the data.
+    """Fits ``head`` without outlying targets and with copies merged, and follows a linear trend beyond the data.
 
     A kernel falls back to the mean far from its landmarks. So ``head`` sees each input cut to its training range, and
-    for quantities the slopes of the column's outer fifths carry on from there.
+    for regression the slopes of the column's outer fifths carry on from there.
 
     Args:
         head: The head that learns.
@@ -42,47 +42,38 @@ class RobustHead(Head):
         for name in ("low", "high", "slopes"):
             self.slot(name)
 
-    def initialize(self, data: Examples | Tensor, targets: Tensor | None = None) -> Self:
-        data = Examples.of(data, targets)
-        # Wild targets go before the others are standardised, which they would squeeze into a few float32 values.
-        if (wild := data.task.outlier_mask(data.require_targets())).any() and not data.keep_metric:
-            example = data.task.describe(data.require_targets()[wild][:1])[0]
-            log.info(
-                "Left out %s of the training rows, for targets far from all others, such as %s.",
-                int(wild.sum()),
-                example,
-            )
-        # Leave-one-out lets the rows of a group predict each other, so a temperature from other groups is kept.
-        keeps_temperature = data.keep_metric and data.task.log_outputs and (data.groups is not None or _is_wide(data))
-        kept = self.output_scale.clone() if keeps_temperature else None
-        super().initialize(data.select(~wild).merged(by_targets=False))
-        if kept is not None:
-            if self.held_out:
-                ratio = (kept / self.output_scale).to(self.held_out.scores)
-                self.held_out = replace(self.held_out, scores=self.held_out.scores * ratio)
-            self.fill("output_scale", kept)
-        return self
+    def training_rows(self, data: Examples) -> Examples:
+        # Outliers go before the other targets are standardised, which they would squeeze into a few float32 values.
+        targets = data.require_targets()
+        outliers = data.task.outlier_mask(targets)
+        if outliers.any():
+            example = data.task.describe(targets[outliers][:1])[0]
+            count = int(outliers.sum())
+            warn(f"Left out {count} of the training rows, for targets far from all others, such as {example}.")
+        merged = data.select(~outliers).merged(by_targets=False)
+        assert merged.weights is not None
+        return replace(merged, weights=trim_weights(merged.weights, merged.strata))
 
-    def create(self, data: Examples) -> None:
+    def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         ranges = data.apply(lambda x: torch.stack(x.flatten(1).aminmax(dim=0)))
         self.fill("low", ranges.amin(0))
         self.fill("high", ranges.amax(0))
         flat = replace(data.mapped(lambda x: x.flatten(1)), column_ids=data.column_ids)
         self.fill("slopes", self._trend(flat.at_most(TREND_ROWS)) if data.task.follows_trends else ranges[:0, 0])
-        folded = self._cross_fitted(flat) if _is_wide(data) and data.task.log_outputs and not data.keep_metric else None
-        self.head.initialize(flat)
-        if data.groups is not None and data.validation:
-            self.set_temperature(score_validation(self.scores, data.validation))
-        else:
-            self.set_temperature(folded or self.head.held_out)
+        if not (_is_wide(data) and data.task.log_outputs):
+            return fit_head(self.head, flat, keep_metric)
+        # With more columns than rows, a metric fits any labels by chance, and leave-one-out under it is too sure.
+        by_folds = None if keep_metric else self._cross_validate(flat)
+        fit_calibrated(self.head, flat, keep_metric)
+        return by_folds
 
-    def _cross_fitted(self, data: Examples) -> ScoredRows:
-        """Score each row by a fit to the other folds. With more columns than rows, some fit any labels by chance."""
-        outputs = data.first.new_empty(len(data), data.n_outputs)
-        folds = data.strata.argsort(stable=True).argsort() % WIDE_FOLDS
-        for held in (folds == fold for fold in range(WIDE_FOLDS)):
-            outputs[held] = data.select(held).apply(self.head.initialize(data.select(~held)))
-        return score_held_out(outputs, data, validation=False)
+    def _cross_validate(self, data: Examples) -> OutOfFold | None:
+        groups = None if data.groups is None else number_groups(data.groups)
+        folds = []
+        for kept, held in Splitter(data.strata, groups).folds(WIDE_FOLDS, data.seed):
+            fit_calibrated(self.head, data.select(kept))
+            folds.append(OutOfFold(data.select(held), data.select(held).apply(self.head), "validation"))
+        return OutOfFold.pooled(folds) if folds else None
 
     def _trend(self, data: Examples) -> Tensor:
         """Return the (2d, c) slopes below and above each column's range, from a linear fit in three pieces a column.

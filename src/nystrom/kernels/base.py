@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from nystrom.core.errors import InputError, check_positive
 from nystrom.core.precision import float32_products, full_precision, widened
@@ -37,7 +38,7 @@ class Kernel(SlotModule, ABC):
         self.sphere = L2Normalize()
 
     @float32_products()
-    def initialize(self, data: Examples | Tensor) -> Self:
+    def initialize(self, data: Examples | Tensor | DataLoader) -> Self:
         """Create any metric, then take the origin and the bandwidth from a sample of the rows."""
         data = Examples.of(data)
         if self.metric:

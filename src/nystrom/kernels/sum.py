@@ -5,6 +5,7 @@ from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from nystrom.core.errors import InputError, check_positive
 from nystrom.examples import Examples
@@ -37,7 +38,7 @@ class Sum(Kernel):
         self.nonnegative_inputs = any(kernel.nonnegative_inputs for kernel in kernels)
         self.slot("log_amplitudes", learned=True)
 
-    def initialize(self, data: Examples | Tensor) -> Self:
+    def initialize(self, data: Examples | Tensor | DataLoader) -> Self:
         for kernel in self.kernels:
             kernel.initialize(data)
         self.fill("log_amplitudes", Examples.of(data).first.new_tensor(self.first_amplitudes).log())

@@ -1,18 +1,19 @@
 """A backbone and a head as one module: raw inputs to scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib import metadata
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nystrom import __version__
-from nystrom.backbones import Backbone, ColumnWise, Identity
+from nystrom.backbones import Backbone, ColumnWise, Custom, Identity
 from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
 from nystrom.backbones.columns.stage import ColumnStage
-from nystrom.core.checkpoints import FORMAT, KEY, stored_state
+from nystrom.core.checkpoints import FORMAT, KEY, NETWORK_PREFIX, stored_state
 from nystrom.core.errors import InputError
 from nystrom.core.hashing import hash_rows
 from nystrom.core.precision import with_users_precision
@@ -23,9 +24,10 @@ from nystrom.data import Schema
 from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
+from nystrom.features.whitened import without_held_mixings
 from nystrom.heads import Head
 from nystrom.kernels.base import needs_nonnegative_inputs
-from nystrom.model.evidence import Evidence
+from nystrom.model.calibration_data import CalibrationData
 
 
 class Network(SlotModule):
@@ -46,7 +48,7 @@ class Network(SlotModule):
     def __init__(self, backbone: Backbone, head: Head, schema: Schema) -> None:
         super().__init__()
         self.backbone, self.head, self.schema = backbone, head, schema
-        self.columns, self.evidence = ColumnStage(), Evidence()
+        self.columns, self.evidence = ColumnStage(), CalibrationData()
         self.task = schema.to_task()
         self._landmarks_stale = False
         for name in ("input_shift", "input_scale", "landmark_inputs", "landmark_rows"):
@@ -77,7 +79,8 @@ class Network(SlotModule):
             self.cpu().fit_scaling(inputs)
             self.to(device)
             return
-        data = Examples(plain_columns(given.source), torch.cat([given.rows, given.unlabeled]))
+        # Copies count once, so that a repeated row and a row of weight 2 give one model.
+        data = Examples(plain_columns(given.source), torch.cat([given.rows, given.unlabeled])).distinct()
         centred = not needs_nonnegative_inputs(self.head)
         if self.schema.has_column_stage:
             self.columns.fit(data, self.schema.fields)
@@ -181,15 +184,38 @@ class Network(SlotModule):
         parts = {"backbone": describe(self.backbone), "head": describe(self.head), "schema": self.schema.to_dict()}
         return {"format": FORMAT, "version": __version__, **parts}
 
+    def checkpoint(self, provenance: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the content of a Lightning checkpoint of this network, with ``provenance`` beside its description."""
+        state = without_held_mixings(self, self.state_dict())
+        return {
+            "state_dict": {NETWORK_PREFIX + key: value.cpu() for key, value in state.items()},
+            KEY: {**provenance, **self.description()},
+            "pytorch-lightning_version": metadata.version("lightning"),
+            "epoch": 0,
+            "global_step": 0,
+            "optimizer_states": [],
+            "lr_schedulers": [],
+        }
+
 
 def restore_network(
-    checkpoint: dict[str, Any], allow_import: Sequence[str] = (), kind: type[Network] = Network
+    checkpoint: dict[str, Any],
+    allow_import: Sequence[str] = (),
+    kind: type[Network] = Network,
+    backbone: nn.Module | None = None,
 ) -> Network:
-    """Return the network in a checkpoint's content, in evaluation mode."""
+    """Return the network in a checkpoint's content, in evaluation mode.
+
+    Args:
+        backbone: A module like the user's own that the network was fitted with, which then gets its weights.
+    """
     about = checkpoint[KEY]
     try:
-        backbone, head = build(about["backbone"], allow_import), build(about["head"], allow_import)
-        network = kind(backbone, head, Schema.from_dict(about["schema"])).eval()
+        built, head = build(about["backbone"], allow_import), build(about["head"], allow_import)
+        if isinstance(built, Custom):
+            named = about.get("config", {}).get("model", {}).get("backbone")
+            built.use(build(named, allow_import) if backbone is None else backbone)
+        network = kind(built, head, Schema.from_dict(about["schema"])).eval()
         network.load_state_dict(stored_state(checkpoint))
     except (KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]

@@ -8,7 +8,7 @@ from torch import Tensor
 from nystrom.core.errors import check_positive
 from nystrom.core.spec import Configurable
 from nystrom.examples import Examples
-from nystrom.solvers.held_out import ScoredRows
+from nystrom.solvers.out_of_fold import OutOfFold
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Solution:
     weight: Tensor
     bias: Tensor
     alpha: float
-    scored: ScoredRows | None = None
+    scored: OutOfFold | None = None
 
     @property
     def errors(self) -> Tensor | None:

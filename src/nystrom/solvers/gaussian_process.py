@@ -46,7 +46,7 @@ def solve_exactly(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor,
     return duals, targets - duals / precisions[:, None], (1 / precisions - noise).clamp(min=0)
 
 
-class _Evidence(torch.autograd.Function):
+class _MarginalLikelihoodTerms(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         root = _inverse_root(gram, noise)
@@ -68,6 +68,6 @@ class _Evidence(torch.autograd.Function):
         return gradient, gradient.diagonal().clone(), None
 
 
-def evidence(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def marginal_likelihood_terms(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return ``A⁻¹ targets``, ``diag(A⁻¹)`` and ``log det A`` for ``A = gram + diag(noise)``, with their gradients."""
-    return _Evidence.apply(gram, noise, targets)
+    return _MarginalLikelihoodTerms.apply(gram, noise, targets)

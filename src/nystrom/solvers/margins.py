@@ -10,8 +10,8 @@ from nystrom.core.errors import check_count
 from nystrom.core.precision import float32_products
 from nystrom.examples import Examples
 from nystrom.solvers.base import Solution, Solver
-from nystrom.solvers.held_out import SCORED_ROWS, score_validation_or_seen
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
+from nystrom.solvers.out_of_fold import SEARCH_ROWS, predict_validation_or_in_sample
 from nystrom.solvers.ridge import Ridge
 from nystrom.solvers.search import line_search
 
@@ -41,7 +41,7 @@ class MarginSolver(Solver):
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
         if not data.task.has_margins:
             return Ridge(self.alpha).solve(data, penalty)
-        held_out = data.validation.at_most(SCORED_ROWS).in_memory() if data.validation else None
+        held_out = data.validation.at_most(SEARCH_ROWS).in_memory() if data.validation else None
         data = replace(data.in_memory(), validation=held_out)
         moments = gather_moments(data)
         unit = 0.05 * feature_variance(data, penalty) if self.alpha is None else self.alpha
@@ -50,7 +50,7 @@ class MarginSolver(Solver):
         def attempt(step: int) -> Solution:
             nonlocal latest
             latest = self._minimize(data, penalty, moments, replace(latest, alpha=unit * 4.0**step))
-            scored = score_validation_or_seen(lambda columns: columns.double() @ latest.weight + latest.bias, data)
+            scored = predict_validation_or_in_sample(lambda x: x.double() @ latest.weight + latest.bias, data)
             return replace(latest, scored=scored)
 
         return line_search(attempt, -6, 6)[1] if self.alpha is None else attempt(0)

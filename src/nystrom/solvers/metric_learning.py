@@ -14,7 +14,7 @@ from nystrom.core.spec import Configurable
 from nystrom.examples import Examples
 from nystrom.kernels import Sum
 from nystrom.ops.distances import squared_distances
-from nystrom.solvers.gaussian_process import evidence
+from nystrom.solvers.gaussian_process import marginal_likelihood_terms
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
 from nystrom.tasks.likelihoods import Likelihood
 
@@ -75,7 +75,7 @@ class MetricLearning(Configurable):
         def loss(places: Tensor) -> Tensor:
             rows = pool.positions[places].to(pool.x.device)
             observed, gram = likelihood.observed[rows], kernel.gram(kernel.transform(pool.x[places]))
-            duals, precisions, log_det = evidence(gram, noise() / likelihood.weights[rows], observed)
+            duals, precisions, log_det = marginal_likelihood_terms(gram, noise() / likelihood.weights[rows], observed)
             # The kernel's overall size is maximised out of the likelihood.
             value = (1 - left_out_share) * 0.5 * (((duals * observed).mean() + 1e-8).log() + log_det / len(rows))
             if left_out_share:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from nystrom.examples import Examples
 from nystrom.solvers.base import Solution
-from nystrom.solvers.held_out import SCORED_ROWS, SEEN_SMOOTHING, score_held_out, score_seen
 from nystrom.solvers.levelling import even_shares, levelled, levelled_scores, uneven_by_chance
 from nystrom.solvers.moments import Moments
+from nystrom.solvers.out_of_fold import IN_SAMPLE_SMOOTHING, SEARCH_ROWS, OutOfFold
 
 LEFT_OUT_ROWS = 1024
 
@@ -20,7 +20,7 @@ class HeldOutScorer:
     def __init__(self, data: Examples, moments: Moments, intercept: bool) -> None:
         self.moments, self.intercept = moments, intercept
         self.leave_one_out = not data.validation
-        self.rows = data.validation.at_most(SCORED_ROWS) if data.validation else data.at_most(LEFT_OUT_ROWS)
+        self.rows = data.validation.at_most(SEARCH_ROWS) if data.validation else data.at_most(LEFT_OUT_ROWS)
         self.columns = self.rows.read(self.rows.rows).double()
         hard_labels = data.task.are_labels(data.require_targets())
         self.sees_all_labels = hard_labels and self.leave_one_out and len(self.rows) == len(data)
@@ -31,10 +31,11 @@ class HeldOutScorer:
         scores = self.columns @ solution.weight + solution.bias
         if self.one_row_per_class:
             # No new row is as like a landmark as the landmark itself, so new rows need a sharper scale.
-            return replace(solution, scored=score_seen(scores, self.rows, SEEN_SMOOTHING / 5))
-        if self.leave_one_out:
-            scores = self.rows.dense_targets() - self._left_out_residuals(solution, factor)
-        return replace(solution, scored=score_held_out(scores, self.rows, validation=not self.leave_one_out))
+            return replace(solution, scored=OutOfFold.in_sample(self.rows, scores, IN_SAMPLE_SMOOTHING / 5))
+        if not self.leave_one_out:
+            return replace(solution, scored=OutOfFold.of(self.rows, scores, "validation"))
+        scores = self.rows.dense_targets() - self._left_out_residuals(solution, factor)
+        return replace(solution, scored=OutOfFold.of(self.rows, scores, "leave_one_out"))
 
     def level(self, solution: Solution, factor: Tensor, penalty: Tensor | None) -> Solution:
         """Return a solution that favours no class, if few labels show no class to be commoner than another."""
@@ -46,8 +47,8 @@ class HeldOutScorer:
         scored = solution.scored
         if len(counts.unique()) > 1 or self.one_row_per_class or scored is None or self.rows.weights is not None:
             return solution
-        shift = even_shares(scored.scores)
-        scored = score_held_out(scored.scores + shift, self.rows, validation=False)
+        shift = even_shares(scored.outputs)
+        scored = OutOfFold.of(self.rows, scored.outputs + shift, "leave_one_out")
         even = replace(solution, bias=solution.bias + shift.to(solution.bias), scored=scored)
         return solution if solution.beats(even) else even
 
@@ -67,7 +68,7 @@ class HeldOutScorer:
             residuals=self._left_out_residuals(solution, factor),
             counts=counts - targets,
         )
-        even = replace(even, scored=score_held_out(scores, self.rows, validation=False))
+        even = replace(even, scored=OutOfFold.of(self.rows, scores, "leave_one_out"))
         return solution if solution.beats(even) else even
 
     def _left_out_residuals(self, solution: Solution, factor: Tensor) -> Tensor:

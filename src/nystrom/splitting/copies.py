@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nystrom.core.sampling import shuffle_with_turns
 from nystrom.core.sources import Source
 
 SAMPLED_ROWS = 2000
@@ -12,6 +13,8 @@ SAMPLED_ROWS = 2000
 MIN_DISCRETE_SHARE, MIN_CHANCE_SHARE = 0.8, 0.15
 #: So are inputs that take at most this many values, each this many times on average.
 FEW_DISTINCT, MANY_TIMES = 50, 10
+#: Copies of discrete inputs are merged into about this many rows, which one exact solve takes in well under a second.
+DIVIDED_ROWS = 2048
 
 
 def number_groups(keys: Tensor) -> Tensor:
@@ -55,3 +58,14 @@ def join_groups(first: Tensor, second: Tensor) -> Tensor:
     size = 2 * len(first)
     links = coo_array((np.ones(len(first)), (first.numpy(), second.numpy() + len(first))), (size, size))
     return number_groups(torch.from_numpy(connected_components(links, directed=False)[1])[first])
+
+
+def divide_copies(copies: Tensor, keys: Tensor, generator: torch.Generator) -> Tensor:
+    """Return a number for each row that divides every set of ``copies`` at random into a few parts.
+
+    The draw follows the rows' ``keys``, and not their order in the file.
+    """
+    parts = max(2, DIVIDED_ROWS // (int(copies.max()) + 1))
+    by_key = keys.argsort(stable=True)
+    order, turns = shuffle_with_turns(copies[by_key], generator)
+    return copies * parts + turns[by_key[order].argsort()] % parts

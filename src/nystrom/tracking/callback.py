@@ -1,17 +1,13 @@
-"""What a run takes from Lightning: a fit's curves and its data module. No other module here imports Lightning."""
+"""Logging a fit's curves. No other module here imports Lightning."""
 
 import time
 from typing import Any
 
 from lightning import Trainer
 
-from nystrom.model.network import Network
 from nystrom.tasks import Scores
-from nystrom.tracking.records import log_dataset, log_summary
 from nystrom.tracking.store import Run
-from nystrom.training import DataModule
 from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
-from nystrom.uncertainty.estimates import Estimate
 
 #: A write costs about as much for one metric as for hundreds, so they are sent together.
 FLUSH_SECONDS = 5
@@ -43,10 +39,3 @@ class MlflowCallback(ScoreCallback):
         if self._pending:
             self.run.log_metrics(*self._pending)
         self._pending, self._flushed = [], time.monotonic()
-
-
-def log_data_and_summary(run: Run, network: Network, data: DataModule, estimate: Estimate | None) -> None:
-    """Add the data set that a data module has read, and the summary of the fit on it."""
-    rows = {name: len(each.index) for name, each in data.selections.items()}
-    log_dataset(run, data.path or data.name or "", data.signature(), rows)
-    log_summary(run, network.head, estimate.describe(network.task) if estimate else None)

@@ -1,169 +1,123 @@
 """The LightningModule: a backbone, a head, and the epochs between a fit's start and its finish."""
 
+import inspect
 import math
 from dataclasses import replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Self
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from nystrom.backbones import Backbone, Identity
-from nystrom.backbones.defaults import backbone_for
 from nystrom.core.checkpoints import KEY, check_finite
-from nystrom.core.errors import InputError, check_choice, check_count, check_positive
+from nystrom.core.errors import InputError
+from nystrom.core.loaders import batch_inputs
 from nystrom.core.precision import float32_backward
 from nystrom.core.process_group import ProcessGroup
-from nystrom.core.spec import Configurable
 from nystrom.data import Schema
-from nystrom.examples import Examples
 from nystrom.features.whitened import without_held_mixings
-from nystrom.heads import Head, default_head
-from nystrom.heads.defaults import table_head
+from nystrom.fitting.batches import Batch, Batches, augment
+from nystrom.fitting.encoder import Encoder
+from nystrom.fitting.feed import Feed, Predicted
+from nystrom.fitting.fit import finish, start
+from nystrom.fitting.settings import ModelSettings
 from nystrom.inference import Predictor
-from nystrom.model.evidence import Evidence
-from nystrom.model.fitting import Encode, FitOptions, finish, refit, start
+from nystrom.model.calibration_data import CalibrationData
 from nystrom.model.network import Network, restore_network
 from nystrom.model.unusual import report_far_rows
 from nystrom.solvers.optimizers import one_cycle, parameter_groups
+from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.tasks import Scores
-from nystrom.training.assessing import assess
-from nystrom.training.batches import Batch, augment
 from nystrom.training.callbacks.scores import listeners
 from nystrom.training.datamodule import DataModule
-from nystrom.training.encoder import Encoder
-from nystrom.training.feed import Feed
-from nystrom.training.outputs import Outputs
+from nystrom.training.own_data import OwnData
 
 OUTPUT_SCALE = "network.head.output_scale"
 
 
-class KernelModule(Configurable, LightningModule):
-    """A backbone joined to a head. All sizes come from the DataModule when fitting starts.
-
-    Under any Trainer, ``fit`` starts from the closed form and ends with a calibrated model.
-
-    Args:
-        backbone: Left out: none for numbers, frozen MiniLM for texts, LeNet for small grey images, and frozen DINOv2
-            for other images.
-        head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
-        learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
-            Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
-        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 7e-5 within a
-            table or for texts, and otherwise 3e-3, or 1e-2 for LeNet.
-        weight_decay: Decoupled weight decay.
-        schedule: "cycle" warms up and then falls along a cosine.
-        patience: Stop after this many epochs without a better validation score. Left out, 5 or a third of all.
-        class_weight: "balanced", or one weight for each class in sorted order.
-        class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
-        use_unlabeled: Spread the labels over unlabelled rows, where there are any.
-        refit: After scoring, solve head/table again with the rows that were held out by default.
-        metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
-            average_precision, loss or brier; for regression r2, rmse, mae or loss; for several labels also micro_f1.
-        assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
-    """
+class KernelModule(ModelSettings, LightningModule):
+    # The settings and their help are those of the base class. Under a user's own Trainer, ``setup`` starts from the
+    # closed form and ``on_fit_end`` finishes. The data is a DataModule, or any loaders of (inputs, targets).
+    __doc__ = ModelSettings.__doc__
 
     network: Network
     feed: Feed
+    data: DataModule
+    #: The head's out-of-fold predictions, for as long as no step has changed it.
+    own_predictions: OutOfFold | None = None
+    # Whether ``fitting.fit`` starts and finishes, and this module only takes the steps.
+    _steps_only = False
+    # Whether steps have changed the weights since their temperature was set.
+    _trained = False
+    _data_signature: str | None = None
 
-    def __init__(
-        self,
-        backbone: Backbone | None = None,
-        head: Head | None = None,
-        learning_rate: float | None = None,
-        backbone_learning_rate: float | None = None,
-        weight_decay: float = 0.0,
-        schedule: Literal["cycle", "constant"] = "cycle",
-        patience: int | None = None,
-        class_weight: Literal["balanced"] | list[float] | None = None,
-        class_prior: Literal["uniform"] | list[float] | None = None,
-        use_unlabeled: bool = True,
-        refit: bool = True,
-        metric: str | None = None,
-        assess: bool = True,
-    ) -> None:
-        super().__init__()
-        check_positive("model.learning_rate", learning_rate)
-        check_positive("model.backbone_learning_rate", backbone_learning_rate, zero=True)
-        check_positive("model.weight_decay", weight_decay, zero=True)
-        check_choice("model.schedule", schedule, ["cycle", "constant"])
-        check_count("model.patience", patience)
-        # Until setup makes the network they stay in a tuple, out of the state dict.
-        self.parts, self.refit, self.metric, self.assess = (backbone, head), refit, metric, assess
-        self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
-        self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
-        self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
-        #: The latest value of each metric, for the user to read. Callbacks get theirs through ``on_scores``.
-        self.results: dict[str, float] = {}
-        # Whether steps have changed the weights since their temperature was set.
-        self._trained = False
-        self._data_signature: str | None = None
-        self._losses: list[Tensor] = []
+    @classmethod
+    def for_epochs(cls, settings: ModelSettings, feed: Feed, own: OutOfFold | None, data: DataModule | None) -> Self:
+        """Return a module that trains a network which has its start."""
+        names = list(inspect.signature(ModelSettings.__init__).parameters)[3:]
+        module = cls(**{name: getattr(settings, name) for name in names})
+        module.network, module.feed, module.own_predictions = feed.network, feed, own
+        module._steps_only = True
+        if data:
+            module.data = data
+        return module
+
+    @cached_property
+    def results(self) -> dict[str, float]:
+        """The latest value of each metric, for the user to read. Callbacks get theirs through ``on_scores``."""
+        return {}
 
     @property
     def world(self) -> ProcessGroup:
-        return ProcessGroup(self.trainer.global_rank, self.trainer.world_size)
+        return self.feed.encoder.world
+
+    @property
+    def headline(self) -> str:
+        """The metric by which the model is judged."""
+        return self.headline_for(self.network.task)
 
     # The start and the finish
 
     def setup(self, stage: str) -> None:
-        self.data: DataModule = self.trainer.datamodule  # type: ignore[attr-defined]
         fresh = not hasattr(self, "network")
         if fresh and stage != "fit":
             raise InputError("The module is not trained. Fit it first, or use KernelModule.load_from_checkpoint.")
+        given = self.trainer.datamodule  # type: ignore[attr-defined]
+        if stage == "predict" and not isinstance(given, DataModule):
+            self.feed = Feed({}, encoder_under(self.trainer, self.network))
+        elif not self._steps_only:
+            self.data = given if isinstance(given, DataModule) else OwnData.of_trainer(self.trainer, stage)
+            self._start_or_serve(stage)
+        self.network.train(stage == "fit")
+
+    def _start_or_serve(self, stage: str) -> None:
+        fresh = not hasattr(self, "network")
         if fresh:
-            self.network = self.blank_network(self.data)
+            self.data.read_for(self.parts[0])
+            self.data.rows("train")
+            self.network = self.blank_network(self.data, in_place=True)
+        self.headline_for(self.network.task)
+        if stage == "fit" and isinstance(self.data, OwnData) and self.network.backbone.trainable:
+            self.data.read(self.network.schema).require_validation()
         soft_labels = self.feed.soft_labels if hasattr(self, "feed") else None
-        self.feed = self.data.serve(self._encoder(), predict=stage == "predict")
-        self.feed.class_weight, self.feed.soft_labels = self.class_weight, soft_labels
-        self.network.task.choose_metric(self.metric)
+        encoder = encoder_under(self.trainer, self.network)
+        self.feed = self.data.serve(encoder, self.class_weight, predict=stage == "predict")
+        self.feed.soft_labels = soft_labels
         if fresh:
-            self._start()
+            self.own_predictions = start(self, self.feed)
         if stage == "fit":
             self._data_signature = self.data.signature()
         elif stage in ("test", "predict") and stage in self.feed.inputs and self.trainer.is_global_zero:
             report_far_rows(self.network, self.feed.inputs[stage])
-        self.network.train(stage == "fit")
-
-    def blank_network(self, data: DataModule, backbone: Backbone | None = None) -> Network:
-        """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""
-        data.read_for(self.parts[0])
-        inputs = data.dataset.schema.inputs
-        backbone = backbone_for(backbone or self.parts[0], inputs).initialize_for(inputs)
-        data.use_format(backbone.image_format, backbone.blocks_for(data.dataset.schema.blocks))
-        return Network(backbone, self.parts[1] or self.usual_head(data), data.dataset.schema)
-
-    def usual_head(self, data: DataModule) -> Head:
-        """Return the head for a user who names none."""
-        schema = data.dataset.schema
-        plain_table = schema.has_column_stage and isinstance(self.parts[0], Identity | None)
-        # One text or image needs no weights between columns, and the Nyström head learns best from spread labels.
-        lone_block = len(schema.blocks) == 1 and not schema.columns and schema.to_task().spreads_labels
-        return table_head() if plain_table or (schema.blocks and not lone_block) else default_head()
-
-    def _encoder(self) -> Encoder:
-        trainer, device = self.trainer, self.trainer.strategy.root_device
-        return Encoder(self.network.to(device), device, str(trainer.precision), self.world, trainer.local_rank == 0)
-
-    def _start(self) -> None:
-        self.data.rows("train")
-        # A frozen backbone with random weights must be the same on every rank before any of them encodes.
-        self.world.broadcast_state(self.network.backbone)
-        if soft := start(self.network, *self._fit_arguments()):
-            self.feed.soft_labels = {"rows": soft.rows, "targets": soft.targets, "weights": soft.weights}
-
-    def _fit_arguments(self) -> tuple[Examples, FitOptions, Encode]:
-        inputs = replace(self.feed.inputs["train"], validation=self.feed.inputs.get("val"))
-        options = FitOptions(
-            self.class_weight, self.class_prior, self.use_unlabeled, self.metric, self.backbone_learning_rate
-        )
-        return inputs, options, self.feed.encoder.encode
 
     def on_fit_start(self) -> None:
-        # A resumed fit changes the model that any stored evidence is about.
-        self.network.evidence = Evidence().to(self.device)
-        if listeners(self) and "val" in self.feed.inputs and self.trainer.max_epochs != 0:
-            self._publish("val", self.score("val"))
+        if self.trainer.max_epochs != 0:
+            # The loss needs logits, and the start must be scored as the epochs will be.
+            self.network.head.set_temperature(self.own_predictions)
+            self.own_predictions = self.own_predictions and self.own_predictions.calibrated()
+            if listeners(self) and "val" in self.feed.inputs:
+                self._publish("val", self.score("val"))
         self.network.train()
 
     def restore(self, weights: dict[str, Tensor], *, trained: bool) -> None:
@@ -175,20 +129,19 @@ class KernelModule(Configurable, LightningModule):
     def on_fit_end(self) -> None:
         device = self.device
         self.prepare_to_score()
-        validates = "val" in self.feed.inputs and self._kept_outputs("val") is None
-        validation = self.feed.examples("val") if validates else None
-        finish(self.network, self.metric, trained=self._trained, validation=validation)
-        if validates and self.refit and self.data.validates_by_default and self.network.head.gains_from_refit:
-            refit(self.network, *self._fit_arguments(), independent=self.data.rows_are_independent)
+        if self._trained:
+            self.own_predictions = None
         self._trained = False
-        if self.assess:
-            assess(self.network, self.data, self.feed)
-        self.to(device)
+        if not self._steps_only:
+            finish(self, self.feed, self.own_predictions, self.data)
+            self.own_predictions = None
+            self.to(device)
 
-    @property
-    def headline(self) -> str:
-        """The metric by which the model is judged."""
-        return self.network.task.choose_metric(self.metric, balanced=bool(self.class_weight))
+    def train_dataloader(self) -> Batches:
+        return replace(self.feed.batches("train"), epoch=self.trainer.current_epoch)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        return self.feed.batches("val") if "val" in self.feed.inputs else []
 
     # Training
 
@@ -202,6 +155,10 @@ class KernelModule(Configurable, LightningModule):
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=fused)
 
     def on_train_start(self) -> None:
+        self._losses: list[Tensor] = []
+        # Steps change the model that any stored calibration data is about. A refitted head could not replace it.
+        if self.feed.kept_outputs("val") is None:
+            self.network.evidence = CalibrationData().to(self.device)
         # The schedule is made after any checkpoint was read, because a resumed run may have another length.
         steps = self.trainer.estimated_stepping_batches
         cycles = self.schedule == "cycle" and 0 < steps < math.inf
@@ -215,24 +172,26 @@ class KernelModule(Configurable, LightningModule):
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x)
 
-    def _outputs(self, batch: Batch) -> Tensor:
-        if not len(batch.inputs):
-            return batch.inputs.new_empty(0, self.network.task.n_outputs)
-        return self.network.head(batch.inputs) if batch.encoded else self.network(batch.inputs)
-
-    def training_step(self, batch: Batch, index: int) -> Tensor:
+    def training_step(self, batch: Any, index: int) -> Tensor:
         head, task = self.network.head, self.network.task
-        if self.data.augment:
-            batch = batch._replace(inputs=augment(batch.inputs, flip=self.data.mirrors))
+        if not isinstance(batch, Batch):
+            batch = self._own_batch(batch)
+        if self.feed.augment:
+            batch = batch._replace(inputs=augment(batch.inputs, flip=self.feed.mirrors))
         assert batch.targets is not None
-        outputs, targets = (
-            task.standardize(values, head.output_scale, head.output_shift)
-            for values in (self._outputs(batch), batch.targets)
-        )
+        outputs = task.standardize(self.feed.outputs(batch), head.output_scale, head.output_shift)
+        targets = task.standardize(batch.targets, head.output_scale, head.output_shift)
         loss = head.task_loss(outputs, targets, batch.weights, task)
         self._losses.append(loss.detach())
         self._trained = True
         return loss
+
+    def _own_batch(self, batch: Any) -> Batch:
+        assert isinstance(self.data, OwnData)
+        train, class_weights = self.feed.inputs["train"], None
+        if self.class_weight:
+            class_weights = train.task.class_weights(self.class_weight, train.require_targets())
+        return self.data.training_batch(batch, self.network.schema, class_weights)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         with float32_backward():
@@ -263,32 +222,28 @@ class KernelModule(Configurable, LightningModule):
             self.world.broadcast_state(self.network.backbone)
         self.network.eval()
 
-    def _kept_outputs(self, split: str) -> Tensor | None:
-        return self.network.kept_outputs(self.feed.inputs[split]) if split == "val" else None
-
     def measure(self, split: str) -> dict[str, float]:
         """Return a split's metrics now, under names such as "val/accuracy". All ranks must call it."""
         return self.score(split).named(split)
 
     def score(self, split: str) -> Scores:
         """Return a split's scores now, outside any of Lightning's loops. All ranks must call it."""
-        self.data.rows(split)
+        if split not in self.feed.inputs:
+            self.data.rows(split)
         self.prepare_to_score()
-        outputs = Outputs(self._kept_outputs(split))
-        with torch.no_grad():
-            for batch in self.feed.batches(split):
-                outputs.add(self._outputs(batch._replace(inputs=batch.inputs.to(self.network.device))), batch)
-        return outputs.score(self.network.task, self.world)
+        return self.feed.score(split)
 
     def on_validation_model_eval(self) -> None:
         self.prepare_to_score()
         self.eval()
 
     def on_validation_epoch_start(self) -> None:
-        self._collected = Outputs(self._kept_outputs("test" if self.trainer.testing else "val"))
+        self._predicted: list[Predicted] = []
 
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self._collected.add(self._outputs(batch), batch)
+    def validation_step(self, batch: Any, index: int) -> None:
+        # A user's own loader was read whole, and is scored from that: a distributed sampler would repeat some rows.
+        if isinstance(batch, Batch):
+            self._predicted.append((batch.positions, self.feed.outputs(batch).cpu()))
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -299,7 +254,7 @@ class KernelModule(Configurable, LightningModule):
         self._report("test")
 
     def _report(self, split: str) -> None:
-        scores = self._collected.score(self.network.task, self.world)
+        scores = self.feed.score(split, self._predicted or None)
         for name, value in scores.named(split).items():
             self.log(name, float(value), prog_bar=name == f"val/{self.network.task.headline()}")
         if not self.trainer.sanity_checking:
@@ -313,12 +268,17 @@ class KernelModule(Configurable, LightningModule):
     def on_predict_start(self) -> None:
         self._predictor = Predictor.of_network(self.network) if self.device.type == "cpu" else None
 
-    def predict_step(self, batch: Batch, index: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the rows' positions, their class indices or targets, and the confidences (NaN for regression)."""
+    def predict_step(self, batch: Any, index: int) -> tuple[Tensor, ...]:
+        """Return the rows' class indices or targets, and the confidences (NaN for regression).
+
+        The rows' positions come first for a batch of our DataModule. A user's own is inputs, or (inputs, targets).
+        """
+        if not isinstance(batch, Batch):
+            return self.network.task.decode(self.network(batch_inputs(batch)).float().cpu())
         if self._predictor and len(batch.inputs):
             outputs = torch.from_numpy(self._predictor.scores(batch.inputs.numpy()))
         else:
-            outputs = self._outputs(batch).float().cpu()
+            outputs = self.feed.outputs(batch).float().cpu()
         return batch.positions.cpu(), *self.network.task.decode(outputs)
 
     # Checkpoints
@@ -351,8 +311,9 @@ class KernelModule(Configurable, LightningModule):
         if "training_scale" in checkpoint and self._trainer and self.trainer.state.fn == "fit":
             checkpoint["state_dict"][OUTPUT_SCALE] = checkpoint["training_scale"]
         if not hasattr(self, "network"):
-            self.network = restore_network(checkpoint)
+            self.network = restore_network(checkpoint, backbone=self.parts[0])
         elif hasattr(self, "feed"):
+            self.own_predictions = None
             self._keep_stored_split(Schema.from_dict(checkpoint[KEY]["schema"]))
             # The backbone's weights are about to change, and with them its key in the feature cache.
             self.feed.encoder, self.feed.soft_labels = replace(self.feed.encoder), checkpoint.get("spread_labels")
@@ -362,5 +323,11 @@ class KernelModule(Configurable, LightningModule):
         if stored.copies_together != self.network.schema.copies_together:
             self.network.schema = replace(self.network.schema, copies_together=stored.copies_together)
             self.data.keep_copies_together(stored.copies_together)
-            self.feed = self.data.serve(self._encoder())
-            self.feed.class_weight = self.class_weight
+            self.feed = self.data.serve(encoder_under(self.trainer, self.network), self.class_weight)
+
+
+def encoder_under(trainer: Trainer, network: Network) -> Encoder:
+    """Return the encoder for this rank's device and precision, with the network on that device."""
+    device = trainer.strategy.root_device
+    world = ProcessGroup(trainer.global_rank, trainer.world_size)
+    return Encoder(network.to(device), device, str(trainer.precision), world, writes=trainer.local_rank == 0)

@@ -69,10 +69,12 @@ class Novelty(SlotModule):
         explained = squared_distances(points @ self.directions, self.means @ self.directions)
         distances = (squared_distances(points, self.means) - explained).amin(1)
         lengths = ((features - self.origin).square().sum(1) + 1e-30).log()
-        return torch.stack([outputs.mean(1) - outputs.amax(1), distances, lengths], 1)
+        return torch.stack([_low_margin(outputs), distances, lengths], 1)
 
-    def calibrate(self, signals: Tensor) -> None:
-        """Keep the outlier scores of held-out rows."""
+    def calibrate(self, signals: Tensor, outputs: Tensor | None = None) -> None:
+        """Keep the outlier scores of held-out rows, whose ``outputs`` may have been calibrated since."""
+        if self.by_classes and outputs is not None:
+            signals = torch.cat([_low_margin(outputs)[:, None].to(signals), signals[:, 1:]], 1)
         spread = signals.std(0, correction=0)
         self.fill("centre", signals.mean(0))
         self.fill("spread", torch.where(spread > 0, spread, 1.0))
@@ -88,3 +90,7 @@ class Novelty(SlotModule):
         rank = (self.reference < scores[:, None]).to(signals.dtype).sum(1)
         beyond = (scores - self.reference[-1]).relu()
         return (rank + beyond / (beyond + 4)) / (len(self.reference) + 1)
+
+
+def _low_margin(outputs: Tensor) -> Tensor:
+    return outputs.mean(1) - outputs.amax(1)

@@ -27,10 +27,10 @@ def evaluate(
     scored = score_checkpoint(config, saved, split, whole=whole, allow_import=allow_import)
     module, data, metrics = scored.module, scored.module.data, _metrics(scored)
     if not module.trainer.is_global_zero:
-        return Outcome(module, metrics, saved.run_id, saved.path, main=False)
+        return Outcome(module.feed, data, metrics, saved.run_id, saved.path, main=False)
     if not store_is_writable():
         log.info("This folder is read-only, so the scores are not recorded.")
-        return Outcome(module, metrics, saved.run_id, saved.path)
+        return Outcome(module.feed, data, metrics, saved.run_id, saved.path)
     store, report = Store(), None
     fitted = store.find_run(saved.run_id)
     # MLflow takes only some characters in a metric's name, and would read a class such as ".." as a path.
@@ -54,7 +54,7 @@ def evaluate(
             except InputError as error:
                 log.info("The scores stand, but there is no report: %s", error)
             run.publish()
-    return Outcome(module, metrics, (fitted or run).id, saved.path, report=report)
+    return Outcome(module.feed, data, metrics, (fitted or run).id, saved.path, report=report)
 
 
 def _metrics(scored: Evaluation) -> dict[str, float]:

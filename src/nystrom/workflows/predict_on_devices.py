@@ -6,10 +6,10 @@ from typing import Any
 from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
 from nystrom.data.formats.output import Columns
+from nystrom.fitting.batches import Batch
 from nystrom.inference.answers import Answerer, Question, as_written, kept_columns
 from nystrom.model.network import Network
 from nystrom.training import KernelModule
-from nystrom.training.batches import Batch
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
 from nystrom.workflows.setup import prepare

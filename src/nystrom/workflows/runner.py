@@ -10,12 +10,14 @@ from lightning import Callback
 
 from nystrom.backbones import Backbone
 from nystrom.core.memory import memory_errors_explained
+from nystrom.fitting.data import SplitData
+from nystrom.fitting.feed import Feed
+from nystrom.fitting.settings import ModelSettings
 from nystrom.inference import Predictor
 from nystrom.tracking.store import Run
-from nystrom.training import DataModule, KernelModule
 from nystrom.workflows.configs import Config, flatten, merge
-from nystrom.workflows.fit import fit
-from nystrom.workflows.setup import Outcome, prepare
+from nystrom.workflows.fit import fit_prepared
+from nystrom.workflows.setup import Outcome, prepare_as
 from nystrom.workflows.trainers import one_device, slurm_environment
 
 
@@ -28,7 +30,7 @@ class FitRunner:
     """
 
     def __init__(self, config: Config, allow_import: Sequence[str] = (), device: int | None = None) -> None:
-        _, data, resolved = prepare(config, allow_import=allow_import)
+        _, data, resolved = prepare_as(ModelSettings, SplitData, config, allow_import)
         # Settings that no fit could run under are refused before the first trial.
         slurm_environment()
         self._devices = one_device(resolved["trainer"], device)
@@ -39,7 +41,7 @@ class FitRunner:
         if earlier := flatten(resolved).get("model.backbone.checkpoint"):
             # "latest" would come to mean this study's own runs.
             self.config = merge(self.config, {"model.backbone.checkpoint": earlier})
-        self._frozen: dict[str, Backbone] = {}
+        self._built: dict[str, Backbone] = {}
 
     @property
     def metric(self) -> str:
@@ -56,11 +58,13 @@ class FitRunner:
         """Return what changes when the data does, and not when it moves; the ``test`` split may be left out."""
         return " ".join(split.identity() for name, split in self.data.dataset.splits.items() if test or name != "test")
 
-    def data_for(self, config: Config) -> DataModule:
+    def data_for(self, config: Config) -> SplitData:
         """Return the rows of a variant."""
+        if "class_path" in config["data"]:
+            return self.data
         seed = config["data"].get("seed")
         settings = {**config["data"], "seed": config["seed_everything"] if seed is None else seed}
-        return DataModule(**settings).read_from(self.data)
+        return SplitData(**settings).read_from(self.data)
 
     @memory_errors_explained()
     def fit(
@@ -68,7 +72,7 @@ class FitRunner:
         config: Config,
         run: Run | None = None,
         *,
-        data: DataModule | None = None,
+        data: SplitData | None = None,
         saves: bool = False,
         callbacks: Sequence[Callback] = (),
     ) -> Outcome:
@@ -77,26 +81,26 @@ class FitRunner:
         alone = {"devices": self._devices, "num_nodes": 1, "strategy": "auto"}
         if config["trainer"].keys() & alone.keys() or self._devices not in (1, [0]):
             config = merge(config, {"trainer": alone})
-        key = json.dumps(config["model"].get("backbone"), sort_keys=True)
-        outcome = fit(
-            config,
-            data=data or self.data_for(config),
-            backbone=self._frozen.get(key),
+        settings, _, resolved = prepare_as(ModelSettings, SplitData, config, self.allow_import)
+        key = json.dumps(resolved["model"]["backbone"], sort_keys=True)
+        settings.shared_backbone = self._built.get(key)
+        outcome = fit_prepared(
+            (settings, data or self.data_for(config), resolved),
             open_run=lambda: nullcontext(run),
-            saves=saves,
+            trial=not saves,
             callbacks=callbacks,
             allow_import=self.allow_import,
         )
-        if (backbone := outcome.module.network.backbone).untouched:
-            self._frozen[key] = backbone
+        if (backbone := outcome.feed.network.backbone).untouched:
+            self._built[key] = backbone
         return outcome
 
 
-def prediction_microseconds(module: KernelModule) -> float:
+def prediction_microseconds(feed: Feed) -> float:
     """Return the folded head's time for a row of features: the best of three passes that take 20 ms or 65,536 rows."""
-    train = module.feed.examples("train").at_most(512)
-    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(module.network.head).compile()
-    predict = getattr(predictor, module.network.task.predictor_method)
+    train = feed.examples("train").at_most(512)
+    rows, predictor = train.read(train.rows).cpu().numpy(), Predictor(feed.network.head).compile()
+    predict = getattr(predictor, feed.network.task.predictor_method)
     predict(rows[:2])
     copies = min(0.02 / timeit.timeit(lambda: predict(rows), number=1), 2**16 / len(rows), 2**23 / rows.size)
     rows = np.concatenate([rows] * max(1, int(copies)))

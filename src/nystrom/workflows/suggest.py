@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from nystrom.backbones import Identity
+from nystrom.backbones import Backbone, Identity
 from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import InputError
 from nystrom.core.sources import Stacked
@@ -15,10 +15,10 @@ from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.selections import POOLS
 from nystrom.examples import Examples
 from nystrom.few_labels.suggestions import suggest
+from nystrom.fitting.encoder import Encoder
 from nystrom.heads import default_head
 from nystrom.model.network import Network
 from nystrom.reports.labelling import Suggestions
-from nystrom.training.encoder import Encoder
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
 from nystrom.workflows.setup import data_path, prepare
@@ -39,9 +39,11 @@ def suggested_rows(
     if saved:
         network = module.network
     else:
-        backbone = backbone_for(module.parts[0], data.dataset.schema.inputs)
+        backbone = module.parts[0]
+        if isinstance(backbone, Backbone | None):
+            backbone = backbone_for(backbone, data.dataset.schema.inputs)
         # Pixels say more than the features of an untrained network.
-        network = module.blank_network(data, backbone if backbone.pretrained else Identity())
+        network = module.blank_network(data, backbone if getattr(backbone, "pretrained", True) else Identity())
         network.fit_scaling(Stacked([data.rows(name) for name in data.selections if name in ("train", *names)]))
     network.backbone.freeze()
     device = torch.device("cuda" if uses_cuda(config["trainer"]) else "cpu")

@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,8 +18,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.spec import build
+from nystrom.tracking.callback import MlflowCallback
+from nystrom.tracking.store import Run
+from nystrom.training.callbacks.best_model import BestModelCallback, EarlyStoppingCallback
+from nystrom.training.callbacks.checkpoints import CheckpointCallback
 from nystrom.training.callbacks.ranks import SameModelCallback
-from nystrom.training.callbacks.signals import StopAtOnceCallback
+from nystrom.training.callbacks.signals import StopAfterStepCallback, StopAtOnceCallback
 from nystrom.training.checkpoint_io import AtomicCheckpoints
 from nystrom.workflows.configs.checks import LIGHTNING_PARTS
 
@@ -32,7 +37,7 @@ def make_trainer(
     given = {
         key: build(value, [*allow_import, *LIGHTNING_PARTS]) for key, value in settings.items() if value is not None
     }
-    options = {**DEFAULTS, **given, "use_distributed_sampler": False, "inference_mode": False}
+    options = {**DEFAULTS, **given, "inference_mode": False}
     check_count("trainer.accumulate_grad_batches", options.get("accumulate_grad_batches"))
     if options.get("accelerator", "auto") == "auto":
         # Apple's GPUs have no float64, so solves would run on the CPU anyway. They are used only when asked for.
@@ -60,6 +65,22 @@ def make_trainer(
         # Lightning would load any hpc_ckpt_*.ckpt of its root folder over our model, and has no public switch for that.
         trainer._checkpoint_connector._user_managed = True
     return trainer
+
+
+def record_fit(trainer: Trainer, run: Run | None, folder: Path | None, provenance: dict[str, Any]) -> None:
+    """Make a Trainer end with its best weights, log to any ``run``, and write checkpoints to any ``folder``."""
+    best = BestModelCallback()
+    checkpoints = CheckpointCallback(folder, best) if folder else None
+    # A signal that comes as training ends is raised only after the last checkpoint, so stopping comes last.
+    own = (
+        best,
+        checkpoints,
+        run and MlflowCallback(run),
+        EarlyStoppingCallback(best),
+        StopAfterStepCallback(checkpoints),
+    )
+    trainer.callbacks[:0] = [each for each in own if each]  # type: ignore[attr-defined]
+    trainer.strategy.checkpoint_io = AtomicCheckpoints(provenance)
 
 
 def uses_cuda(settings: dict[str, Any]) -> bool:

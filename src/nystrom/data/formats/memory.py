@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from nystrom.core.errors import InputError
+from nystrom.core.loaders import each_batch
 from nystrom.core.messages import listed, warn
-from nystrom.data.formats.batches import each_batch
 from nystrom.data.formats.frames import as_array, as_table, is_frame
 from nystrom.data.formats.raw import SPLITS, RawArray, RawImages, RawSplit, split_named
 from nystrom.data.rows.images import SUFFIXES

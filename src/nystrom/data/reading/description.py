@@ -56,6 +56,8 @@ def _describe_table(table: Table, target: Target, choices: ColumnChoices) -> Sch
         kinds[TEXT_COLUMN] = "text"
     choices = replace(choices, kinds={**kinds, **choices.kinds}, blocks=choices.blocks or bool(table.images))
     columns, blocks = learn_columns(table, target_names(target), choices)
+    if not columns and not blocks and not choices.required:
+        columns = [IgnoredColumn("(none)")]
     if not columns and not blocks:
         raise InputError(
             f"{table.source} has no input columns to learn from. Add columns of numbers, categories or texts."

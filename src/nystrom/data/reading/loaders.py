@@ -9,11 +9,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
+from nystrom.core.loaders import each_batch, is_indexed, split_batch
 from nystrom.core.memory import check_memory
 from nystrom.core.messages import listed, warn
 from nystrom.core.process_group import ProcessGroup
 from nystrom.data.dataset import Dataset, Split
-from nystrom.data.formats.batches import each_batch, is_indexed
 from nystrom.data.formats.frames import as_array
 from nystrom.data.formats.raw import RawArray
 from nystrom.data.schema import Schema
@@ -21,24 +21,6 @@ from nystrom.data.targets.tasks import TASKS
 
 #: A class index above both this and the number of rows is a measurement or an id.
 MAX_CLASS_INDEX = 30_000
-
-
-def split_batch(batch: Any) -> tuple[Tensor, Tensor]:
-    """Return the inputs and the targets of a batch, refusing all but a pair of tensors of one length."""
-    fix = "Make the loader yield (inputs, targets): two tensors with one row for each example."
-    if isinstance(batch, Mapping):
-        raise InputError(f"A batch is a dict with the keys {listed(batch)}. {fix}")
-    if not isinstance(batch, tuple | list):
-        raise InputError(f"A batch is a single {type(batch).__name__}. {fix}")
-    if len(batch) != 2 or not all(isinstance(item, Tensor) for item in batch):
-        types = listed(type(item).__name__ for item in batch)
-        raise InputError(f"A batch is a {type(batch).__name__} of length {len(batch)}, with the types {types}. {fix}")
-    inputs, targets = batch
-    if not inputs.ndim or inputs.shape[:1] != targets.shape[:1]:
-        raise InputError(
-            f"A batch has inputs of shape {tuple(inputs.shape)} and targets of {tuple(targets.shape)}. {fix}"
-        )
-    return inputs, targets
 
 
 def encode_batch_targets(targets: Tensor, schema: Schema) -> Tensor:
@@ -66,7 +48,7 @@ def read_loaders(
     *,
     task: str | None = None,
     schema: Schema | None = None,
-    prepare: Callable[[Tensor], Tensor] | None = None,
+    prepare: Callable[[Any], Any] | None = None,
 ) -> Dataset:
     """Read every row of each loader into memory. Under DDP all ranks must call this, and all get the same rows.
 
@@ -74,7 +56,7 @@ def read_loaders(
         loaders: Those of "train", "val" and "test", whose batches are (inputs, targets).
         task: Left out, floats are regression targets, integers are classes, and columns of them are several labels.
         schema: A trained model's, which the inputs and targets must then fit.
-        prepare: Applied to each batch's inputs, without gradients. The schema describes what it returns.
+        prepare: Applied to each batch, without gradients. The schema describes what it returns.
     """
     if task is not None:
         check_choice("task", task, TASKS)
@@ -87,11 +69,11 @@ def read_loaders(
     return Dataset(known, splits) if schema else Dataset(known, splits).with_rarest_class()
 
 
-def _read_loader(name: str, loader: Iterable[Any], prepare: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor]:
+def _read_loader(name: str, loader: Iterable[Any], prepare: Callable[[Any], Any] | None) -> tuple[Tensor, Tensor]:
     pairs, size = [], 0
     with torch.no_grad():
-        for inputs, targets in map(split_batch, each_batch(loader)):
-            inputs = prepare(inputs) if prepare else inputs
+        for batch in each_batch(loader):
+            inputs, targets = split_batch(prepare(batch) if prepare else batch)
             # A loader may fill the same buffer for every batch.
             pairs.append((inputs.to("cpu", copy=True), targets.to("cpu", copy=True)))
             size += inputs.numel() * inputs.element_size()

@@ -26,12 +26,14 @@ class ColumnChoices:
         drop: The columns to leave out.
         version: The version of the encoding. A study that the first release began keeps 1.
         blocks: Whether the model can take texts and images.
+        required: Whether a table in which no column can be used is refused.
     """
 
     kinds: Mapping[str | int, str] = field(default_factory=dict)
     drop: Names = ()
     version: int = VERSION
     blocks: bool = True
+    required: bool = True
 
     def __post_init__(self) -> None:
         for name, kind in self.kinds.items():

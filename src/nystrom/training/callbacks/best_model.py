@@ -1,11 +1,11 @@
-"""Ending a fit with the weights that validated best."""
+"""Ending a fit with the weights that validated best, and early if they stay the best."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning import Trainer
+from lightning import Callback, Trainer
 from torch import Tensor
 
 from nystrom.features.whitened import without_held_mixings
@@ -67,3 +67,14 @@ def _snapshot(network: Network) -> dict[str, Tensor]:
     stored = without_held_mixings(network, whole)
     kept = (key for key in whole if network.backbone.trainable or not key.startswith("backbone."))
     return {key: whole[key].clone() for key in kept if stored[key] is whole[key]}
+
+
+class EarlyStoppingCallback(Callback):
+    """Stops when the best model, which may be the start, has not been beaten for the module's ``patience``."""
+
+    def __init__(self, best: BestModelCallback) -> None:
+        self.best = best
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if self.best.waited >= (module.patience or max(5, (trainer.max_epochs or 0) // 3)):
+            trainer.should_stop = True

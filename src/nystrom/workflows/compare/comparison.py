@@ -12,24 +12,25 @@ from typing import Any
 
 from torch import Tensor
 
-from nystrom.backbones import default_backbone
+from nystrom.backbones import Backbone, Custom, default_backbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 from nystrom.core.format1 import upgrade_comparison
 from nystrom.core.spec import build
 from nystrom.data.selections import POOLS
 from nystrom.features import approximation_error
+from nystrom.fitting.feed import Feed
 from nystrom.heads import LinearHead
 from nystrom.reports.comparison.files import write_report
 from nystrom.reports.comparison.results import Record, Results
+from nystrom.solvers.out_of_fold import OutOfFold
+from nystrom.splitting.copies import number_groups
 from nystrom.tracking.store import Run, Store
-from nystrom.training import KernelModule
+from nystrom.uncertainty.estimates import resampled
 from nystrom.workflows.compare.grid import TABLE_HEADS, USUAL_HEADS, Cell, Grid
 from nystrom.workflows.compare.peers import Peers
-from nystrom.workflows.compare.validation import validation_record
 from nystrom.workflows.configs import Config, flatten, merge, stack
 from nystrom.workflows.configs.checks import check_names
-from nystrom.workflows.estimating import FOLDS
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
 from nystrom.workflows.setup import Outcome, run_name
 
@@ -109,6 +110,8 @@ def _with_frozen_backbone(runner: FitRunner, identity: str, output: Path, parent
         runner.data.dataset.schema.inputs
     )
     # Within a table each fit tunes its own.
+    if not isinstance(backbone, Backbone):
+        backbone = Custom.of(backbone, runner.data.dataset.schema.dtype)
     if not backbone.trainable or runner.data.dataset.schema.blocks:
         return config, []
     training = stack(["head/dense"], config)
@@ -139,7 +142,7 @@ def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run, peers: Pee
     first_seed = cell.seed == runner.config["seed_everything"]
     # A grid of shots is an experiment. Otherwise folds are costly, and only another draw of shots has other rows.
     by_folds = data.needs_folds and not grid.shots
-    folds = data.folds(FOLDS) if by_folds and (first_seed or cell.shots) else []
+    folds = data.folds() if by_folds and (first_seed or cell.shots) else []
     try:
         with parent.store.start_run(f"{_name(cell)}, seed {cell.seed}", parent) as run:
             if cell.is_peer:
@@ -149,12 +152,15 @@ def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run, peers: Pee
             else:
                 outcome = runner.fit(cell.config, run, data=data)
                 record |= _measure_head(outcome, grid, first_seed)
-                scorer = partial(_outputs, outcome.module)
-                fold_scorers = (partial(_outputs, runner.fit(cell.config, data=fold).module) for fold in folds)
-            parts = [(fold, "test", each("test")) for fold, each in zip(folds, fold_scorers, strict=True)]
+                scorer = partial(_outputs, outcome.feed)
+                fold_scorers = (partial(_outputs, runner.fit(cell.config, data=fold).feed) for fold in folds)
+            parts = [
+                OutOfFold(fold.examples("test"), each("test"), "validation")
+                for fold, each in zip(folds, fold_scorers, strict=True)
+            ]
             if "val" in data.selections and not by_folds:
-                parts = [(data, "val", scorer("val"))]
-            record |= validation_record(runner.task, metric, parts)
+                parts = [OutOfFold(data.examples("val"), scorer("val"), "validation")]
+            record |= _validation_record(metric, OutOfFold.pooled(parts)) if parts else {}
             scores = {f"{'cv' if by_folds else 'val'}/{metric}": record["val"]} if parts else {}
             if "test" in data.selections:
                 test = data.examples("test")
@@ -167,28 +173,39 @@ def _run_cell(runner: FitRunner, grid: Grid, cell: Cell, parent: Run, peers: Pee
     return record
 
 
-def _outputs(module: KernelModule, split: str) -> Tensor:
-    outputs = module.score(split).outputs
+def _outputs(feed: Feed, split: str) -> Tensor:
+    outputs = feed.score(split).outputs
     assert outputs is not None
     return outputs
 
 
+def _validation_record(metric: str, held_out: OutOfFold) -> Record:
+    """Return the score and its bootstrap samples. In the data's order, every model and seed gets the same samples."""
+    held_out = held_out.select(held_out.data.rows.argsort())
+    rows, outputs, targets = held_out.data, held_out.outputs, held_out.data.require_targets()
+    samples = resampled(
+        rows.task, metric, outputs, targets, None if rows.groups is None else number_groups(rows.groups)
+    )
+    return {"val": rows.task.measure(metric, outputs, targets), "resampled": samples, "val_rows": len(rows)}
+
+
 def _measure_head(outcome: Outcome, grid: Grid, first_seed: bool) -> Record:
-    module = outcome.module
+    feed = outcome.feed
     record = {
         "trained_parameters": outcome.metrics["head/trained_parameters"],
         "stored_numbers": outcome.metrics["head/stored_numbers"],
         "fit_seconds": outcome.metrics["fit/seconds"],
-        "predict_microseconds": prediction_microseconds(module),
-        "unlabeled": module.use_unlabeled and bool(module.data.selections.keys() & POOLS),
-        "kernel_error": _approximation(module) if grid.approximation else None,
-        "map": _map(module) if grid.maps and first_seed else None,
+        "predict_microseconds": prediction_microseconds(feed),
+        "unlabeled": outcome.provenance["config"]["model"]["use_unlabeled"]
+        and bool(outcome.data.selections.keys() & POOLS),
+        "kernel_error": _approximation(feed) if grid.approximation else None,
+        "map": _map(feed) if grid.maps and first_seed else None,
     }
     return {key: value for key, value in record.items() if value is not None}
 
 
-def _approximation(module: KernelModule) -> float | None:
-    head = module.network.head
+def _approximation(feed: Feed) -> float | None:
+    head = feed.network.head
     if (
         not isinstance(head, LinearHead)
         or not hasattr(head.features, "kernel")
@@ -196,16 +213,16 @@ def _approximation(module: KernelModule) -> float | None:
     ):
         return None
     # A map that was fitted to the kernel matrix of some rows is better on those than on others.
-    split = next(name for name in ("val", "test", "train") if name in module.data.selections)
-    rows = module.feed.examples(split).at_most(APPROXIMATED_ROWS)
+    split = next(name for name in ("val", "test", "train") if name in feed.inputs)
+    rows = feed.examples(split).at_most(APPROXIMATED_ROWS)
     return approximation_error(head.features, head.features.get_submodule("kernel"), rows.read(rows.rows))
 
 
-def _map(module: KernelModule) -> list[list[float]] | None:
+def _map(feed: Feed) -> list[list[float]] | None:
     """Return rows of two features and a class, if the head has just two."""
-    head = module.network.head
+    head = feed.network.head
     if not isinstance(head, LinearHead) or head.features.width != 2:
         return None
-    rows = module.feed.examples("test" if "test" in module.data.selections else "train").at_most(MAPPED_ROWS)
+    rows = feed.examples("test" if "test" in feed.inputs else "train").at_most(MAPPED_ROWS)
     points = zip(rows.apply(head.features).tolist(), rows.strata.tolist(), strict=True)
     return [[*point, label] for point, label in points]

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.examples import Examples
+from nystrom.fitting.data import SplitData
+from nystrom.fitting.encoder import Encoder
 from nystrom.model.network import Network
 from nystrom.tasks.base import Scorer, Task
-from nystrom.training import DataModule
-from nystrom.training.encoder import Encoder
 from nystrom.workflows.configs import Config
 from nystrom.workflows.runner import FitRunner
 from nystrom.workflows.setup import prepare
@@ -35,7 +35,7 @@ class Peers:
         self.runner, self.config, self.task = runner, config, runner.task
         self.names = [self.task.baseline_name, TREES]
 
-    def fit(self, name: str, data: DataModule) -> tuple[SplitScorer, float]:
+    def fit(self, name: str, data: SplitData) -> tuple[SplitScorer, float]:
         """Return the fitted peer, and the seconds that it took."""
         began = time.perf_counter()
         if name != TREES:
@@ -50,7 +50,7 @@ class Peers:
         trees = boosted_trees(self.task, x, train.require_targets(), train.weights, **self._options(data))
         return lambda split: trees(self._features(data, split).apply(_flat)), time.perf_counter() - began
 
-    def _options(self, data: DataModule) -> dict[str, Any]:
+    def _options(self, data: SplitData) -> dict[str, Any]:
         schema = data.dataset.schema
         coded = (
             [0 < field.n_categories <= MOST_CATEGORIES for field in schema.fields]
@@ -59,7 +59,7 @@ class Peers:
         )
         return {"categorical_features": coded, "random_state": data.seed}
 
-    def _features(self, data: DataModule, split: str) -> Examples:
+    def _features(self, data: SplitData, split: str) -> Examples:
         schema = data.dataset.schema
         if schema.kind == "table":
             ignored = [place for place, field in enumerate(schema.fields) if field.role == "ignored"]

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning import Trainer
-
 from nystrom.core.errors import InputError, nearest
 from nystrom.core.spec import check_arguments, find_class
-from nystrom.training import DataModule, KernelModule
+from nystrom.fitting.data import SplitData
+from nystrom.fitting.settings import ModelSettings
 from nystrom.workflows.configs.merging import SECTIONS, TOP_KEYS, Config, flatten, names_a_class, spelt_out
 
-SECTION_CLASSES: dict[str, type] = {"model": KernelModule, "data": DataModule, "trainer": Trainer}
 #: Where classes in the trainer section may come from without the user's leave.
 LIGHTNING_PARTS = tuple(
     f"lightning.pytorch.{part}"
@@ -25,9 +23,9 @@ def check_names(config: Config, allow_import: Sequence[str] = ()) -> None:
     for key, section in config.items():
         if key not in TOP_KEYS:
             raise InputError(f"The config has an unknown key {key!r}. {nearest(str(key), TOP_KEYS)}")
-        if key in SECTIONS:
+        if key in SECTIONS and section != {}:
             if not (key == "data" and names_a_class(section)):
-                check_arguments(SECTION_CLASSES[key], section)
+                check_arguments(_class_of(key), section, key)
             _check_classes(section, [*allow_import, *LIGHTNING_PARTS] if key == "trainer" else allow_import)
     for key in ("backbone", "head"):
         part = config.get("model", {}).get(key)
@@ -35,6 +33,15 @@ def check_names(config: Config, allow_import: Sequence[str] = ()) -> None:
             raise InputError(
                 f"model.{key} names no class. Choose one with --config {key}/NAME, or give its class_path."
             )
+
+
+def _class_of(section: str) -> type:
+    if section == "trainer":
+        # A fit from Python imports Lightning only if it needs a Trainer.
+        from lightning import Trainer
+
+        return Trainer
+    return ModelSettings if section == "model" else SplitData
 
 
 def _check_classes(value: Any, allow_import: Sequence[str]) -> None:

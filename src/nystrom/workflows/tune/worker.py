@@ -23,7 +23,6 @@ from nystrom.tracking.processes import process_name
 from nystrom.tracking.store import Run, Store
 from nystrom.training.callbacks.scores import ScoreCallback, epochs_done
 from nystrom.workflows.configs import Config, read_config, with_value
-from nystrom.workflows.estimating import FOLDS
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
 from nystrom.workflows.setup import Outcome, prepare
 from nystrom.workflows.tune.space import CONFIG, Space
@@ -150,7 +149,7 @@ class Worker:
             score, outcome = self._cross_validate(config, pruner)
             metrics = {f"cv/{self.runner.metric}": score, COSTS["size"]: outcome.metrics[COSTS["size"]]}
         if self.spec.against == "time":
-            metrics[COSTS["time"]] = prediction_microseconds(outcome.module)
+            metrics[COSTS["time"]] = prediction_microseconds(outcome.feed)
         if not math.isfinite(score):
             raise InputError(f"The score is {score}. Narrow the search.")
         if metrics:
@@ -160,9 +159,9 @@ class Worker:
     def _cross_validate(self, config: Config, pruner: "_Pruner") -> tuple[float, Outcome]:
         """Return the mean score of the folds in which it is defined, and the last fold's fit."""
         scores, counts = [], []
-        for fold in self.runner.data_for(config).folds(FOLDS):
+        for fold in self.runner.data_for(config).folds():
             outcome = self.runner.fit(config, data=fold)
-            held = outcome.module.score("test").metrics
+            held = outcome.feed.score("test").metrics
             if self.runner.metric in held:
                 scores.append(held[self.runner.metric])
                 counts.append(held["samples"])

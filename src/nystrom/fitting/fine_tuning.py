@@ -55,7 +55,7 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
 
 
 def _draw(strata: Tensor, generator: torch.Generator) -> Tensor:
-    """Return rows of so few classes that each has company."""
+    """Return a class-balanced batch, of so few classes that each has several rows."""
     classes = strata.unique()
     chosen = classes[torch.randperm(len(classes), generator=generator)[: BATCH_ROWS // LEAST_IN_CLASS]]
     members = torch.isin(strata, chosen).nonzero()[:, 0]

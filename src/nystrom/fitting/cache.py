@@ -25,7 +25,7 @@ from nystrom.core.spec import describe
 from nystrom.data import Rows
 from nystrom.data.rows.base import KEY_BYTES, digest
 from nystrom.examples import Examples
-from nystrom.training.batches import Batches
+from nystrom.fitting.batches import Batches
 
 log = logging.getLogger("nystrom")
 

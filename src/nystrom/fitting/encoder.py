@@ -13,8 +13,8 @@ from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sources import Mapped, SideBySide, Source, Stacked
 from nystrom.data import Rows
 from nystrom.examples import Examples
+from nystrom.fitting.cache import backbone_key, cached_features, images_in_batch
 from nystrom.model.network import Network
-from nystrom.training.cache import backbone_key, cached_features, images_in_batch
 
 #: True half precision is left out: it would put kernel sums in 16 bits.
 AUTOCAST = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -80,7 +80,9 @@ class Encoder:
         if backbone not in self._keys:
             self._keys[backbone] = backbone_key(backbone, self.precision, scaling)
         key = self._keys[backbone], rows.fingerprint()
-        if key not in self.opened:
+        if key not in self.opened and not backbone.cacheable:
+            self.opened[key] = Examples.of(rows).apply(lambda x: encode(x).cpu())
+        elif key not in self.opened:
             workers = self.workers * rows.lazy
             self.opened[key] = cached_features(key[0], rows, encode, self.world, writes=self.writes, workers=workers)
         return Mapped(self.opened[key], self.to_device)

@@ -1,15 +1,55 @@
-"""One pass over a user's loader, in which every row appears once and in a fixed order."""
+"""A user's loader: the form of its batches, and one pass in which every row appears once and in a fixed order."""
 
 import copy
 import random
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
+
+from nystrom.core.errors import InputError
+from nystrom.core.messages import listed
+from nystrom.core.sampling import isolated_rng
+
+
+def split_batch(batch: Any) -> tuple[Tensor, Tensor]:
+    """Return the inputs and the targets of a batch, refusing all but a pair of tensors of one length."""
+    fix = "Make the loader yield (inputs, targets): two tensors with one row for each example."
+    if isinstance(batch, Mapping):
+        raise InputError(f"A batch is a dict with the keys {listed(batch)}. {fix}")
+    if not isinstance(batch, tuple | list):
+        raise InputError(f"A batch is a single {type(batch).__name__}. {fix}")
+    if len(batch) != 2 or not all(isinstance(item, Tensor) for item in batch):
+        types = listed(type(item).__name__ for item in batch)
+        raise InputError(f"A batch is a {type(batch).__name__} of length {len(batch)}, with the types {types}. {fix}")
+    inputs, targets = batch
+    if not inputs.ndim or inputs.shape[:1] != targets.shape[:1]:
+        raise InputError(
+            f"A batch has inputs of shape {tuple(inputs.shape)} and targets of {tuple(targets.shape)}. {fix}"
+        )
+    return inputs, targets
+
+
+def batch_inputs(batch: Any) -> Tensor:
+    """Return the inputs of a batch that need not have targets."""
+    alone = batch[0] if isinstance(batch, tuple | list) and len(batch) == 1 else batch
+    return alone if isinstance(alone, Tensor) else split_batch(batch)[0]
+
+
+def read_tensors(loader: Iterable[Any]) -> tuple[Tensor, Tensor | None]:
+    """Return all of a loader's inputs, and its targets if it has any."""
+    batches = list(each_batch(loader))
+    if not batches:
+        raise InputError("The loader yields no batch. Give it a data set with rows.")
+    inputs = torch.cat([batch_inputs(batch) for batch in batches])
+    if isinstance(batches[0], Tensor) or len(batches[0]) == 1:
+        return inputs, None
+    return inputs, torch.cat([batch[1] for batch in batches])
 
 
 def is_indexed(loader: Iterable[Any]) -> bool:
@@ -62,14 +102,8 @@ def _draw(sampler: Any, count: int, seed: int) -> list[int]:
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """Give all ranks the same shuffles and augmentations, and leave the caller's random state as it was."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with isolated_rng():
         torch.default_generator.manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+        yield

@@ -41,7 +41,7 @@ class KeptRows(SlotModule):
         return len(self.targets)
 
 
-class Evidence(SlotModule):
+class CalibrationData(SlotModule):
     """Filled when a fit ends. Prediction itself needs none of it.
 
     Attributes:

@@ -1,0 +1,233 @@
+"""A whole fit. The command, ``nystrom.fit``, the estimators, ``tune`` and ``compare`` all call ``fit``.
+
+Under a user's own Trainer, ``KernelModule`` calls its two halves, ``start`` and ``finish``, around the epochs.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from nystrom.backbones import Identity
+from nystrom.core.checkpoints import is_finite
+from nystrom.core.errors import InputError
+from nystrom.core.messages import counted, hushed, notice
+from nystrom.core.precision import float32_products
+from nystrom.core.progress import track
+from nystrom.core.slots import parts_of
+from nystrom.core.sources import Excerpt
+from nystrom.data import Schema
+from nystrom.examples import Examples
+from nystrom.features import FeatureMap
+from nystrom.few_labels.soft_labels import add_soft_labels
+from nystrom.fitting.assessment import keep_calibration_data, with_novelty_signals
+from nystrom.fitting.calibration import calibrate, calibrate_on_soft_labels
+from nystrom.fitting.data import SplitData
+from nystrom.fitting.encoder import Encoder
+from nystrom.fitting.feed import Feed
+from nystrom.fitting.fine_tuning import fine_tune
+from nystrom.fitting.settings import ModelSettings
+from nystrom.heads.base import Head, fit_head
+from nystrom.model.network import Network
+from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
+
+#: A backbone that is about to change is not worth running over more rows than this.
+TRAINABLE_START_ROWS = 4096
+
+
+class Epochs:
+    """The gradient steps between a fit's start and its finish. This class takes none, and a Trainer overrides it."""
+
+    def run(self, feed: Feed, own: OutOfFold | None) -> OutOfFold | None:
+        """Train the feed's network. Return the start's ``own`` predictions if they still hold, and else None."""
+        return own
+
+    def save(self) -> None:
+        """Write the network as it is now, if the fit keeps checkpoints."""
+
+    def for_fold(self) -> "Epochs":
+        """Return the same epochs for a fold of cross-validation, which records nothing."""
+        return self
+
+
+def fit(
+    settings: ModelSettings,
+    feed: Feed,
+    data: SplitData | None = None,
+    epochs: Epochs | None = None,
+    *,
+    resume: bool = False,
+) -> None:
+    """Fit the feed's network in place.
+
+    Args:
+        data: The splits that the feed serves. Without them there is no cross-validation and no refit.
+        resume: The network has its start already, from a checkpoint.
+    """
+    epochs = epochs or Epochs()
+    own = None if resume else start(settings, feed)
+    own = epochs.run(feed, own)
+    finish(settings, feed, own, data, epochs)
+
+
+def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
+    """Fit a head in place to examples that need no backbone and no scaling. The keywords are ``ModelSettings``."""
+    task = features.task
+    schema = Schema("features", task.name, list(task.classes), (features.width,), n_targets=task.n_outputs)
+    splits = {"train": features, "val": features.validation} if features.validation else {"train": features}
+    model_settings = ModelSettings(**settings)
+    encoder = Encoder(Network(Identity(), head, schema), features.first.device)
+    feed = Feed(splits, encoder, model_settings.class_weight)
+    fit(model_settings, feed)
+    return feed
+
+
+def start(settings: ModelSettings, feed: Feed) -> OutOfFold | None:
+    """Scale the columns, fine-tune any text encoder, and solve the head. Return its out-of-fold predictions."""
+    network, inputs = feed.network.eval(), feed.training(settings.use_unlabeled)
+    backbone = network.backbone
+    # A frozen backbone with random weights must be the same on every rank before any of them encodes.
+    inputs.world.broadcast_state(backbone)
+    network.fit_scaling(inputs)
+    if backbone.tunes_first:
+        fine_tune(network, inputs, settings.backbone_learning_rate)
+    if not backbone.trainable:
+        return _solve(settings, feed, feed.encoder.encode(inputs))
+
+    # Fresh batch norm would give other features at the first step than those that the head was started on.
+    if not backbone.has_batch_statistics:
+        torch.optim.swa_utils.update_bn([inputs.sample(256).to(network.device)], backbone)
+    inputs.world.broadcast_state(backbone)
+    features = replace(feed.encoder.encode(inputs), backbone_trainable=True)
+    held_out = _solve(settings, feed, _encoded_sample(features))
+    network.keep_landmarks(inputs.source)
+    return held_out
+
+
+def finish(
+    settings: ModelSettings,
+    feed: Feed,
+    own: OutOfFold | None,
+    data: SplitData | None = None,
+    epochs: Epochs | None = None,
+) -> None:
+    """Predict the held-out rows, refit with them, calibrate, and keep what prediction needs to say how sure it is.
+
+    Args:
+        own: The head's own out-of-fold predictions, unless steps have changed it since.
+        epochs: Those of each fold. Without them there is no cross-validation.
+    """
+    network = feed.network.eval()
+    if network.evidence.sample.count:
+        return  # A finished fit was resumed, and took no step.
+    if not is_finite(network.head.state_dict()):
+        fix = "Training diverged: lower --model.learning_rate" if own is None else "Scale the inputs and targets down"
+        raise InputError(f"The weights are not finite. {fix}.")
+    validation = feed.predict("val")
+    if own is None or own.method == "validation":
+        own = validation
+
+    # Leave-one-out flatters a model whose rows depend on each other, or whose backbone has seen their labels.
+    # Its temperature must come from validation rows and, where those are few, from folds.
+    independent = data is None or data.leave_one_out_is_valid(own.data if own else None)
+    leaks = not (independent and network.backbone.untouched)
+    calibrates_on_folds = leaks and (own is None or own is not validation)
+    folds = None
+    if calibrates_on_folds and (settings.assess or not independent):
+        folds = cross_validate(settings, feed, data, epochs, calibrate_each=False)
+
+    if feed.kept_outputs("val") is None:
+        refits = validation is not None and settings.refit and network.head.gains_from_refit
+        refits = refits and data is not None and data.validates_by_default
+        if refits and data:
+            own = _refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
+        factor, shift = calibrate(network, (folds or validation or own) if leaks else own, settings.metric)
+        own, validation, folds = (each and each.scaled(factor, shift) for each in (own, validation, folds))
+        if refits and validation:
+            network.keep_validation(validation.data, validation.outputs)
+
+    if data and settings.assess:
+        if not calibrates_on_folds:
+            folds = cross_validate(settings, feed, data, epochs, calibrate_each=True)
+        keep_calibration_data(feed, data, folds or validation, own)
+
+
+def cross_validate(
+    settings: ModelSettings, feed: Feed, data: SplitData | None, epochs: Epochs | None, *, calibrate_each: bool
+) -> OutOfFold | None:
+    """Where few rows are held out, fit blank networks to folds, and pool their predictions."""
+    # A fit within a fit cannot share its ranks.
+    if data is None or epochs is None or data.is_fold or not data.needs_folds or feed.encoder.world.size > 1:
+        return None
+    if not (folds := data.enough_folds(feed.network)):
+        return None
+    notice(f"Cross-validating on {counted(len(folds), 'fold')}, since few rows are held out.")
+    # The folds take longer than the fit did, and stopping them must not lose it.
+    epochs.save()
+    shared = feed.network.backbone if feed.network.backbone.untouched else None
+    predictions = []
+    try:
+        for fold in track(folds, "Cross-validating"):
+            with hushed():
+                network = settings.blank_network(fold, shared).to(feed.encoder.device)
+                fold_feed = fold.serve(replace(feed.encoder, network=network), feed.class_weight)
+                own = epochs.for_fold().run(fold_feed, start(settings, fold_feed))
+                if calibrate_each:
+                    calibrate(network, own or fold_feed.predict("val"), settings.metric)
+            held_out = fold_feed.predict("test")
+            assert held_out is not None
+            predictions.append(with_novelty_signals(fold_feed, held_out))
+    except InputError as error:
+        notice(f"The model cannot be cross-validated, since on a part of the labels: {error}")
+        return None
+    return OutOfFold.pooled(predictions)
+
+
+@float32_products()
+def _solve(settings: ModelSettings, feed: Feed, features: Examples, keep_metric: bool = False) -> OutOfFold | None:
+    """Weigh the classes, spread the labels over any unlabelled rows, and fit the head to the result."""
+    head = feed.network.head
+    features = replace(features, column_ids=feed.network.column_ids).weighted(settings.class_weight)
+    soft = add_soft_labels(features, settings.class_prior, calibrate=head.solved)
+    if soft is None:
+        return fit_head(head, _without_idle_pool(features, head), keep_metric)
+    feed.soft_labels = {"rows": soft.examples.rows, "targets": soft.examples.targets, "weights": soft.examples.weights}
+    # What the head holds out itself are mostly guesses, and so tells how well it copies those.
+    against_guesses = fit_head(head, soft.examples, keep_metric)
+    if head.solved and not features.validation:
+        calibrate_on_soft_labels(head, soft, against_guesses)
+    return predict_validation(head, features.validation) if head.solved else None
+
+
+def _refit(settings: ModelSettings, feed: Feed, *, keep_metric: bool) -> OutOfFold | None:
+    """Fit the head again with the validation rows too.
+
+    Args:
+        keep_metric: Only solve again. That is not enough for later rows or other groups, which may have new categories.
+    """
+    inputs = feed.training(settings.use_unlabeled)
+    assert inputs.validation is not None
+    inputs = replace(inputs.joined(inputs.validation), validation=None)
+    if not (keep_metric or feed.network.backbone.trainable):
+        feed.network.fit_scaling(inputs)
+        feed.encoder = replace(feed.encoder)
+    with hushed():
+        return _solve(settings, feed, feed.encoder.encode(inputs), keep_metric)
+
+
+def _without_idle_pool(data: Examples, head: Head) -> Examples:
+    """Where guesses were dropped, give the model of the labels alone, unless more landmarks were asked for."""
+    needed = any(part.least_rows > len(data) for part in parts_of(head, FeatureMap))
+    idle = len(data.unlabeled) and len(data.strata.unique()) > 1 and not needed
+    return replace(data, unlabeled=data.unlabeled[:0]) if idle else data
+
+
+def _encoded_sample(data: Examples) -> Examples:
+    """Return a stratified sample, encoded once. It has unlabelled rows only if it has every labelled one."""
+    rows = data.candidates()[:TRAINABLE_START_ROWS].sort().values
+    return replace(
+        data.select(torch.isin(data.rows, rows)),
+        source=Excerpt(rows, replace(data, rows=rows).apply(lambda x: x)),
+        unlabeled=data.unlabeled[torch.isin(data.unlabeled, rows)],
+        validation=data.validation and _encoded_sample(data.validation),
+    )

@@ -1,0 +1,107 @@
+"""The settings under ``model``, and the blank network that they describe."""
+
+import copy
+from typing import Literal
+
+from torch import nn
+
+from nystrom.backbones import Backbone, Custom, Identity
+from nystrom.backbones.defaults import backbone_for
+from nystrom.core.errors import check_choice, check_count, check_positive
+from nystrom.core.spec import Configurable
+from nystrom.fitting.data import SplitData
+from nystrom.heads import Head, default_head
+from nystrom.heads.defaults import table_head
+from nystrom.model.network import Network
+from nystrom.tasks import Task
+
+
+class ModelSettings(Configurable):
+    """A backbone, a head, and how to fit them. All sizes come from the data.
+
+    Args:
+        backbone: One of ours, or any module from a batch to features. Left out: none for numbers, frozen MiniLM for
+            texts, LeNet for small grey images, and frozen DINOv2 for other images.
+        head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
+        learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
+            Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
+        backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 7e-5 within a
+            table or for texts, 1e-3 for your own module, 1e-2 for LeNet, and otherwise 3e-3.
+        weight_decay: Decoupled weight decay.
+        schedule: "cycle" warms up and then falls along a cosine.
+        patience: Stop after this many epochs without a better validation score. Left out, 5 or a third of all.
+        class_weight: "balanced", or one weight for each class in sorted order.
+        class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
+        use_unlabeled: Spread the labels over unlabelled rows, where there are any.
+        refit: After scoring, solve head/table again with the rows that were held out by default.
+        metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
+            average_precision, loss or brier; for regression r2, rmse, mae or loss; for several labels also micro_f1.
+        assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
+    """
+
+    #: A frozen backbone of these settings that another fit has built, so that its weights are fetched once.
+    shared_backbone: Backbone | None = None
+
+    def __init__(
+        self,
+        backbone: nn.Module | None = None,
+        head: Head | None = None,
+        learning_rate: float | None = None,
+        backbone_learning_rate: float | None = None,
+        weight_decay: float = 0.0,
+        schedule: Literal["cycle", "constant"] = "cycle",
+        patience: int | None = None,
+        class_weight: Literal["balanced"] | list[float] | None = None,
+        class_prior: Literal["uniform"] | list[float] | None = None,
+        use_unlabeled: bool = True,
+        refit: bool = True,
+        metric: str | None = None,
+        assess: bool = True,
+    ) -> None:
+        super().__init__()
+        check_positive("model.learning_rate", learning_rate)
+        check_positive("model.backbone_learning_rate", backbone_learning_rate, zero=True)
+        check_positive("model.weight_decay", weight_decay, zero=True)
+        check_choice("model.schedule", schedule, ["cycle", "constant"])
+        check_count("model.patience", patience)
+        # In a tuple they stay out of a KernelModule's state dict.
+        self.parts = backbone, head
+        self.refit, self.metric, self.assess = refit, metric, assess
+        self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
+        self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
+        self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
+
+    def blank_network(self, data: SplitData, backbone: nn.Module | None = None, *, in_place: bool = False) -> Network:
+        """Return the network with its backbone built for ``data``, whose images then come in the backbone's format.
+
+        Args:
+            backbone: Stands in for that of the settings.
+            in_place: Use the very backbone and head that were given, and not copies.
+        """
+        given, head = self.parts
+        data.read_for(given)
+        if backbone is None:
+            backbone = self.shared_backbone
+        if backbone is not None:
+            given = backbone
+        elif not in_place:
+            given = copy.deepcopy(given)
+        schema = data.dataset.schema
+        if given is not None and not isinstance(given, Backbone):
+            given = Custom.of(given, schema.dtype)
+        backbone = backbone_for(given, schema.inputs).initialize_for(schema.inputs)
+        data.use_format(backbone.image_format, backbone.blocks_for(schema.blocks))
+        head = head if in_place else copy.deepcopy(head)
+        return Network(backbone, head or self.usual_head(data), data.dataset.schema)
+
+    def usual_head(self, data: SplitData) -> Head:
+        """Return the head for a user who names none."""
+        schema = data.dataset.schema
+        plain_table = schema.has_column_stage and isinstance(self.parts[0], Identity | None)
+        # One text or image needs no weights between columns, and the Nyström head learns best from spread labels.
+        lone_block = len(schema.blocks) == 1 and not schema.columns and schema.to_task().spreads_labels
+        return table_head() if plain_table or (schema.blocks and not lone_block) else default_head()
+
+    def headline_for(self, task: Task) -> str:
+        """Return the metric by which a model is judged."""
+        return task.choose_metric(self.metric, balanced=bool(self.class_weight))

@@ -1,0 +1,145 @@
+"""A user's own backbone, loaders and data module."""
+
+import copy
+import json
+
+import pytest
+import torch
+from lightning import Trainer
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import nystrom
+from nystrom.features import Nystrom
+from nystrom.heads import LinearHead
+from nystrom.solvers import Ridge
+from nystrom.training import KernelModule
+from tests.data.checks import refused
+from tests.samples import accuracy
+from tests.training import own_parts
+from tests.training.own_parts import Halves, Net, loader, noisy_halves
+
+X, Y = noisy_halves(2000, seed=9)
+OWN = ["--model.backbone", f"{own_parts.__name__}.Net", "--allow_import", own_parts.__name__]
+OWN_DATA = ["--data", json.dumps({"class_path": f"{own_parts.__name__}.Halves", "init_args": {"count": 300}})]
+
+
+@pytest.fixture(autouse=True)
+def seeded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+def trainer(epochs=2):
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    return Trainer(max_epochs=epochs, enable_model_summary=False, **options)
+
+
+def small():
+    return LinearHead(Nystrom(n_landmarks=20), Ridge())
+
+
+def confidence(model):
+    return float(model(X).detach().softmax(1).amax(1).mean())
+
+
+def test_a_frozen_module_starts_from_stratified_landmarks_and_the_closed_form():
+    backbone = Net().requires_grad_(False)
+    before = copy.deepcopy(backbone.state_dict())
+    x, labels = noisy_halves(400)
+    rare = (labels == 0) | (torch.arange(400) < 60)
+    module = KernelModule(backbone, small())
+    trainer(0).fit(module, DataLoader(TensorDataset(x[rare], labels[rare]), batch_size=50, shuffle=True))
+    assert labels[rare][module.network.head.features.rows].bincount().tolist() == [10, 10]
+    trainer(1).fit(module := KernelModule(backbone, small()), loader(400))
+    assert accuracy(module.eval(), X, Y) > 0.7
+    torch.testing.assert_close(backbone.state_dict(), before)
+
+
+def test_a_module_that_overfits_is_trained_in_place_and_ends_calibrated():
+    backbone = nn.Sequential(nn.Linear(6, 128), nn.ReLU(), nn.Linear(128, 32))
+    before = backbone[0].weight.clone()
+    module = KernelModule(backbone, small(), learning_rate=0.03, backbone_learning_rate=0.03)
+    trainer(40).fit(module, loader(250, shuffle=True))
+    assert not torch.equal(backbone[0].weight, before)
+    assert accuracy(module.eval(), *noisy_halves(250)) > 0.85
+    assert confidence(module) == pytest.approx(accuracy(module, X, Y), abs=0.1)
+
+
+def test_a_data_module_is_fitted_tested_and_predicted():
+    module, fitted = KernelModule(Net(), small()), trainer()
+    fitted.fit(module, datamodule=Halves())
+    assert module.results["val/samples"] == 201
+    [scores] = fitted.test(module, datamodule=Halves(), verbose=False)
+    assert scores["test/accuracy"] == pytest.approx(accuracy(module.eval(), *noisy_halves(151, seed=2)))
+    classes = torch.cat([batch[0] for batch in fitted.predict(module, DataLoader(X, batch_size=500))])
+    assert torch.equal(classes, module.eval()(X).argmax(1))
+
+
+def test_checkpoints_reload():
+    layers, own = KernelModule(Net().layers, small()), KernelModule(Net(), small())
+    for name, module in {"layers": layers, "own": own}.items():
+        fitted = trainer(1)
+        fitted.fit(module, loader(200))
+        fitted.save_checkpoint(f"{name}.ckpt")
+    torch.testing.assert_close(nystrom.load("layers.ckpt")(X), layers.eval()(X))
+    torch.testing.assert_close(KernelModule.load_from_checkpoint("layers.ckpt").eval()(X), layers(X))
+    with refused("Pass a module of the same architecture as backbone="):
+        nystrom.load("own.ckpt")
+    torch.testing.assert_close(nystrom.load("own.ckpt", backbone=Net())(X), own.eval()(X))
+    torch.testing.assert_close(KernelModule.load_from_checkpoint("own.ckpt", backbone=Net()).eval()(X), own(X))
+
+
+def test_tokens_reach_an_embedding_and_floats_are_regressed_on():
+    tokens = torch.randint(8, (300, 3))
+    module = KernelModule(nn.Sequential(nn.Embedding(8, 4), nn.Flatten()))
+    trainer().fit(module, DataLoader(TensorDataset(tokens, 100 + 10.0 * tokens[:, 0]), batch_size=50))
+    assert (module.eval()(tokens)[:, 0] - 100 - 10 * tokens[:, 0]).abs().mean() < 8
+
+
+@pytest.mark.parametrize(
+    ("rows", "backbone", "message"),
+    [
+        ([{"x": x, "y": y} for x, y in zip(X[:9], Y, strict=False)], None, "A batch is a dict with the keys 'x', 'y'"),
+        (TensorDataset(X, Y, Y), None, "A batch is a list of length 3"),
+        (TensorDataset(X, Y), nn.Linear(5, 3), r"Linear failed on a torch.float32 batch of shape \(\d+, 6\)"),
+        (TensorDataset(X[:, None], Y), nn.GRU(6, 3), "GRU returned tuple"),
+    ],
+)
+def test_other_forms_are_refused(rows, backbone, message):
+    with refused(message):
+        trainer().fit(KernelModule(backbone), DataLoader(rows, batch_size=50))
+
+
+def test_rows_that_cannot_be_held_out_of_a_random_loader_are_warned_of():
+    def jittered(rows):
+        x, labels = torch.utils.data.default_collate(rows)
+        return x + 0.01 * torch.randn_like(x), labels
+
+    with pytest.warns(nystrom.NystromWarning, match="Give the Trainer a validation loader"):
+        trainer(1).fit(KernelModule(Net(), small()), loader(100, collate_fn=jittered))
+
+
+def test_python_fits_a_copy_of_a_module_to_a_torch_data_set():
+    backbone = Net()
+    before = copy.deepcopy(backbone.state_dict())
+    data = TensorDataset(*noisy_halves(400))
+    model = nystrom.fit(data, backbone=backbone, head=small(), assess=False, trainer={"max_epochs": 2})
+    assert model.score(TensorDataset(X, Y))["accuracy"] > 0.7
+    torch.testing.assert_close(backbone.state_dict(), before)
+
+
+def test_a_layer_initialises_from_a_loader():
+    x, labels = noisy_halves(200)
+    torch.testing.assert_close(small().initialize(loader(200, shuffle=True))(X), small().initialize(x, labels)(X))
+    torch.testing.assert_close(Nystrom().initialize(DataLoader(x, batch_size=32))(X), Nystrom().initialize(x)(X))
+
+
+def test_the_command_takes_both_by_class_path(cli):
+    fitted = cli("fit", *OWN, *OWN_DATA, "--trainer.max_epochs", 1)
+    assert (fitted["metrics"]["train/samples"], fitted["metrics"]["val/samples"]) == (300, 201)
+    model = nystrom.load(fitted["checkpoint"], allow_import=[own_parts.__name__])
+    tested = cli("test", "--ckpt_path", "latest", *OWN[2:])["metrics"]
+    assert tested["test/accuracy"] == pytest.approx(accuracy(model, *noisy_halves(151, seed=2)))
+    resumed = cli("fit", "--ckpt_path", "latest", *OWN[2:], "--trainer.max_epochs", 2)
+    assert resumed["run_id"] == fitted["run_id"]
