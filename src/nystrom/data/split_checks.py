@@ -46,7 +46,8 @@ def note_imbalance(dataset: Dataset, train: Selection) -> None:
     classes = dataset.schema.classes
     if train.targets is None or not dataset.schema.to_task().are_labels(train.targets):
         return
-    totals = train.targets.bincount(train.weights).double()
+    weights = None if train.weights is None else trim_weights(train.weights, train.targets)
+    totals = train.targets.bincount(weights).double()
     rarest, commonest = int(totals.where(totals > 0, torch.inf).argmin()), int(totals.argmax())
     if totals[commonest] >= STRONG_IMBALANCE * totals[rarest]:
         rare, common = (f"{100 * float(totals[place] / totals.sum()):.3g}%" for place in (rarest, commonest))
