@@ -18,7 +18,8 @@ from tests.few_labels.pools import accuracy, blobs, hide, small_head
 
 
 def spread(head, data, prior=None):
-    return fit_to_features(head, data, class_prior=prior).examples("train")
+    feed = fit_to_features(head, data, class_prior=prior)
+    return replace(feed.examples("train", encoded=False), unlabeled=data.unlabeled[:0]) if feed.soft_labels else data
 
 
 def fitted(data, prior=None):
@@ -189,12 +190,12 @@ def test_other_ranks_take_the_first_one_s_guesses():
     sent, data = [], blobs([40] * 3, 2).data
 
     class First(ProcessGroup):
-        def agree(self, value):
+        def broadcast(self, value):
             sent.append(value)
             return value
 
     class Second(ProcessGroup):
-        def agree(self, value):
+        def broadcast(self, value):
             return sent.pop(0)
 
     first = spread(LinearHead(), replace(data, world=First()))
