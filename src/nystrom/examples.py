@@ -19,7 +19,7 @@ from nystrom.core.precision import widened
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sampling import round_robin
 from nystrom.core.sources import CHUNK_NUMBERS, Excerpt, Mapped, Picked, Source
-from nystrom.splitting.copies import are_discrete, divide_copies
+from nystrom.splitting.copies import are_discrete, divide_copies, shared_share
 from nystrom.tasks import PerClass, Regression, Task, task_of
 
 CHUNK_ROWS = 2048
@@ -190,6 +190,8 @@ class Examples:
         weights = torch.ones(len(data), dtype=torch.float64) if data.weights is None else data.weights.double()
         totals = places.bincount(weights)
         merged = replace(data.select(firsts), weights=totals.float())
+        if merged.groups is not None and not shared_share(merged.groups):
+            merged = replace(merged, groups=None)
         if by_targets or len(merged) == len(data):
             return merged
         sums = totals.new_zeros(len(merged), self.n_outputs).index_add_(

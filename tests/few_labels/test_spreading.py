@@ -10,6 +10,7 @@ from nystrom.core.sources import Mapped
 from nystrom.examples import Examples
 from nystrom.features import Dense
 from nystrom.few_labels import soft_labels
+from nystrom.few_labels.soft_labels import add_soft_labels
 from nystrom.few_labels.spreading import balance
 from nystrom.fitting.fit import fit_to_features
 from nystrom.heads import LinearHead, PartitionedHead, Prototypes
@@ -19,7 +20,7 @@ from tests.few_labels.pools import accuracy, blobs, hide, small_head
 
 def spread(head, data, prior=None):
     feed = fit_to_features(head, data, class_prior=prior)
-    return replace(feed.examples("train", encoded=False), unlabeled=data.unlabeled[:0]) if feed.soft_labels else data
+    return feed.examples("train", encoded=False) if feed.soft_labels else data
 
 
 def fitted(data, prior=None):
@@ -86,7 +87,7 @@ def test_validation_rows_set_the_temperature():
 
 def test_returns_the_labels_then_the_guesses():
     data = blobs([50] * 3, 3).data
-    soft = fitted(data)[1]
+    soft = add_soft_labels(data, None, calibrate=True).examples
     assert torch.equal(soft.rows[:9], data.rows)
     assert torch.equal(soft.targets[:9], data.dense_targets())
     torch.testing.assert_close(soft.targets.sum(1), torch.ones(len(soft)))

@@ -1,9 +1,14 @@
 """A backbone and a data module as a Lightning user writes them, with no thought of this package."""
 
+import json
+
 import lightning
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+OWN = ["--model.backbone", f"{__name__}.Net", "--allow_import", __name__]
+OWN_DATA = ["--data", json.dumps({"class_path": f"{__name__}.Halves", "init_args": {"count": 300}})]
 
 
 def noisy_halves(count, seed=0):

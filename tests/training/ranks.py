@@ -19,7 +19,7 @@ def fit_and_keep(*args, **kwargs):
     outcome = fit(*args, **kwargs)
     kept = {
         "state": outcome.feed.network.state_dict(),
-        "steps": outcome.data.trainer.global_step,
+        "steps": (getattr(outcome.data, "own", None) or outcome.data).trainer.global_step,
         "encoded": sum(encoded),
     }
     torch.save(kept, f"{name}{RANK}.pt")

@@ -22,6 +22,7 @@ from tests.samples import (
     write_table,
     write_tables,
 )
+from tests.training.own_parts import OWN, OWN_DATA
 
 
 def solved_by(solver, **arguments):
@@ -43,6 +44,7 @@ TRAINED = {
     # Without validation rows the last step's weights are kept, and not those that rank 0 shared at the start.
     **{head[5:]: [*TABLE, "1", "--data.val_fraction", "0", *quickly(head)] for head in REPRESENTATIVES},
     "frozen": [*IMAGES, "--config", "backbone/lenet", "--model.backbone.trainable", "false"],
+    "own_parts": ["fit", *OWN, *OWN_DATA, "--trainer.max_epochs", "1"],
     "fine_tuned": [
         *IMAGES,
         "--config",

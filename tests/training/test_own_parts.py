@@ -1,7 +1,6 @@
 """A user's own backbone, loaders and data module."""
 
 import copy
-import json
 
 import pytest
 import torch
@@ -17,11 +16,9 @@ from nystrom.training import KernelModule
 from tests.data.checks import refused
 from tests.samples import accuracy
 from tests.training import own_parts
-from tests.training.own_parts import Halves, Net, loader, noisy_halves
+from tests.training.own_parts import OWN, OWN_DATA, Halves, Net, loader, noisy_halves
 
 X, Y = noisy_halves(2000, seed=9)
-OWN = ["--model.backbone", f"{own_parts.__name__}.Net", "--allow_import", own_parts.__name__]
-OWN_DATA = ["--data", json.dumps({"class_path": f"{own_parts.__name__}.Halves", "init_args": {"count": 300}})]
 
 
 @pytest.fixture(autouse=True)

@@ -79,8 +79,10 @@ class Network(SlotModule):
             self.cpu().fit_scaling(inputs)
             self.to(device)
             return
-        # Copies count once, so that a repeated row and a row of weight 2 give one model.
-        data = Examples(plain_columns(given.source), torch.cat([given.rows, given.unlabeled])).distinct()
+        data = Examples(plain_columns(given.source), torch.cat([given.rows, given.unlabeled]))
+        if given.groups is not None:
+            # Copies that are held out together count once, so that a repeated row is a row of weight 2.
+            data = data.distinct()
         centred = not needs_nonnegative_inputs(self.head)
         if self.schema.has_column_stage:
             self.columns.fit(data, self.schema.fields)

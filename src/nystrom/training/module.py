@@ -70,7 +70,7 @@ class KernelModule(ModelSettings, LightningModule):
 
     @property
     def world(self) -> ProcessGroup:
-        return self.feed.encoder.world
+        return ProcessGroup(self.trainer.global_rank, self.trainer.world_size)
 
     @property
     def headline(self) -> str:
