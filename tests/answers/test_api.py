@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import nystrom
+from nystrom.tracking.store import Store
 from nystrom.training import DataModule
 from tests.data.checks import refused
 from tests.samples import customers, quickly, small_head, write_images
@@ -157,6 +158,26 @@ def test_a_column_that_gives_the_target_away_is_named(caplog):
     with caplog.at_level("INFO", "nystrom"):
         nystrom.fit(rows, "churned", "head/prototypes", assess=False)
     assert "given away by 'refund' alone" in caplog.text
+
+
+def test_verbose_tells_and_track_logs_a_run(project, capsys):
+    rows = customers(60).drop(columns="price")
+    with pytest.warns(nystrom.NystromWarning, match="left out as ids.*`kinds` brings one back"):
+        nystrom.fit(rows, "churned", "head/prototypes", assess=False)
+    assert capsys.readouterr() == ("", "")
+    model = nystrom.fit(rows, "churned", "head/prototypes", validation=NEW[:25], verbose=True, track=True)
+    shown = capsys.readouterr().err
+    assert "Task: classification (2 classes). Pass `task='regression'`" in shown
+    assert "from 25 held-out rows" in shown
+    [run] = Store().search("")
+    assert (run.info.status, run.data.metrics["train/samples"]) == ("FINISHED", 60)
+    assert run.data.metrics["val/accuracy"] == pytest.approx(model.score(NEW[:25])["accuracy"])
+    pd.testing.assert_frame_equal(nystrom.load("latest").predict(NEW[:9]), model.predict(NEW[:9]))
+
+
+def test_errors_of_a_fit_name_pythons_arguments():
+    with refused("`split_by` .*'town'"):
+        nystrom.fit(customers(60), "churned", split_by="town")
 
 
 def test_answers_keep_the_types_of_their_frame():

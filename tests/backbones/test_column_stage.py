@@ -9,7 +9,6 @@ import torch
 
 from nystrom.backbones import Identity
 from nystrom.core.checkpoints import KEY
-from nystrom.data import read_frame
 from nystrom.examples import Examples
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
@@ -18,6 +17,7 @@ from nystrom.kernels import Chi2
 from nystrom.landmarks import Given
 from nystrom.model.network import Network, restore_network
 from nystrom.solvers import Ridge
+from tests.data.checks import read_frame
 from tests.samples import fit_network
 
 ROWS = 400

@@ -36,6 +36,12 @@ def test_predict_needs_no_framework_and_no_compiler(cli):
     assert read_csv("predictions.csv") == read_csv("lightning.csv")
 
 
+def test_a_closed_form_in_python_needs_no_framework():
+    fit = "nystrom.fit({'a': [0, 1, 8, 9], 'y': list('llhh')}, config='head/prototypes').predict({'a': 7})"
+    script = f"import nystrom, sys; print({fit}.prediction[0], {{'lightning', 'mlflow', 'optuna'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "h set()\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "wanted"),
     [

@@ -2,11 +2,13 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.data import read_unseen
+from nystrom.data import as_table, read_dataset, read_unseen
+from nystrom.data.tables.choices import ColumnChoices
 
 
 def everything(rows):
@@ -34,3 +36,13 @@ def refused(pattern):
     with pytest.raises(InputError, match=pattern) as caught:
         yield
     assert "\n" not in str(caught.value)
+
+
+def read_frame(inputs, targets=None, **choices):
+    """Learn the columns of a frame or an array as the table estimators do."""
+    table = as_table(inputs)
+    options = {"choices": ColumnChoices(**choices, blocks=False, required=False), "target": "(target)"}
+    if targets is None:
+        return read_dataset((table, np.zeros(len(table))), task="regression", **options)
+    task = "regression" if targets.is_floating_point() else "classification"
+    return read_dataset((table, targets), task=task, **options)

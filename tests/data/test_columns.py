@@ -8,9 +8,9 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_equal
 
-from nystrom.data import Schema, read_dataset, read_frame
+from nystrom.data import Schema, read_dataset
 from nystrom.data.tables.choices import ColumnChoices
-from tests.data.checks import everything, inputs, read_inputs, refused, said
+from tests.data.checks import everything, inputs, read_frame, read_inputs, refused, said
 
 TRAIN = "size,city,member,label\n1,Bern,true,a\n2,Oslo,FALSE,b\n9,Oslo,True,a\n,,,b\n"
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from nystrom.data import Schema, as_table, read_frame
+from nystrom.data import Schema, as_table
 from nystrom.data.tables.dates import read_dates
-from tests.data.checks import refused, said
+from tests.data.checks import read_frame, refused, said
 
 DAYS = pd.Series(pd.Timestamp("2022-11-28") + pd.to_timedelta(np.arange(60) * 11, "D"))
 MOMENTS = DAYS + pd.to_timedelta(np.arange(60) * 97 % 1440, "min")

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_equal
 
-from nystrom.data import Schema, as_table, read_frame
+from nystrom.data import Schema, as_table
+from tests.data.checks import read_frame
 
 X = np.array([[1, 20, 3], [4, np.nan, 6], [7, 80, 9]], np.float32)
 FRAME = pd.DataFrame(X, columns=list("abc"))

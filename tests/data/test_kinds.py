@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 
-from nystrom.data import read_dataset, read_frame
+from nystrom.data import read_dataset
 from nystrom.data.tables.choices import ColumnChoices
-from tests.data.checks import inputs, refused, said
+from tests.data.checks import inputs, read_frame, refused, said
 
 ROWS = 300
 

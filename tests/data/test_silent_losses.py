@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from nystrom.core.messages import NystromWarning
-from nystrom.data import read_dataset, read_frame
-from tests.data.checks import inputs, refused, said
+from nystrom.data import read_dataset
+from tests.data.checks import inputs, read_frame, refused, said
 
 
 def table(header, cells):

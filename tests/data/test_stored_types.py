@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from nystrom.backbones.columns.profile import profile_of
-from nystrom.data import read_dataset, read_frame
+from nystrom.data import read_dataset
 from nystrom.training import DataModule
-from tests.data.checks import refused
+from tests.data.checks import read_frame, refused
 
 
 def test_a_stored_decimal_is_the_number_that_it_is(tmp_path):
@@ -31,7 +31,7 @@ def test_dates_after_many_unknown_ones():
 
 
 def test_targets_that_float32_would_flatten_are_refused():
-    with refused("The target"):
+    with refused("the target varies too little"):
         read_frame(np.arange(9.0)[:, None] / 7, 1.7e9 + torch.arange(9).double())
 
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from nystrom.backbones import LeNet, Text
 from nystrom.core.inputs import TextFormat
 from nystrom.data import read_dataset
 from nystrom.data.rows.texts import tokenize
+from nystrom.estimators import TableClassifier
 from tests.data.checks import refused
 from tests.samples import read_csv, small_head
 from tests.texts.conftest import sentences
@@ -105,6 +107,16 @@ def test_a_mixed_table_learns_which_blocks_count(project, encoder):
     torch.testing.assert_close(torch.export.load(model.export("m.pt2")).module()(x), model(x), atol=1e-2, rtol=0)
     with refused("lacks the text column 'aside'"):
         model.predict(new.drop(columns="aside"))
+
+
+def test_an_estimator_reads_texts_and_pickles_its_encoder(project, encoder):
+    rows, new = (sentences(count, seed).assign(size=np.arange(count) % 7) for count, seed in ((45, 0), (30, 1)))
+    settings = {"backbone": Text(str(encoder)), "head": small_head("head/table"), "val_fraction": 0.2}
+    estimator = TableClassifier(random_state=0, **settings).fit(rows[["text", "size"]], rows.label)
+    estimator = pickle.loads(pickle.dumps(estimator))
+    assert estimator.score(new, new.label) > 0.8
+    answers = nystrom.fit(rows, **settings).predict(new, novelty=True)
+    pd.testing.assert_frame_equal(estimator.model_.predict(new, novelty=True), answers)
 
 
 def test_paths_to_images_start_at_their_table(project):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from argparse import ArgumentError, ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,12 +13,12 @@ from nystrom.cli import COMMANDS
 from nystrom.cli.terminal import Parser, check_output, short_path
 from nystrom.core.errors import InputError
 from nystrom.core.files import existing_data, names_a_run, require_checkpoint_file
+from nystrom.core.messages import notice
 from nystrom.workflows.configs import Config, find_config, leave_head_open, stack, with_value
 
 if TYPE_CHECKING:
     from nystrom.workflows.checkpoints import LoadedCheckpoint
 
-log = logging.getLogger("nystrom")
 
 _FIT_SETTINGS = (
     "Most fits need only --data.path, and --data.target for a table. The --data settings come last below. Those of "
@@ -125,9 +124,9 @@ def _over_checkpoint(command: str, options: Namespace, flags: Sequence[str]) -> 
         config = without_stale_labels(config, saved, flags)
     for key in cut:
         if config["trainer"].get(key) == trainer.get(key):
-            log.info("The checkpoint's trainer.%s is left out. Give it again, or its package with --allow_import.", key)
+            notice(f"The checkpoint's trainer.{key} is left out. Give it again, or its package with --allow_import.")
     if (path := config["data"].get("path")) and path == saved.config["data"].get("path"):
-        log.info("Reading %s.", short_path(Path(path)))
+        notice(f"Reading {short_path(Path(path))}.")
     return Request(options, flags, config, saved)
 
 

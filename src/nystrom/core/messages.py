@@ -11,8 +11,11 @@ MAX_LISTED = 6
 PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "calibration_error", "recall"))
 #: A user's quoted text, which stays as it is, or else a flag with any value that follows it.
 _QUOTED_OR_FLAG = re.compile(
-    r"""(?<!\w)(?:'[^']*'|"[^"]*")|--(?:data|model)\.(?P<name>\w+)(?: (?P<value>true|false|balanced|\d[\d.]*\b))?"""
+    r"""(?<!\w)(?:'[^']*'|"[^"]*")|--(?P<section>data|model|trainer)\.(?P<name>\w+)"""
+    r"(?: (?:(?P<literal>true|false|\d[\d.]*\b)|(?P<word>balanced|classification|regression|multilabel)))?"
 )
+#: The packages whose frames may stand between a user's line and a warning of ours.
+_IN_BETWEEN = ("nystrom.", "contextlib", "torch.", "lightning.")
 _IN_AUTHORITY = re.compile(r"(://[^:/@\s]*:)\S*@")
 _IN_QUERY = re.compile(r"((?:password|pwd|secret|token)=)[^&\s'\"]+", re.IGNORECASE)
 
@@ -40,7 +43,7 @@ def warn(message: str) -> None:
 def _depth_of_caller() -> int:
     """Return the ``stacklevel`` at which ``warn`` blames the user's own line."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nystrom.", "contextlib")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_IN_BETWEEN):
         frame = frame.f_back
         depth += 1
     return depth
@@ -52,9 +55,12 @@ def in_python_terms(message: str) -> str:
     def as_argument(found: re.Match[str]) -> str:
         if not found["name"]:
             return found[0]
+        if found["section"] == "trainer":
+            return f"`trainer['{found['name']}']`{found[0].partition(found['name'])[2]}"
         name = {"path": "data"}.get(found["name"], found["name"])
-        value = {"true": "True", "false": "False", "balanced": "'balanced'"}.get(found["value"], found["value"])
-        return f"`{name}={value}`" if value else f"`{name}`"
+        if found["word"]:
+            return f"`{name}={found['word']!r}`"
+        return f"`{name}={found['literal'].capitalize()}`" if found["literal"] else f"`{name}`"
 
     return _QUOTED_OR_FLAG.sub(as_argument, message)
 

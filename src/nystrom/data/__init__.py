@@ -8,7 +8,7 @@ records. ``rows`` serves the result as tensors. ``reading`` takes those steps in
 from nystrom.data.dataset import Dataset, Split, group_classes
 from nystrom.data.formats.frames import as_table
 from nystrom.data.formats.output import write_csv
-from nystrom.data.reading.assembly import read_dataset, read_frame, read_unseen
+from nystrom.data.reading.assembly import read_dataset, read_unseen
 from nystrom.data.reading.loaders import encode_batch_targets, read_loaders
 from nystrom.data.reading.named import read_named
 from nystrom.data.rows.base import JoinedRows, Rows
@@ -24,7 +24,6 @@ __all__ = [
     "encode_batch_targets",
     "group_classes",
     "read_dataset",
-    "read_frame",
     "read_loaders",
     "read_named",
     "read_unseen",

@@ -19,9 +19,11 @@ from nystrom.core.errors import InputError
 from nystrom.data import Dataset, Schema, as_table, read_dataset
 from nystrom.estimators.base import HeadClassifier, HeadEstimator, checked_weights
 from nystrom.estimators.storage import pack_model, unpack_model
+from nystrom.examples import Examples
 from nystrom.fitting.data import SplitData
 from nystrom.inference import Predictor
 from nystrom.inference.predictor import FoldedScorer
+from nystrom.model.unusual import report_far_rows
 
 #: The name of the targets while they stand beside the columns of X.
 _TARGET = "(target)"
@@ -63,9 +65,30 @@ class _TableModel(HeadEstimator):
     """What the classifier and the regressor have in common."""
 
     network_: Model
-    config: Any
-    settings: dict[str, Any] | None
-    verbose: bool
+
+    def __init__(
+        self,
+        *,
+        kinds: Any = None,
+        drop: Any = None,
+        random_state: Any = None,
+        time: str | None = None,
+        split_by: str | None = None,
+        id: str | None = None,
+        metric: str | None = None,
+        val_fraction: float | None = None,
+        refit: bool = True,
+        assess: bool = True,
+        backbone: Any = None,
+        head: Any = None,
+        config: Any = (),
+        settings: dict[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.kinds, self.drop, self.random_state = kinds, drop, random_state
+        self.time, self.split_by, self.id = time, split_by, id
+        self.metric, self.val_fraction, self.refit, self.assess = metric, val_fraction, refit, assess
+        self.backbone, self.head, self.config, self.settings, self.verbose = backbone, head, config, settings, verbose
 
     @property
     def model_(self) -> Model:
@@ -114,6 +137,7 @@ class _TableModel(HeadEstimator):
         model = self.model_
         names = list(getattr(self, "feature_names_in_", ())) or None
         x = model.preprocess(as_table(self._checked(X, reset=False), names))
+        report_far_rows(model, Examples.of(x))
         if self._predictor:
             return getattr(self._predictor, method)(x.numpy())
         scorer = FoldedScorer(model)
@@ -205,30 +229,6 @@ class TableClassifier(HeadClassifier, _TableModel):
 
 class TableRegressor(RegressorMixin, _TableModel):
     """A regressor of such tables, for one target or several. The parameters are those of TableClassifier."""
-
-    def __init__(
-        self,
-        *,
-        kinds: Any = None,
-        drop: Any = None,
-        random_state: Any = None,
-        time: str | None = None,
-        split_by: str | None = None,
-        id: str | None = None,
-        metric: str | None = None,
-        val_fraction: float | None = None,
-        refit: bool = True,
-        assess: bool = True,
-        backbone: Any = None,
-        head: Any = None,
-        config: Any = (),
-        settings: dict[str, Any] | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.kinds, self.drop, self.random_state = kinds, drop, random_state
-        self.time, self.split_by, self.id = time, split_by, id
-        self.metric, self.val_fraction, self.refit, self.assess = metric, val_fraction, refit, assess
-        self.backbone, self.head, self.config, self.settings, self.verbose = backbone, head, config, settings, verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation: tuple[Any, Any] | None = None) -> Self:
         """Fit to a DataFrame or an array of any dtype, and its targets. ``validation`` is another pair of those."""

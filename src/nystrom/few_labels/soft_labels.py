@@ -1,19 +1,17 @@
 """Turning unlabelled rows into soft-labelled examples, to which any head can be fitted."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from nystrom.core.messages import notice
 from nystrom.core.sampling import round_robin
 from nystrom.examples import Examples
 from nystrom.few_labels.graph import GRAPH_WIDTH, embed
 from nystrom.few_labels.spreading import LEAST_HELD_OUT, Guess, spread_labels
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.tasks import PerClass
-
-log = logging.getLogger("nystrom")
 
 #: The most numbers that the pool's points may take, and the most for each of its soft labels' working copies.
 POINT_NUMBERS, LABEL_NUMBERS = 2**30, 2**28
@@ -50,7 +48,7 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
     prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.broadcast(_spread(data, prior) if data.world.rank == 0 else None)
     if spread is None:
-        log.info("The unlabelled rows get no labels, and serve at most as landmarks.")
+        notice("The unlabelled rows get no labels, and serve at most as landmarks.")
         return None
     rows, guess = spread
     # A head must not train on its calibration rows, or it would be surer of them than of new rows.
@@ -69,12 +67,12 @@ def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None
     classes, labels = data.strata.unique(return_inverse=True)
     if len(classes) < 2:
         return None
-    log.info("Spreading %s labels over %s unlabelled rows.", f"{len(data):,}", f"{len(data.unlabeled):,}")
+    notice(f"Spreading {len(data):,} labels over {len(data.unlabeled):,} unlabelled rows.")
     generator = data.generator()
     taken = round_robin(labels, generator)[: max(LABELLED_ROWS, len(classes))]
     room = min(POINT_NUMBERS // min(data.width, GRAPH_WIDTH), LABEL_NUMBERS // data.n_outputs)
     if room < len(data.unlabeled):
-        log.info("To bound the memory, a sample of %s of them is used.", f"{room:,}")
+        notice(f"To bound the memory, a sample of {room:,} of them is used.")
     drawn = data.unlabeled[torch.randperm(len(data.unlabeled), generator=generator)[:room]]
     # In the source's own order, a file is read front to back.
     rows, order = torch.cat([data.rows[taken], drawn]).sort(stable=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import time
 import zlib
 from collections import deque
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from nystrom.backbones import Backbone
 from nystrom.core.files import cache_folder, replacing
+from nystrom.core.messages import notice
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.progress import track
 from nystrom.core.sources import Picked, Source, Stacked
@@ -26,8 +26,6 @@ from nystrom.data import Rows
 from nystrom.data.rows.base import KEY_BYTES, digest
 from nystrom.examples import Examples
 from nystrom.fitting.batches import Batches
-
-log = logging.getLogger("nystrom")
 
 PIXELS_IN_BATCH = 2**21
 CHECKSUM_BYTES = 4
@@ -72,7 +70,7 @@ def cached_features(
     missing = set().union(*world.gather(set(keys) - index.places.keys()))
     if missing:
         new = {each: place for place, each in enumerate(keys) if each in missing}
-        log.info("Encoding %s new of %s items.", f"{len(new):,}", f"{len(rows):,}")
+        notice(f"Encoding {len(new):,} new of {len(rows):,} items.")
         path = folder / f"{digest(*new).hex()}.npy"
         blocks = _encoded(rows.subset(torch.tensor(list(new.values()))), encode, world, workers)
         if writes:
@@ -82,7 +80,7 @@ def cached_features(
         world.gather(None)
         index.add(np.load(path, mmap_mode="r"))
     else:
-        log.info("Using cached features of %s items.", f"{len(rows):,}")
+        notice(f"Using cached features of {len(rows):,} items.")
     return Picked(Stacked(index.files), torch.tensor([index.places[each] for each in keys]))
 
 

@@ -116,12 +116,12 @@ class Network(SlotModule):
         return with_users_precision(self.backbone, x)
 
     def sample_inputs(self) -> Tensor:
-        """Return the rows of a training table that the evidence keeps."""
+        """Return the rows of a training table that the calibration data keeps."""
         values = self.evidence.sample.values
         return values.masked_fill(values == torch.finfo(torch.float32).max, torch.nan)
 
     def sample_features(self) -> Tensor:
-        """Return the features of the training rows that the evidence keeps."""
+        """Return the features of the training rows that the calibration data keeps."""
         return self.embed(self.sample_inputs()) if self.schema.kind == "table" else self.evidence.sample.values.float()
 
     def anchored_maps(self) -> list[Nystrom]:

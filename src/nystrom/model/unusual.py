@@ -11,7 +11,7 @@ from nystrom.examples import Examples
 from nystrom.model.network import Network
 
 
-def report_wild_cells(network: Network, inputs: Examples) -> None:
+def report_outlying_cells(network: Network, inputs: Examples) -> None:
     """Warn of how many of the training cells count as empty for being outliers."""
     cells, _, names = _count(network, inputs, network.columns.outlier_mask)
     if cells:

@@ -21,7 +21,7 @@ def hold_out_groups(strata: Tensor, groups: Tensor, fraction: float, seed: int, 
 def draw_group_folds(strata: Tensor, groups: Tensor, count: int, seed: int) -> list[Division]:
     """Return up to ``count`` stratified folds of whole groups; none if no group can be spared."""
     classes_of_groups = _main_strata(strata, groups)
-    # The only group of a stratum stays in training, since nothing could be learnt without it.
+    # The only group of a stratum stays in training, since nothing could be learned without it.
     spare = torch.ones_like(classes_of_groups, dtype=torch.bool)
     pair_groups, pair_strata, _ = _count_pairs(strata, groups)
     spare[pair_groups[pair_strata.bincount()[pair_strata] == 1]] = False

@@ -15,7 +15,7 @@ from nystrom.tasks.likelihoods import Likelihood, SigmoidLikelihood
 
 #: Beyond this no logit says anything in float32.
 LARGEST_LOGIT = 30.0
-#: F1 is best at half its own value, so a label that cannot be learnt would be given to nearly every row.
+#: F1 is best at half its own value, so a label that cannot be learned would be given to nearly every row.
 LEAST_THRESHOLD = 0.05
 
 _ONE_LABEL = Classification((False, True))

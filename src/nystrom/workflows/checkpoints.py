@@ -1,6 +1,5 @@
 """Finding the checkpoint that a command names, and which of its settings hold here."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any
 from nystrom.core.checkpoints import KEY, read_checkpoint
 from nystrom.core.files import names_a_run
 from nystrom.core.format1 import upgrade_config
+from nystrom.core.messages import notice
 from nystrom.tracking.lookup import resolve_checkpoint
 from nystrom.tracking.store import FOLDER
 from nystrom.workflows.configs import Config, with_value
-
-log = logging.getLogger("nystrom")
 
 #: Trainer settings that can write files or open connections, even where they name no class.
 ACTING = ("callbacks", "default_root_dir", "enable_checkpointing", "logger", "model_registry", "plugins", "profiler")
@@ -32,7 +30,7 @@ class LoadedCheckpoint:
         path = resolve_checkpoint(reference, resume=resume).absolute()
         saved = cls(path, read_checkpoint(path))
         if not names_a_run(reference):
-            log.info("Using %s%s.", reference, f" of run {saved.run_id}" if saved.run_id else "")
+            notice(f"Using {reference}{f' of run {saved.run_id}' if saved.run_id else ''}.")
         return saved
 
     @property

@@ -1,11 +1,11 @@
 """``test`` and ``validate``: scoring a checkpoint, and recording that."""
 
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from nystrom.core.errors import InputError
+from nystrom.core.messages import notice
 from nystrom.reports.run import draw_confusion
 from nystrom.tracking.records import log_scores, takes_scores
 from nystrom.tracking.store import Store, store_is_writable
@@ -14,8 +14,6 @@ from nystrom.workflows.configs import Config
 from nystrom.workflows.report import write_report_of
 from nystrom.workflows.scoring import Evaluation, score_checkpoint
 from nystrom.workflows.setup import Outcome, run_name
-
-log = logging.getLogger("nystrom")
 
 REPORT = "report.html"
 
@@ -29,7 +27,7 @@ def evaluate(
     if not module.trainer.is_global_zero:
         return Outcome(module.feed, data, metrics, saved.run_id, saved.path, main=False)
     if not store_is_writable():
-        log.info("This folder is read-only, so the scores are not recorded.")
+        notice("This folder is read-only, so the scores are not recorded.")
         return Outcome(module.feed, data, metrics, saved.run_id, saved.path)
     store, report = Store(), None
     fitted = store.find_run(saved.run_id)
@@ -41,7 +39,7 @@ def evaluate(
         else:
             command = "test" if split == "test" else "validate"
             run = endings.enter_context(store.start_run(f"{command} {run_name(data)}", fitted))
-            log.info("These scores are recorded apart from the fit's own, as run %s.", run.id)
+            notice(f"These scores are recorded apart from the fit's own, as run {run.id}.")
         log_scores(run, split, logged, saved.content.get("epoch", 0) + 1)
         run.tag({f"{split}.data": data.path or data.name, f"{split}.checkpoint": saved.path.name})
         if scored.scores:
@@ -52,7 +50,7 @@ def evaluate(
                 write_report_of(scored, saved, run.folder / REPORT)
                 report = run.folder / REPORT
             except InputError as error:
-                log.info("The scores stand, but there is no report: %s", error)
+                notice(f"The scores stand, but there is no report: {error}")
             run.publish()
     return Outcome(module.feed, data, metrics, (fitted or run).id, saved.path, report=report)
 

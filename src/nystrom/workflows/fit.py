@@ -19,7 +19,7 @@ from nystrom.examples import Examples
 from nystrom.fitting import fit as fitting
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.feed import Feed
-from nystrom.model.unusual import report_wild_cells
+from nystrom.model.unusual import report_outlying_cells
 from nystrom.tasks import Scores
 from nystrom.tracking.model import log_model
 from nystrom.tracking.records import head_sizes, library_versions, log_config, log_dataset, log_summary
@@ -124,7 +124,7 @@ def fit_prepared(
             log_summary(run, network.head, estimate.describe(network.task) if estimate else None)
             _record_model(run, feed, data, config, features, scores)
         if epochs.is_main and not trial:
-            report_wild_cells(network, feed.inputs["train"])
+            report_outlying_cells(network, feed.inputs["train"])
     checkpoint = run.folder / BEST if run and not trial else None
     return Outcome(feed, data, metrics, run_id, checkpoint, epochs.is_main, estimate, epochs.provenance)
 

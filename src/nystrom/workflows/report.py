@@ -64,6 +64,8 @@ def write_report_of(scored: Evaluation, saved: LoadedCheckpoint, output: Path) -
 
 def _own_data(saved: LoadedCheckpoint, network: Network) -> DataModule | None:
     """Return the data of the checkpoint's fit, if it is still where it was."""
+    if "class_path" in saved.config["data"]:
+        return None
     with suppress(InputError), hushed():
         data = DataModule(**saved.config["data"]).read(network.schema)
         return data if was_trained_on(saved, data) else None

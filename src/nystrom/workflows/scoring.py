@@ -1,10 +1,10 @@
 """Running a checkpoint over labelled rows."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nystrom.core.checkpoints import KEY
+from nystrom.core.messages import warn
 from nystrom.core.signals import interruptible
 from nystrom.tasks import Scores
 from nystrom.training import DataModule, KernelModule
@@ -14,8 +14,6 @@ from nystrom.workflows.configs import Config
 from nystrom.workflows.configs.checks import refuse_changes
 from nystrom.workflows.setup import data_path, prepare
 from nystrom.workflows.trainers import make_trainer
-
-log = logging.getLogger("nystrom")
 
 FLATTERING = "These are the rows that the model was fitted on, so the scores flatter it."
 
@@ -54,7 +52,7 @@ def score_checkpoint(
     if scores_all:
         data.score_all(split)
         if trained_on:
-            log.info(FLATTERING)
+            warn(FLATTERING)
     data.rows(split)
     latest = LatestScores()
     with interruptible():

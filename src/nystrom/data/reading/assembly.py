@@ -1,31 +1,26 @@
 """From a path or from data in memory to a data set: learn a schema from the training split, then read every split."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.messages import counted, listed, notice, warn
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import find_splits
-from nystrom.data.formats.frames import as_table
 from nystrom.data.formats.memory import as_training_split, name_splits, separate_targets, with_targets
 from nystrom.data.formats.raw import SPLITS, RawSparse, RawSplit, SplitReaders
 from nystrom.data.reading.description import describe_inputs
 from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.reading.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
 from nystrom.data.reading.roles import NO_ROLES, Roles
-from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
-from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices, Names
-from nystrom.data.tables.columns import IgnoredColumn
-from nystrom.data.tables.kinds import learn_columns
+from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
@@ -113,47 +108,6 @@ def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Row
     if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
         warn(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
     return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
-
-
-def read_frame(
-    inputs: Any,
-    targets: Tensor | None = None,
-    *,
-    classes: Sequence[Any] | None = None,
-    kinds: Mapping[str | int, str] | None = None,
-    drop: Names = (),
-) -> Dataset:
-    """Learn the columns of a frame or a 2-D array of any dtype, and return it as "train", or as "unlabeled".
-
-    An array's columns are called "0", "1" and so on. ``schema.preprocess(as_table(rows))`` reads later rows alike.
-
-    Args:
-        targets: Class indices (n,), or floating regression targets (n,) or (n, c).
-        classes: The names of the classes. Left out, their indices.
-        kinds: As ``--data.kinds``.
-        drop: As ``--data.drop``.
-    """
-    table = as_table(inputs)
-    if not len(table) or not table.names:
-        raise InputError(
-            f"{table.source} has {len(table)} rows of {len(table.names)} columns. Give at least one of each."
-        )
-    if targets is not None and len(targets) != len(table):
-        raise InputError(f"{table.source} has {len(table):,} rows, but {len(targets):,} targets. Give one a row.")
-    # Where no column can help, one that is ignored lets a model predict the prior.
-    columns = learn_columns(table, (), ColumnChoices(kinds or {}, drop, blocks=False))[0] or [IgnoredColumn("(none)")]
-    schema = Schema("table", columns=columns).with_blocks(())
-    if targets is None:
-        return Dataset(schema, {"unlabeled": Split(schema.encode(table), None)})
-    if targets.is_floating_point():
-        if any(map(loses_precision, targets.reshape(len(table), -1).T.numpy())):
-            raise InputError(f"The target {PRECISION_ADVICE}")
-        targets = targets.float().reshape(len(table), -1)
-        schema = replace(schema, task="regression", n_targets=targets.shape[1])
-    else:
-        targets = targets.long()
-        schema = replace(schema, classes=list(range(int(targets.max()) + 1) if classes is None else classes))
-    return Dataset(schema, {"train": Split(schema.encode(table), targets)})
 
 
 def _find_splits(data: Any, target: Target, schema: Schema | None, keep_tensors: bool = False) -> SplitReaders:

@@ -62,7 +62,7 @@ class Roles:
         return replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden])
 
     def without_zero_weights(self, raw_splits: Mapping[str, RawSplit]) -> dict[str, RawSplit]:
-        """Remove the rows of weight 0 before anything is learnt, so that they set no class, median or landmark."""
+        """Remove the rows of weight 0 before anything is learned, so that they set no class, median or landmark."""
         kept = dict(raw_splits)
         for name, raw in raw_splits.items():
             if not isinstance(raw, Table) or name == "unlabeled" or (index := _filled_column(raw, self.weight)) is None:

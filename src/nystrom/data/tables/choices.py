@@ -19,7 +19,7 @@ Names = str | int | Sequence[str | int]
 
 @dataclass(frozen=True)
 class ColumnChoices:
-    """How a training table's columns are to be learnt.
+    """How a training table's columns are to be learned.
 
     Attributes:
         kinds: The kinds of some columns, by name.

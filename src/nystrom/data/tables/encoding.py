@@ -1,4 +1,4 @@
-"""Encoding a table as numeric rows, by the columns learnt from the training table."""
+"""Encoding a table as numeric rows, by the columns learned from the training table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict

@@ -49,7 +49,7 @@ class ImputedColumn(Column):
 
 
 def learn_imputed_column(table: Table, place: int) -> Column | None:
-    """Return a column as the first release learnt it, or None if that left it out."""
+    """Return a column as the first release learned it, or None if that left it out."""
     name, numbers = table.names[place], table.numbers(place)
     if not numbers.words.any():
         known = numbers.values[~np.isnan(numbers.values)]

@@ -1,6 +1,5 @@
 """Saving while training goes on."""
 
-import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from nystrom.core.checkpoints import BEST, LAST, is_finite
+from nystrom.core.messages import warn
 from nystrom.training.callbacks.best_model import BestModelCallback
-
-log = logging.getLogger("nystrom")
 
 #: Checkpoints are spaced so that writing them takes at most this share of the time.
 SAVING_SHARE = 0.1
@@ -36,7 +34,7 @@ class CheckpointCallback(Callback):
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         if self._diverged:
-            log.info("Training diverged, so the best weights before that are kept. Lower --model.learning_rate.")
+            warn("Training diverged, so the best weights before that are kept. Lower --model.learning_rate.")
 
     def save(self, trainer: Trainer, module: Any) -> None:
         """Write both files. Diverged weights end the fit: with the best before them, or else with an error.

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from nystrom.backbones import Backbone, Custom, default_backbone
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 from nystrom.core.format1 import upgrade_comparison
+from nystrom.core.messages import notice
 from nystrom.core.spec import build
 from nystrom.data.selections import POOLS
 from nystrom.features import approximation_error
@@ -34,8 +34,6 @@ from nystrom.workflows.configs.checks import check_names
 from nystrom.workflows.runner import FitRunner, prediction_microseconds
 from nystrom.workflows.setup import Outcome, run_name
 
-log = logging.getLogger("nystrom")
-
 STATE = "state.json"
 APPROXIMATED_ROWS = MAPPED_ROWS = 2000
 #: The measures that a fit does not log itself, and their names in its run.
@@ -44,6 +42,8 @@ LOGGED = {"kernel_error": "kernel/error", "predict_microseconds": "predict/micro
 
 def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str] = ()) -> tuple[Results, str]:
     """Run the cells that ``output`` does not hold yet, write the report there, and return the results and run id."""
+    if "class_path" in config["data"]:
+        raise InputError("compare draws its own rows, which it cannot do from your data module. Give --data.path.")
     runner = FitRunner(config, allow_import)
     runner.data.encodes_all = True
     schema, identity = runner.data.dataset.schema, runner.data_identity(test=True)
@@ -68,7 +68,7 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
                 _write_state(output, state)
                 score = record.get("test", record.get("val"))
                 said = record.get("error") or ("done" if score is None else f"{runner.metric} {score:.4f}")
-                log.info("[%d/%d] %s, seed %d: %s", number, len(cells), _name(cell), cell.seed, said)
+                notice(f"[{number}/{len(cells)}] {_name(cell)}, seed {cell.seed}: {said}")
             records.append(state["cells"][key])
         if all("error" in record or record.get("peer") for record in records):
             raise InputError(records[0]["error"])
@@ -117,7 +117,7 @@ def _with_frozen_backbone(runner: FitRunner, identity: str, output: Path, parent
     training = stack(["head/dense"], config)
     checkpoint = output / f"backbone-{_digest(identity, training)}.ckpt"
     if not checkpoint.exists():
-        log.info("Training the backbone first.")
+        notice("Training the backbone first.")
         with parent.store.start_run("backbone", parent) as run:
             best = runner.fit(training, run, saves=True).checkpoint
         with replacing(checkpoint) as draft:

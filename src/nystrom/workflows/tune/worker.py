@@ -1,6 +1,5 @@
 """One process's share of a study: trials, one after another."""
 
-import logging
 import math
 import multiprocessing
 import statistics
@@ -15,7 +14,7 @@ from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
 from nystrom.core.format1 import upgrade_study
-from nystrom.core.messages import redact
+from nystrom.core.messages import notice, redact
 from nystrom.core.spec import describe
 from nystrom.heads.defaults import default_head, table_head
 from nystrom.tasks import Scores
@@ -27,8 +26,6 @@ from nystrom.workflows.runner import FitRunner, prediction_microseconds
 from nystrom.workflows.setup import Outcome, prepare
 from nystrom.workflows.tune.space import CONFIG, Space
 from nystrom.workflows.tune.storage import ERROR, PROCESS, RUN_ID, StudyStorage
-
-log = logging.getLogger("nystrom")
 
 COSTS = {"size": "head/stored_numbers", "time": "predict/microseconds"}
 
@@ -121,7 +118,7 @@ class Worker:
             ending, state = "FINISHED", "complete"
         except optuna.TrialPruned:
             ending, state = "FINISHED", "pruned"
-            log.info("Trial %d: pruned", trial.number)
+            notice(f"Trial {trial.number}: pruned")
             raise
         except Exception as error:
             ending, state, cause = (
@@ -130,14 +127,14 @@ class Worker:
                 redact(" ".join(str(error).split()))[:500] or type(error).__name__,
             )
             trial.set_user_attr(ERROR, cause)
-            log.info("Trial %d failed: %s", trial.number, cause)
+            notice(f"Trial {trial.number} failed: {cause}")
             raise _Failed from error
         finally:
             if state == "killed":
                 self.study.tell(trial, state=TrialState.FAIL)
             run.tag({"trial.state": state})
             run.finish(ending)
-        log.info("Trial %d: %s %s", trial.number, self.runner.metric, ", ".join(f"{value:.6g}" for value in values))
+        notice(f"Trial {trial.number}: {self.runner.metric} {', '.join(f'{value:.6g}' for value in values)}")
         return values
 
     def _score(self, trial: optuna.Trial, config: Config, run: Run) -> list[float]:
