@@ -22,7 +22,7 @@ from nystrom.estimators.storage import pack_model, unpack_model
 from nystrom.examples import Examples
 from nystrom.fitting.data import SplitData
 from nystrom.inference import Predictor
-from nystrom.inference.predictor import FoldedScorer
+from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer
 from nystrom.model.unusual import report_far_rows
 
 #: The name of the targets while they stand beside the columns of X.
@@ -136,12 +136,11 @@ class _TableModel(HeadEstimator):
     def _predicted(self, X: Any, method: str) -> np.ndarray:
         model = self.model_
         names = list(getattr(self, "feature_names_in_", ())) or None
-        x = model.preprocess(as_table(self._checked(X, reset=False), names))
-        report_far_rows(model, Examples.of(x))
+        rows, _ = model.schema.read(as_table(self._checked(X, reset=False), names))
         if self._predictor:
-            return getattr(self._predictor, method)(x.numpy())
-        scorer = FoldedScorer(model)
-        scores = torch.cat([scorer(batch) for batch in x.split(256 if model.schema.blocks else len(x))]).numpy()
+            report_far_rows(model, Examples.of(rows))
+            return getattr(self._predictor, method)(rows[torch.arange(len(rows))].numpy())
+        scores = torch.cat([batch["scores"] for batch in Answerer(model, PREDICTIONS_ONLY).measure_rows(rows)]).numpy()
         return scores.argmax(1) if method == "labels" else scores
 
     def __getstate__(self) -> dict[str, Any]:
