@@ -51,8 +51,12 @@ def fork():
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from nystrom.tracking.store import Store
+    from nystrom.tracking.store import Store, import_mlflow
 
+    # MLflow reads all its migration scripts for each store that it opens, and every test has its own store.
+    import_mlflow()
+    schemas = importlib.import_module("mlflow.store.db.utils")
+    schemas._get_latest_schema_revision = cache(schemas._get_latest_schema_revision)
     with chdir(tmp_path_factory.mktemp("store")):
         return Store().folder
 

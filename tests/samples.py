@@ -151,9 +151,10 @@ def small_head(name):
     return build(shrunk(read_config(name)["model"]["head"]))
 
 
-def quickly(name):
-    """Return the flags for a shipped head, shrunk."""
-    return ["--config", name, "--model.head", json.dumps(shrunk(read_config(name)["model"]["head"]))]
+def quickly(name, assess=False):
+    """Return the flags for a shipped head, shrunk. The folds of its estimate would take longer than the fit."""
+    head = json.dumps(shrunk(read_config(name)["model"]["head"]))
+    return ["--config", name, "--model.head", head, "--model.assess", str(assess).lower()]
 
 
 def customers(n=600, seed=0):

@@ -110,9 +110,10 @@ def test_the_commands_tune_fit_and_predict_on_cuda(cli, cuda, monkeypatch):
     monkeypatch.setattr("nystrom.reports.run.draw_landmarks", lambda *_: None)
     write_tables("data", train=120, test=20)
     Path("search.yaml").write_text("model.head.features.n_landmarks: {low: 11, high: 13}")
-    tuned = cli("tune", "--data.path", "data", "--search", "search.yaml", "--trials", 2, "--trainer.max_epochs", 1)
+    short = ["--trainer.max_epochs", 1, "--data.val_fraction", 0.2]
+    tuned = cli("tune", "--data.path", "data", "--search", "search.yaml", "--trials", 2, *short)
     assert [trial["state"] for trial in tuned["trials"]] == ["COMPLETE"] * 2
-    fitted = cli("fit", "--data.path", "data", "--model.head.features.n_landmarks", 11, "--trainer.max_epochs", 1)
+    fitted = cli("fit", "--data.path", "data", "--model.head.features.n_landmarks", 11, *short)
     calls = cuda.calls
     # Torch does not see the pretend device, and without a trainer setting `predict` would start no Trainer.
     on_device = ["--data.path", "data/test.csv", "--trainer.devices", 1]

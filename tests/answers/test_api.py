@@ -21,7 +21,14 @@ def test_python_and_the_command_give_one_model_and_one_table(cli, capsys):
     train.to_csv("train.csv", index=False)
     new.to_csv("new.csv", index=False)
     fitted = cli(
-        "fit", "--data.path", "train.csv", "--data.target", "churned", "--data.id", "customer", *quickly("head/nystrom")
+        "fit",
+        "--data.path",
+        "train.csv",
+        "--data.target",
+        "churned",
+        "--data.id",
+        "customer",
+        *quickly("head/nystrom", assess=True),
     )
     assert "from 150 held-out rows); the majority class gives" in capsys.readouterr().out
     metrics = fitted["metrics"]

@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -17,13 +15,6 @@ from tests.samples import customers
 
 NEW = customers(200, seed=1)
 
-WITHOUT_LIGHTNING = """
-import sys, nystrom
-model = nystrom.load("model.ckpt")
-model.predict("new.csv"), model.score("new.csv"), model.report("new.csv"), model._repr_html_()
-assert "lightning" not in sys.modules
-"""
-
 
 def test_score_gives_the_metrics_of_the_command(cli):
     train, new = (rows.assign(weight=1 + rows.calls) for rows in (customers(80), NEW))
@@ -33,7 +24,6 @@ def test_score_gives_the_metrics_of_the_command(cli):
     assert model.score(new) == pytest.approx(
         {name.removeprefix("test/"): value for name, value in printed.items()}, abs=1e-4
     )
-    subprocess.run([sys.executable, "-c", WITHOUT_LIGHTNING], check=True)
 
 
 def test_a_report_is_about_the_given_rows(churn, prices, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import nystrom
+from tests.samples import quickly
 
 
 def test_choices_wild_cells_and_far_rows(cli, capsys):
@@ -12,7 +13,7 @@ def test_choices_wild_cells_and_far_rows(cli, capsys):
     table.assign(a=table.a.mask(table.index == 3, 999999)).to_csv("train.csv", index=False)
     table.assign(a=table.a.mask(table.index < 2, -4)).drop(columns="leak").to_csv("new.csv", index=False)
 
-    flags = "--data.kinds", "{zip: category}", "--data.drop", "leak", "--trainer.max_epochs", 0
+    flags = "--data.kinds", "{zip: category}", "--data.drop", "leak", *quickly("head/table")
     fitted = cli("fit", "--data.path", "train.csv", *flags)
     said = "".join(capsys.readouterr())
     assert all(line in said for line in ("Categories (1): 'zip'", "on request (1): 'leak'", "1 outlier in 'a'"))

@@ -152,9 +152,9 @@ def test_the_other_shipped_backbones_and_data(cli):
         ["backbone/torchvision", "--model.backbone.weights", "null", "--model.backbone.image_size", 32],
         ["backbone/none", "--config", "head/per_channel", "--model.head.features.max_landmarks", 2],
     ):
-        cli("fit", "--data.path", "images", "--trainer.max_epochs", 1, "--config", *settings)
+        cli("fit", "--data.path", "images", "--trainer.max_epochs", 1, "--model.assess", "false", "--config", *settings)
         assert cli("test", "--ckpt_path", "latest")["metrics"]["test/samples"] == 15
-    cli("fit", "--config", "data/digits", "--config", "backbone/none", "--data.shots", 10)
+    cli("fit", "--config", "data/digits", "--config", "backbone/none", "--data.shots", 10, "--model.assess", "false")
     assert cli("test", "--ckpt_path", "latest")["metrics"]["test/accuracy"] > 0.85
 
 

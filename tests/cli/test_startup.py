@@ -36,10 +36,17 @@ def test_predict_needs_no_framework_and_no_compiler(cli):
     assert read_csv("predictions.csv") == read_csv("lightning.csv")
 
 
-def test_a_closed_form_in_python_needs_no_framework():
-    fit = "nystrom.fit({'a': [0, 1, 8, 9], 'y': list('llhh')}, config='head/prototypes').predict({'a': 7})"
-    script = f"import nystrom, sys; print({fit}.prediction[0], {{'lightning', 'mlflow', 'optuna'}} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "h set()\n"
+IN_PYTHON = """
+import sys, nystrom
+rows = {"a": [0, 1, 8, 9], "y": list("llhh")}
+model = nystrom.load(nystrom.fit(rows, config="head/prototypes", assess=False).save("model.ckpt"))
+model.score(rows), model.report(rows), model._repr_html_()
+print(model.predict({"a": 7}).prediction[0], {"lightning", "mlflow", "optuna"} & set(sys.modules))
+"""
+
+
+def test_a_closed_form_in_python_needs_no_framework(tmp_path):
+    assert subprocess.check_output([sys.executable, "-c", IN_PYTHON], text=True, cwd=tmp_path) == "h set()\n"
 
 
 @pytest.mark.parametrize(

@@ -28,17 +28,20 @@ def few_steps(project, monkeypatch):
 )
 def test_only_a_head_that_nobody_touched_is_replaced(flags, kind, cli):
     Path("keys.yaml").write_text("model.head.features.n_landmarks: 8")
-    fitted = cli("fit", "--data.path", "data", "--trainer.max_epochs", 1, *flags)
+    fitted = cli("fit", "--data.path", "data", "--trainer.max_epochs", 1, "--model.assess", "false", *flags)
     assert type(nystrom.load(fitted["checkpoint"]).head) is kind
 
 
 def test_images_keep_adaptive_nystrom(cli):
-    fitted = cli("fit", "--data.path", write_images("images"), "--config", "backbone/none")
+    fitted = cli("fit", "--data.path", write_images("images"), "--config", "backbone/none", "--model.assess", "false")
     assert type(nystrom.load(fitted["checkpoint"]).head) is LinearHead
 
 
 def test_the_model_learns_from_its_validation_rows_but_is_not_scored_on_them(cli):
-    kept_out, refitted = (cli("fit", "--data.path", "data", "--model.refit", refit) for refit in ("false", "true"))
+    kept_out, refitted = (
+        cli("fit", "--data.path", "data", "--model.refit", refit, "--model.assess", "false")
+        for refit in ("false", "true")
+    )
     heads = [nystrom.load(each["checkpoint"]).head for each in (kept_out, refitted)]
     assert [head.head.members[0].expansion.duals.shape[1] for head in heads] == [324, 360]
     # Only the temperature is the refitted model's.

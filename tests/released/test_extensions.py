@@ -41,7 +41,7 @@ def reloaded(cli):
         Path("data").mkdir()
         table[:140].to_csv("data/train.csv", index=False)
         table[140:].to_csv("data/val.csv", index=False)
-        Path("own.yaml").write_text(json.dumps({"model": config, "trainer": {"max_epochs": 1}}))
+        Path("own.yaml").write_text(json.dumps({"model": {**config, "assess": False}, "trainer": {"max_epochs": 1}}))
         fitted = cli("fit", "--config", "own.yaml", "--data.path", "data", "--allow_import", extensions.__name__)
         model = nystrom.load(fitted["checkpoint"], allow_import=[extensions.__name__])
         x = model.preprocess(table[140:])

@@ -14,6 +14,8 @@ from tests.samples import quickly, read_csv, small_head
 
 LABELS = ["big", "hot", "rare"]
 
+BRIEFLY = {"assess": False, "learning_rate": 0.02, "trainer": {"max_epochs": 40}}
+
 
 def rows(count, seed=0):
     x = np.random.default_rng(seed).normal(size=(count, 3))
@@ -43,7 +45,7 @@ def test_both_forms_give_one_model_with_its_thresholds(cli):
     train, new = rows(400), rows(500, 1)
     train.drop(columns=LABELS).to_csv("joined.csv", index=False)
     new.to_csv("new.csv", index=False)
-    cli("fit", "--data.path", "joined.csv", "--data.target", "tags", *quickly("head/table"))
+    cli("fit", "--data.path", "joined.csv", "--data.target", "tags", *quickly("head/table", assess=True))
     scores = cli("test", "--ckpt_path", "latest", "--data.path", "new.csv")["metrics"]
     cli("predict", "--ckpt_path", "latest", "--data.path", "new.csv", "--probabilities", "true", "--coverage", 0.9)
     written = pd.DataFrame(read_csv("predictions.csv"))
@@ -64,7 +66,7 @@ def test_both_forms_give_one_model_with_its_thresholds(cli):
 
 @pytest.mark.parametrize("name", ["head/adaptive_nystrom", "head/linear", "head/dense", "head/table_compact"])
 def test_other_heads_learn_several_labels(name):
-    new, model = rows(500, 1), nystrom.fit(rows(400), "tags", drop=LABELS, head=small_head(name), assess=False)
+    new, model = rows(500, 1), nystrom.fit(rows(400), "tags", drop=LABELS, head=small_head(name), **BRIEFLY)
     found = model.predict(new).prediction.str.get_dummies().reindex(columns=LABELS, fill_value=0)
     assert metrics.f1_score(new[LABELS], found, average="micro") > 0.85
 

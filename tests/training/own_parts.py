@@ -48,3 +48,6 @@ class Halves(lightning.LightningDataModule):
 
     def test_dataloader(self):
         return loader(self.sizes[2], seed=2)
+
+    def predict_dataloader(self):
+        return DataLoader(noisy_halves(13)[0], batch_size=5)

@@ -30,7 +30,7 @@ def solved_by(solver, **arguments):
     return ["--config", "head/nystrom", "--model.head.features.n_landmarks", "12", "--model.head.solver", spec]
 
 
-TABLE = ["fit", "--data.path", "data", "--trainer.max_epochs"]
+TABLE = ["fit", "--data.path", "data", "--model.assess", "false", "--trainer.max_epochs"]
 IMAGES = ["fit", "--data.path", "images", "--data.val_fraction", "0.1", "--trainer.max_epochs", "2"]
 CLOSED_FORMS = {
     "ridge": [*TABLE, "0", *solved_by("Ridge", method="direct")],
@@ -43,6 +43,7 @@ CLOSED_FORMS = {
 TRAINED = {
     # Without validation rows the last step's weights are kept, and not those that rank 0 shared at the start.
     **{head[5:]: [*TABLE, "1", "--data.val_fraction", "0", *quickly(head)] for head in REPRESENTATIVES},
+    "assessed": [*TABLE, "1", *quickly("head/nystrom", assess=True)],
     "frozen": [*IMAGES, "--config", "backbone/lenet", "--model.backbone.trainable", "false"],
     "own_parts": ["fit", *OWN, *OWN_DATA, "--trainer.max_epochs", "1"],
     "fine_tuned": [

@@ -65,7 +65,16 @@ def test_the_start_is_kept_when_refinement_does_not_beat_it(cli):
 
 
 def test_fine_tuning_has_its_own_rate(cli):
-    flags = ["fit", "--data.path", write_images("images"), "--config", "backbone/lenet", "--trainer.max_epochs"]
+    flags = [
+        "fit",
+        "--data.path",
+        write_images("images"),
+        "--config",
+        "backbone/lenet",
+        "--model.assess",
+        "false",
+        "--trainer.max_epochs",
+    ]
     runs = [cli(*flags, 0), cli(*flags, 2, "--model.backbone_learning_rate", 0), cli(*flags, 2)]
     start, held, tuned = (nystrom.load(run["checkpoint"]) for run in runs)
     assert torch.equal(start.backbone.body.conv1.weight, held.backbone.body.conv1.weight)

@@ -7,6 +7,7 @@ import torch
 from lightning import Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.models import resnet18
 
 import nystrom
 from nystrom.features import Nystrom
@@ -14,7 +15,7 @@ from nystrom.heads import LinearHead
 from nystrom.solvers import Ridge
 from nystrom.training import KernelModule
 from tests.data.checks import refused
-from tests.samples import accuracy
+from tests.samples import accuracy, read_csv
 from tests.training import own_parts
 from tests.training.own_parts import OWN, OWN_DATA, Halves, Net, loader, noisy_halves
 
@@ -87,6 +88,58 @@ def test_checkpoints_reload():
     torch.testing.assert_close(KernelModule.load_from_checkpoint("own.ckpt", backbone=Net()).eval()(X), own(X))
 
 
+def test_stock_models_reload_by_themselves():
+    for backbone, shape in ((resnet18(), (3, 8, 8)), (nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), (3, 4))):
+        x = torch.rand(12, *shape)
+        model = nystrom.fit((x, torch.arange(12) % 2), backbone=backbone.requires_grad_(False), assess=False)
+        torch.testing.assert_close(nystrom.load(model.save("stock.ckpt"))(x), model(x))
+
+
+def test_the_best_epoch_is_tested_and_finished_from_its_file():
+    fitted = Trainer(max_epochs=1, logger=False, enable_progress_bar=False, accelerator="cpu")
+    fitted.fit(KernelModule(Net().layers, small()), loader(400))
+    path = fitted.checkpoint_callback.best_model_path
+    [scores] = trainer().test(KernelModule(), loader(100, seed=3), ckpt_path=path, verbose=False)
+    assert scores["test/accuracy"] == pytest.approx(accuracy(nystrom.load(path), *noisy_halves(100, seed=3)))
+    with refused("not trained"):
+        trainer().test(KernelModule(), loader(100))
+    (finisher := trainer(0)).fit(KernelModule.load_from_checkpoint(path), loader(400))
+    finisher.save_checkpoint("best.ckpt")
+    assert nystrom.load("best.ckpt").estimate.samples == 40
+    torch.testing.assert_close(nystrom.load("best.ckpt")(X), nystrom.load(path)(X), atol=0.02, rtol=0)
+
+
+def test_frozen_layers_keep_their_statistics_under_a_subclass_with_its_own_loader():
+    class Own(KernelModule):
+        def train_dataloader(self):
+            return loader(200)
+
+    backbone = nn.Sequential(Net().requires_grad_(False), nn.Linear(16, 8))
+    before = copy.deepcopy(backbone[0].state_dict())
+    trainer(1).fit(module := Own(backbone, small(), class_weight=torch.tensor([1.0, 2.0])))
+    torch.testing.assert_close(backbone[0].state_dict(), before)
+    assert module.results["val/samples"] == 40
+
+
+def test_several_labels_are_predicted_as_they_were_given():
+    labels, fitted = (X[:300, :2] > 0).long(), trainer(0)
+    fitted.fit(module := KernelModule(head=LinearHead(solver=Ridge())), DataLoader(TensorDataset(X[:300], labels), 50))
+    [(predicted, _)] = fitted.predict(module, DataLoader(X[:300], 300))
+    assert (predicted == labels).float().mean() > 0.9
+
+
+def test_a_sampler_that_redraws_from_some_rows_leaves_the_others_out():
+    class Redrawing(torch.utils.data.Sampler):
+        def __iter__(self):
+            return iter(torch.randint(60, (60,)).tolist())
+
+        def __len__(self):
+            return 60
+
+    trainer(0).fit(module := KernelModule(head=small()), loader(100, sampler=Redrawing()))
+    assert len(module.feed.inputs["train"]) == 60
+
+
 def test_tokens_reach_an_embedding_and_floats_are_regressed_on():
     tokens = torch.randint(8, (300, 3))
     module = KernelModule(nn.Sequential(nn.Embedding(8, 4), nn.Flatten()))
@@ -111,7 +164,7 @@ def test_other_forms_are_refused(rows, backbone, message):
 def test_rows_that_cannot_be_held_out_of_a_random_loader_are_warned_of():
     def jittered(rows):
         x, labels = torch.utils.data.default_collate(rows)
-        return x + 0.01 * torch.randn_like(x), labels
+        return x + 0.01 * (torch.rand(len(x), 1) < 0.5), labels
 
     with pytest.warns(nystrom.NystromWarning, match="Give the Trainer a validation loader"):
         trainer(1).fit(KernelModule(Net(), small()), loader(100, collate_fn=jittered))
@@ -138,5 +191,7 @@ def test_the_command_takes_both_by_class_path(cli):
     model = nystrom.load(fitted["checkpoint"], allow_import=[own_parts.__name__])
     tested = cli("test", "--ckpt_path", "latest", *OWN[2:])["metrics"]
     assert tested["test/accuracy"] == pytest.approx(accuracy(model, *noisy_halves(151, seed=2)))
+    cli("predict", "--ckpt_path", "latest", *OWN[2:])
+    assert len(read_csv("predictions.csv")) == 13
     resumed = cli("fit", "--ckpt_path", "latest", *OWN[2:], "--trainer.max_epochs", 2)
     assert resumed["run_id"] == fitted["run_id"]

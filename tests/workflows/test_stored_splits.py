@@ -11,7 +11,7 @@ from nystrom.core.checkpoints import write_checkpoint
 from nystrom.core.spec import build
 from nystrom.training import DataModule, KernelModule
 
-SMALL = ("--config", "head/linear", "--trainer.max_epochs", 0)
+SMALL = ("--config", "head/linear", "--trainer.max_epochs", 0, "--model.assess", "false")
 #: Of 100 rows in four copies: a tenth of the rows as format 1 held out, or a fifth of the groups.
 BY_ROW, BY_GROUP = 40, 80
 
@@ -41,12 +41,12 @@ def test_a_format_1_checkpoint_keeps_its_split(cli, refusal, copies):
 
 
 def test_a_format_1_study_keeps_its_split(cli, copies, project):
-    assert cli("tune", "--data.path", copies, "--trials", 1)["metrics"]["val/samples"] == BY_GROUP
+    assert cli("tune", "--data.path", copies, "--trials", 1, *SMALL)["metrics"]["val/samples"] == BY_GROUP
     study = optuna.load_study(study_name="default", storage=f"sqlite:///{project}/mlruns/optuna.db")
     question = study.user_attrs["question"]
     del question["copies_together"]
     study.set_user_attr("question", question)
-    assert cli("tune", "--data.path", copies, "--trials", 1)["metrics"]["val/samples"] == BY_ROW
+    assert cli("tune", "--data.path", copies, "--trials", 1, *SMALL)["metrics"]["val/samples"] == BY_ROW
 
 
 def test_a_row_of_weight_3_outvotes_one_of_weight_1(cli):

@@ -72,7 +72,19 @@ def test_a_study_resumes_and_ends_with_a_model(cli, pictures, drawn, refusal):
 
 
 def test_the_shipped_searches_with_few_labels(cli):
-    result = cli("tune", "--data.path", "data", "--data.shots", 2, "--trials", 4, "--config", "head/adaptive_nystrom")
+    result = cli(
+        "tune",
+        "--data.path",
+        "data",
+        "--data.shots",
+        2,
+        "--trials",
+        4,
+        "--config",
+        "head/adaptive_nystrom",
+        "--model.assess",
+        "false",
+    )
     assert {trial["state"] for trial in result["trials"]} <= {"COMPLETE", "PRUNED"}
     assert result["metrics"]["cv/accuracy"] == max(trial["value"] for trial in result["trials"])
     assert result["metrics"]["train/samples"] == 6

@@ -13,7 +13,7 @@ from torch import nn
 
 from nystrom.api.model import Model, python_errors
 from nystrom.core.errors import InputError, nearest
-from nystrom.core.messages import hushed, in_python_terms, log, notice
+from nystrom.core.messages import hushed, in_python_terms, log, notice, warn
 from nystrom.core.sampling import isolated_rng
 from nystrom.core.signals import Interrupted
 from nystrom.core.spec import Configurable, describe
@@ -62,6 +62,8 @@ def fit(
     from nystrom.fitting.data import SplitData
 
     if not _names_columns(target):
+        if hasattr(data, "loc") and hasattr(target, "loc") and not data.index.equals(target.index):
+            warn("data and target have different indexes, but their rows are paired by position.")
         data, target = (data, target), None
     given = {name: value for name, value in {"target": target, "seed_everything": seed}.items() if value is not None}
     return fit_data(SplitData, data, validation, config, given | settings, allow_import, verbose=verbose, track=track)
@@ -128,8 +130,11 @@ def _by_dotted_key(settings: Mapping[str, Any]) -> dict[str, Any]:
         keys |= {name: f"{section}.{name}" for name in list(inspect.signature(kind.__init__).parameters)[1:]}
     for name in settings:
         if name not in keys and "." not in name:
-            known = [*keys, *inspect.signature(fit).parameters]
-            raise InputError(f"fit has no setting {name!r}. {nearest(name, known)}")
+            advice = nearest(name.removeprefix("sample_"), [*keys, *inspect.signature(fit).parameters])
+            raise InputError(
+                f"fit has no setting {name!r}. {advice} The Trainer's settings go in trainer={{...}}, and a head's "
+                "under their dotted keys, as in **{'model.head.features.n_landmarks': 64}."
+            )
     return {keys.get(name, name): describe(value) for name, value in settings.items()}
 
 

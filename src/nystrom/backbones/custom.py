@@ -68,6 +68,15 @@ class Custom(Backbone):
     def has_batch_statistics(self) -> bool:
         return any(name.endswith("num_batches_tracked") and bool(count) for name, count in self.named_buffers())
 
+    def train(self, mode: bool = True) -> Self:
+        """The frozen layers of a module that is trained in part stay in evaluation mode, as a frozen backbone does."""
+        super().train(mode)
+        for layer in self.modules():
+            parameters = list(layer.parameters())
+            if layer is not self and parameters and not any(each.requires_grad for each in parameters):
+                layer.eval()
+        return self
+
     def forward(self, x: Tensor) -> Tensor:
         try:
             features = self.body(x.to(self.input_dtype))
@@ -97,9 +106,17 @@ class Custom(Backbone):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
+def _of_torch(named: Any) -> Any:
+    """Return torch's layer class or activation of a name, or of the name of a class or function."""
+    name = getattr(named, "__name__", str(named))
+    return getattr(nn, name, None) or getattr(nn.functional, name, None)
+
+
 def _describe(module: nn.Module) -> Architecture:
     """Return a module's layers as plain data. Raise ValueError or SyntaxError if that would not rebuild it."""
     own = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
+    named = {name: value.__name__ for name, value in own.items() if callable(value) and _of_torch(value) is value}
+    own = {name: value for name, value in own.items() if name not in named}
     kind = type(module)
     importable = getattr(importlib.import_module(kind.__module__), kind.__name__, None) is kind
     hooked = module._forward_hooks or module._forward_pre_hooks or module._non_persistent_buffers_set
@@ -108,6 +125,7 @@ def _describe(module: nn.Module) -> Architecture:
     return {
         "class": f"{kind.__module__}.{kind.__name__}",
         "attributes": repr(own),
+        "named": named,
         "parameters": {name: each is not None and each.requires_grad for name, each in module._parameters.items()},
         "buffers": list(module._buffers),
         "children": {name: None if child is None else _describe(child) for name, child in module._modules.items()},
@@ -122,6 +140,7 @@ def _rebuild(layer: Architecture, state: dict[str, Tensor], prefix: str, allow_i
     module = kind.__new__(kind)
     nn.Module.__init__(module)
     vars(module).update(ast.literal_eval(layer["attributes"]))
+    vars(module).update({name: _of_torch(value) for name, value in layer["named"].items()})
     for name, trained in layer["parameters"].items():
         stored = state.get(prefix + name)
         module.register_parameter(name, None if stored is None else nn.Parameter(stored.clone(), trained))

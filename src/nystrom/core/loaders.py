@@ -16,6 +16,9 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import listed
 from nystrom.core.sampling import isolated_rng
 
+#: A sampler that draws with replacement misses one row in 20,000 in this many epochs.
+SAMPLED_EPOCHS = 10
+
 
 def split_batch(batch: Any) -> tuple[Tensor, Tensor]:
     """Return the inputs and the targets of a batch, refusing all but a pair of tensors of one length."""
@@ -80,16 +83,16 @@ def _index_order(loader: DataLoader) -> dict[str, Any]:
 
 
 def _sampled_rows(sampler: Any, count: int) -> list[int]:
-    """Return all ``count`` rows, unless the sampler picks a fixed subset: the others are then another split's."""
+    """Return those of ``count`` rows that a sampler ever picks. Any others may be another split's."""
     # Under DDP, Lightning wraps a user's sampler in one of its own.
     sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
     if isinstance(sampler, WeightedRandomSampler):
         return sampler.weights.nonzero()[:, 0].tolist()
     if isinstance(sampler, RandomSampler):
         return list(range(len(sampler.data_source)))
-    if not hasattr(sampler, "num_replicas") and (drawn := _draw(sampler, count, 0)) == _draw(sampler, count, 1):
-        return drawn
-    return list(range(count))
+    if hasattr(sampler, "num_replicas"):
+        return list(range(count))
+    return sorted(set().union(*(_draw(sampler, count, seed) for seed in range(SAMPLED_EPOCHS))))
 
 
 def _draw(sampler: Any, count: int, seed: int) -> list[int]:

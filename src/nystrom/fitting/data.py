@@ -227,6 +227,12 @@ class SplitData(Configurable):
         """Whether any validation rows are training rows that were held out without the user's asking."""
         return self.val_fraction is None and self.shots is None and "val" not in self.dataset.splits
 
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether no groups or times were given for the training rows."""
+        train = self.dataset.splits["train"]
+        return train.groups is None and train.times is None
+
     def leave_one_out_is_valid(self, rows: Examples | None = None) -> bool:
         """Whether it is valid for the training rows, or for the ``rows`` that a head made of them by merging copies."""
         splitter = self._selection("train").splitter

@@ -42,8 +42,8 @@ class Epochs:
         """Train the feed's network. Return the start's ``own`` predictions if they still hold, and else None."""
         return own
 
-    def save(self) -> None:
-        """Write the network as it is now, if the fit keeps checkpoints."""
+    def save(self, held_out: OutOfFold | None = None) -> None:
+        """Write the network, if the fit keeps checkpoints. One that is not calibrated yet comes with ``held_out``."""
 
     def for_fold(self) -> "Epochs":
         """Return the same epochs for a fold of cross-validation, which records nothing."""
@@ -134,7 +134,7 @@ def finish(
     calibrates_on_folds = leaks and (own is None or own is not validation)
     folds = None
     if calibrates_on_folds and (settings.assess or not independent):
-        folds = cross_validate(settings, feed, data, epochs, calibrate_each=False)
+        folds = cross_validate(settings, feed, data, epochs, meanwhile=validation or own, calibrate_each=False)
 
     if feed.kept_outputs("val") is None:
         refits = validation is not None and settings.refit and network.head.gains_from_refit
@@ -153,9 +153,19 @@ def finish(
 
 
 def cross_validate(
-    settings: ModelSettings, feed: Feed, data: SplitData | None, epochs: Epochs | None, *, calibrate_each: bool
+    settings: ModelSettings,
+    feed: Feed,
+    data: SplitData | None,
+    epochs: Epochs | None,
+    *,
+    calibrate_each: bool,
+    meanwhile: OutOfFold | None = None,
 ) -> OutOfFold | None:
-    """Where few rows are held out, fit blank networks to folds, and pool their predictions."""
+    """Where few rows are held out, fit blank networks to folds, and pool their predictions.
+
+    Args:
+        meanwhile: What calibrates the checkpoint that stands while the folds run.
+    """
     # A fit within a fit cannot share its ranks.
     if data is None or epochs is None or data.is_fold or not data.needs_folds or feed.encoder.world.size > 1:
         return None
@@ -163,13 +173,13 @@ def cross_validate(
         return None
     notice(f"Cross-validating on {counted(len(folds), 'fold')}, since few rows are held out.")
     # The folds take longer than the fit did, and stopping them must not lose it.
-    epochs.save()
+    epochs.save(meanwhile)
     shared = feed.network.backbone if feed.network.backbone.untouched else None
     predictions = []
     try:
         for fold in track(folds, "Cross-validating"):
             with hushed():
-                network = settings.blank_network(fold, shared).to(feed.encoder.device)
+                network = settings.blank_copy(fold, shared).to(feed.encoder.device)
                 fold_feed = fold.serve(replace(feed.encoder, network=network), feed.class_weight)
                 own = epochs.for_fold().run(fold_feed, start(settings, fold_feed))
                 if calibrate_each:
@@ -184,7 +194,9 @@ def cross_validate(
 
 
 @float32_products()
-def _solve(settings: ModelSettings, feed: Feed, features: Examples, keep_metric: bool = False) -> OutOfFold | None:
+def _solve(
+    settings: ModelSettings, feed: Feed, features: Examples, keep_metric: bool = False, *, refits: bool = False
+) -> OutOfFold | None:
     """Weigh the classes, spread the labels over any unlabelled rows, and fit the head to the result."""
     head = feed.network.head
     features = replace(features, column_ids=feed.network.column_ids).weighted(settings.class_weight)
@@ -194,7 +206,7 @@ def _solve(settings: ModelSettings, feed: Feed, features: Examples, keep_metric:
     feed.soft_labels = {"rows": soft.examples.rows, "targets": soft.examples.targets, "weights": soft.examples.weights}
     # What the head holds out itself are mostly guesses, and so tells how well it copies those.
     against_guesses = fit_head(head, soft.examples, keep_metric)
-    if head.solved and not features.validation:
+    if head.solved and not (features.validation or refits):
         calibrate_on_soft_labels(head, soft, against_guesses)
     return predict_validation(head, features.validation) if head.solved else None
 
@@ -211,8 +223,16 @@ def _refit(settings: ModelSettings, feed: Feed, *, keep_metric: bool) -> OutOfFo
     if not (keep_metric or feed.network.backbone.trainable):
         feed.network.fit_scaling(inputs)
         feed.encoder = replace(feed.encoder)
+    head = feed.network.head
+    earlier = head.output_scale.clone()
     with hushed():
-        return _solve(settings, feed, feed.encoder.encode(inputs), keep_metric)
+        own = _solve(settings, feed, feed.encoder.encode(inputs), keep_metric, refits=True)
+    if not inputs.task.log_outputs:
+        return own
+    # The temperature may come from predictions of before the refit, so the logits keep their scale.
+    factor = float((earlier / head.output_scale).mean())
+    head.output_scale.copy_(earlier)
+    return own and own.scaled(factor)
 
 
 def _without_idle_pool(data: Examples, head: Head) -> Examples:

@@ -8,7 +8,7 @@ from torch import nn
 from nystrom.backbones import Backbone, Custom, Identity
 from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import check_choice, check_count, check_positive
-from nystrom.core.spec import Configurable
+from nystrom.core.spec import Configurable, describe
 from nystrom.fitting.data import SplitData
 from nystrom.heads import Head, default_head
 from nystrom.heads.defaults import table_head
@@ -30,7 +30,7 @@ class ModelSettings(Configurable):
         weight_decay: Decoupled weight decay.
         schedule: "cycle" warms up and then falls along a cosine.
         patience: Stop after this many epochs without a better validation score. Left out, 5 or a third of all.
-        class_weight: "balanced", or one weight for each class in sorted order.
+        class_weight: "balanced", or one weight for each class in sorted order. In Python, also a dict by class.
         class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
         refit: After scoring, solve head/table again with the rows that were held out by default.
@@ -69,30 +69,26 @@ class ModelSettings(Configurable):
         self.refit, self.metric, self.assess = refit, metric, assess
         self.learning_rate, self.backbone_learning_rate = learning_rate, backbone_learning_rate
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
-        self.class_weight, self.class_prior, self.use_unlabeled = class_weight, class_prior, use_unlabeled
+        # A tensor or an array becomes a list.
+        self.class_weight, self.class_prior = describe(class_weight), describe(class_prior)
+        self.use_unlabeled = use_unlabeled
 
-    def blank_network(self, data: SplitData, backbone: nn.Module | None = None, *, in_place: bool = False) -> Network:
-        """Return the network with its backbone built for ``data``, whose images then come in the backbone's format.
-
-        Args:
-            backbone: Stands in for that of the settings.
-            in_place: Use the very backbone and head that were given, and not copies.
-        """
-        given, head = self.parts
-        data.read_for(given)
-        if backbone is None:
-            backbone = self.shared_backbone
-        if backbone is not None:
-            given = backbone
-        elif not in_place:
-            given = copy.deepcopy(given)
+    def blank_network(self, data: SplitData, backbone: nn.Module | None = None) -> Network:
+        """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""
+        data.read_for(self.parts[0])
+        given = self.parts[0] if backbone is None else backbone
         schema = data.dataset.schema
         if given is not None and not isinstance(given, Backbone):
             given = Custom.of(given, schema.dtype)
         backbone = backbone_for(given, schema.inputs).initialize_for(schema.inputs)
         data.use_format(backbone.image_format, backbone.blocks_for(schema.blocks))
-        head = head if in_place else copy.deepcopy(head)
-        return Network(backbone, head or self.usual_head(data), data.dataset.schema)
+        return Network(backbone, self.parts[1] or self.usual_head(data), data.dataset.schema)
+
+    def blank_copy(self, data: SplitData, shared: Backbone | None = None) -> Network:
+        """Return a blank network of copies of the parts, which stay blank for other fits, or with a ``shared`` one."""
+        settings = copy.copy(self)
+        settings.parts = self.parts[0] if shared else copy.deepcopy(self.parts[0]), copy.deepcopy(self.parts[1])
+        return settings.blank_network(data, shared)
 
     def usual_head(self, data: SplitData) -> Head:
         """Return the head for a user who names none."""

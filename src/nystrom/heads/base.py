@@ -35,6 +35,8 @@ class Head(SlotModule, ABC):
 
     #: The tasks that the head can learn.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
+    #: The predictions that last set the temperature. Only heads that implement ``create`` hand theirs over this way.
+    held_out: OutOfFold | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,12 +46,20 @@ class Head(SlotModule, ABC):
 
     def initialize(self, data: Examples | Tensor | DataLoader, targets: Tensor | None = None) -> Self:
         """Create every tensor from examples, a loader, or features and their targets. Return the calibrated head."""
-        _in_standard_units(self, Examples.of(data, targets), self.create)
+        self.held_out = None
+        self.held_out = _in_standard_units(self, Examples.of(data, targets), self._create_and_report)
         return self
+
+    def _create_and_report(self, data: Examples) -> OutOfFold | None:
+        self.create(data)
+        return self.held_out
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "held_out": None}
 
     def create(self, data: Examples) -> None:
         """Fill the slots, given standardised targets, and end with ``calibrate`` if there are validation rows."""
-        held_out = self.fit_scores(data)
+        held_out = self.fit_scores(data, data.keep_metric)
         # Leave-one-out lets the rows of a group predict each other.
         if self.solved and (held_out is None or data.groups is not None):
             held_out = predict_validation(self.scores, data.validation) or held_out
@@ -129,6 +139,7 @@ class Head(SlotModule, ABC):
         """Scale the outputs by the inverse temperature of some predictions that the head made as it is now."""
         if scored:
             self.output_scale.mul_(scored.inverse_temperature)
+            self.held_out = scored.calibrated().without_inputs()
 
     def calibrate(self, held_out: Examples) -> None:
         """Set the temperature from rows that training did not see."""
@@ -161,11 +172,11 @@ class Head(SlotModule, ABC):
 
 def fit_head(head: Head, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
     """Fit a head for the caller to calibrate. Return its out-of-fold outputs, or else those for the validation rows."""
-    held_out = None
     if type(head).create is Head.create and type(head).initialize is Head.initialize:
         held_out = _in_standard_units(head, data, partial(head.fit_scores, keep_metric=keep_metric))
     else:
         head.initialize(replace(data, keep_metric=keep_metric))
+        held_out = head.held_out
     if held_out is None and head.solved:
         return predict_validation(head.eval(), data.validation)
     return held_out

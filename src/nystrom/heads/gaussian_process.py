@@ -67,7 +67,7 @@ class GaussianProcessHead(Head):
         weights = data.dense_weights()
         likelihood = data.task.likelihood(data.dense_targets(), weights / weights.mean(), square_root=self.square_root)
         whole = len(data) <= self.max_exact_rows
-        if not keep_metric:
+        if not (keep_metric and self.noise.numel()):
             self._learn_kernel(data, likelihood, self.learning if whole else self.learning.among_neighbors())
         solve = self.expansion.create(data, len(data) if whole else self.leaf_rows)
         means, output_map = likelihood.fit(solve, self.noise, self.logistic_rounds if whole else 0)

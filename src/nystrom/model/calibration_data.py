@@ -71,8 +71,8 @@ class CalibrationData(SlotModule):
         """Refuse ``what`` unless the fit kept its training rows and, if asked, some that were held out."""
         if not self.sample.count:
             raise InputError(
-                f"{what} needs rows that this model did not keep: it is from the first release, or its fit did not "
-                "finish or had --model.assess false. Fit it again."
+                f"{what} needs rows that this model did not keep: it is from the first release, was saved before its "
+                "fit ended, or had --model.assess false. Fit it again, or finish its fit."
             )
         if held_out and not self.held_out.count:
             raise InputError(

@@ -73,6 +73,10 @@ class OutOfFold:
     def calibrated(self) -> "OutOfFold":
         return self.scaled(self.inverse_temperature)
 
+    def without_inputs(self) -> "OutOfFold":
+        """Return a record that keeps no data set in memory."""
+        return replace(self, data=replace(self.data, source=torch.empty(0), validation=None, encode=torch.clone))
+
     def select(self, positions: Tensor) -> "OutOfFold":
         """Return the rows and outputs at ``positions``."""
         return OutOfFold(self.data.select(positions), self.outputs[positions], self.method)

@@ -1,7 +1,7 @@
 """The contract of a task: the statistics of one kind of target. How answers are shown is no part of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -11,8 +11,8 @@ from torch import Tensor
 from nystrom.core.errors import InputError, check_choice, check_positive
 from nystrom.tasks.likelihoods import Likelihood
 
-#: A word such as "balanced", or one number for each class in sorted order.
-PerClass = str | Sequence[float]
+#: A word such as "balanced", one number for each class in sorted order, or numbers by class, where 1 is usual.
+PerClass = str | Sequence[float] | Mapping[Any, float]
 #: Gives the outputs for rows.
 Scorer = Callable[[Tensor], Tensor]
 
@@ -107,12 +107,12 @@ class Task(ABC):
         self.require_classes("class_weight")
         counts = torch.bincount(self.strata(targets), minlength=self.n_outputs)
         balanced = len(targets) / (counts.count_nonzero() * counts.clamp(min=1))
-        return _per_class("class_weight", class_weight, "balanced", balanced.tolist())
+        return _per_class("class_weight", class_weight, self.classes, "balanced", balanced.tolist())
 
     def class_shares(self, class_prior: PerClass) -> Tensor:
         """Return each class's relative frequency; "uniform" makes them equal."""
         self.require_classes("class_prior")
-        priors = _per_class("class_prior", class_prior, "uniform", [1.0] * self.n_outputs)
+        priors = _per_class("class_prior", class_prior, self.classes, "uniform", [1.0] * self.n_outputs)
         return torch.tensor([prior / max(priors) for prior in priors], dtype=torch.float32).clamp(min=1e-9)
 
     # The loss and its link
@@ -218,11 +218,18 @@ def weighted_mean(values: Tensor, weights: Tensor) -> float:
     return float((values * weights).sum() / weights.double().sum())
 
 
-def _per_class(name: str, given: PerClass, preset: str, preset_values: list[float]) -> list[float]:
+def _per_class(
+    name: str, given: PerClass, classes: Sequence[Any], preset: str, preset_values: list[float]
+) -> list[float]:
     """Return the user's number for each class, or those of the ``preset`` if that is what was given."""
     if isinstance(given, str):
         check_choice(name, given, [preset])
         return preset_values
+    if isinstance(given, Mapping):
+        by_name = {str(label): value for label, value in given.items()}
+        for label in by_name:
+            check_choice(f"A class in {name}", label, list(map(str, classes)))
+        given = [by_name.get(str(label), 1.0) for label in classes]
     values = list(given) if isinstance(given, Iterable) else []
     if len(values) != len(preset_values) or None in values:
         raise InputError(f"{name} is {given!r}. Give {preset!r}, or one number a class: {len(preset_values)}.")

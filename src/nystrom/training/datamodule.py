@@ -16,7 +16,9 @@ class DataModule(SplitData, LightningDataModule):
     @property
     def _module(self) -> Any:
         assert self.trainer is not None
-        return self.trainer.lightning_module
+        module: Any = self.trainer.lightning_module
+        module.require_network()
+        return module
 
     def train_dataloader(self) -> Batches:
         return self._module.train_dataloader()

@@ -80,9 +80,8 @@ class KernelModule(ModelSettings, LightningModule):
     # The start and the finish
 
     def setup(self, stage: str) -> None:
-        fresh = not hasattr(self, "network")
-        if fresh and stage != "fit":
-            raise InputError("The module is not trained. Fit it first, or use KernelModule.load_from_checkpoint.")
+        if stage != "fit" and not hasattr(self, "network"):
+            return  # The Trainer may yet load its ckpt_path.
         given = self.trainer.datamodule  # type: ignore[attr-defined]
         if stage == "predict" and not isinstance(given, DataModule):
             self.feed = Feed({}, encoder_under(self.trainer, self.network))
@@ -91,12 +90,16 @@ class KernelModule(ModelSettings, LightningModule):
             self._start_or_serve(stage)
         self.network.train(stage == "fit")
 
+    def require_network(self) -> None:
+        if not hasattr(self, "network"):
+            raise InputError("The module is not trained. Fit it first, or give the Trainer a ckpt_path.")
+
     def _start_or_serve(self, stage: str) -> None:
         fresh = not hasattr(self, "network")
         if fresh:
             self.data.read_for(self.parts[0])
             self.data.rows("train")
-            self.network = self.blank_network(self.data, in_place=True)
+            self.network = self.blank_network(self.data)
         self.headline_for(self.network.task)
         if stage == "fit" and isinstance(self.data, OwnData) and self.network.backbone.trainable:
             self.data.read(self.network.schema).require_validation()
@@ -141,6 +144,7 @@ class KernelModule(ModelSettings, LightningModule):
         return replace(self.feed.batches("train"), epoch=self.trainer.current_epoch)
 
     def val_dataloader(self) -> Batches | list[Batches]:
+        self.require_network()
         return self.feed.batches("val") if "val" in self.feed.inputs else []
 
     # Training
@@ -209,7 +213,7 @@ class KernelModule(ModelSettings, LightningModule):
             self._publish("train", Scores({"loss": loss}))
             # With few labels an epoch is one step, and logging to nobody would cost as much.
             if self.trainer.progress_bar_callback or self.trainer.loggers:
-                self.log("train/loss", loss, prog_bar=True)
+                self.log("train/loss", loss, prog_bar=True, sync_dist=True)
 
     # Scoring and predicting
 
@@ -234,10 +238,12 @@ class KernelModule(ModelSettings, LightningModule):
         return self.feed.score(split)
 
     def on_validation_model_eval(self) -> None:
+        self.require_network()
         self.prepare_to_score()
         self.eval()
 
     def on_validation_epoch_start(self) -> None:
+        self.require_network()
         self._predicted: list[Predicted] = []
 
     def validation_step(self, batch: Any, index: int) -> None:
@@ -256,7 +262,7 @@ class KernelModule(ModelSettings, LightningModule):
     def _report(self, split: str) -> None:
         scores = self.feed.score(split, self._predicted or None)
         for name, value in scores.named(split).items():
-            self.log(name, float(value), prog_bar=name == f"val/{self.network.task.headline()}")
+            self.log(name, float(value), prog_bar=name == f"val/{self.network.task.headline()}", sync_dist=True)
         if not self.trainer.sanity_checking:
             self._publish(split, scores)
 
@@ -266,6 +272,7 @@ class KernelModule(ModelSettings, LightningModule):
             callback.on_scores(self.trainer, self, split, scores)
 
     def on_predict_start(self) -> None:
+        self.require_network()
         self._predictor = Predictor.of_network(self.network) if self.device.type == "cpu" else None
 
     def predict_step(self, batch: Any, index: int) -> tuple[Tensor, ...]:
@@ -274,7 +281,9 @@ class KernelModule(ModelSettings, LightningModule):
         The rows' positions come first for a batch of our DataModule. A user's own is inputs, or (inputs, targets).
         """
         if not isinstance(batch, Batch):
-            return self.network.task.decode(self.network(batch_inputs(batch)).float().cpu())
+            predicted, confidences = self.network.task.decode(self.network(batch_inputs(batch)).float().cpu())
+            # Several labels are 1 and -1 inside, and 1 and 0 in a user's batches.
+            return (predicted > 0).long() if self.network.task.name == "multilabel" else predicted, confidences
         if self._predictor and len(batch.inputs):
             outputs = torch.from_numpy(self._predictor.scores(batch.inputs.numpy()))
         else:
@@ -308,10 +317,13 @@ class KernelModule(ModelSettings, LightningModule):
         self.network.train(training)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "training_scale" in checkpoint and self._trainer and self.trainer.state.fn == "fit":
-            checkpoint["state_dict"][OUTPUT_SCALE] = checkpoint["training_scale"]
+        uncalibrated = checkpoint.get("training_scale", checkpoint[KEY].get("training_scale"))
+        if uncalibrated is not None and self._trainer and self.trainer.state.fn == "fit":
+            checkpoint["state_dict"][OUTPUT_SCALE] = uncalibrated
         if not hasattr(self, "network"):
             self.network = restore_network(checkpoint, backbone=self.parts[0])
+            if self._trainer and self.trainer.state.fn:
+                self.setup(self.trainer.state.fn)
         elif hasattr(self, "feed"):
             self.own_predictions = None
             self._keep_stored_split(Schema.from_dict(checkpoint[KEY]["schema"]))

@@ -12,10 +12,11 @@ from torch.utils.data import DataLoader
 
 from nystrom.core.errors import InputError
 from nystrom.core.hashing import hash_rows
-from nystrom.core.loaders import split_batch
+from nystrom.core.loaders import batch_inputs, each_batch, split_batch
 from nystrom.core.messages import warn
 from nystrom.core.precision import widened
-from nystrom.data import Dataset, Schema, encode_batch_targets, read_loaders
+from nystrom.data import Dataset, Rows, Schema, encode_batch_targets, read_loaders
+from nystrom.data.tables.table import Table
 from nystrom.fitting.batches import Batch
 from nystrom.splitting.splitter import SMALL_DATA_FRACTION
 from nystrom.training.datamodule import DataModule
@@ -55,15 +56,24 @@ class OwnData(DataModule):
         given = {
             name: source.dataloader()
             for name, source in sources.items()
-            if source.is_defined() and source.instance is not trainer.lightning_module
+            if source.is_defined() and not _is_ours(source)
         }
         if next(iter(loops)) not in given:
-            raise InputError(f"Trainer.{stage} was given no data. Pass it a DataLoader, or a datamodule that has one.")
+            raise InputError(
+                f"The Trainer was given no {next(iter(loops))} data. Pass it a DataLoader or a datamodule."
+            )
         return cls(lambda: given, trainer.datamodule)  # type: ignore[attr-defined]
 
     def read_dataset(self, schema: Schema | None, labels_optional: bool) -> Dataset:
         loaders = {name: _single(name, loader) for name, loader in self.loaders().items() if loader not in (None, [])}
         return read_loaders(loaders, schema=schema, prepare=self._after_hooks)
+
+    def read_unseen(self, schema: Schema) -> tuple[Rows, Table | None]:
+        if self._unseen is None and self.own and is_overridden("predict_dataloader", self.own):
+            self.own.setup("predict")
+            batches = map(self._after_hooks, each_batch(_single("predict", self.own.predict_dataloader())))
+            self._unseen = schema.read(torch.cat([batch_inputs(batch) for batch in batches]))
+        return super().read_unseen(schema)
 
     def _after_hooks(self, batch: Any) -> Any:
         if self.own is None:
@@ -88,10 +98,10 @@ class OwnData(DataModule):
             held_out = torch.isin(hashes, self._hashes["val"])
             trained = torch.isin(hashes, self._hashes["train"])
             weights = weights * (trained | ~held_out).to(weights)
-            if not (held_out | trained).any() and not self._warned:
+            if not (held_out | trained).all() and not self._warned:
                 self._warned = True
                 warn(
-                    "The training loader changes its rows at random, so none can be kept out of training, and "
+                    "The training loader changes its rows at random, so the validation rows cannot be kept out, and "
                     "confidences may be too high. Give the Trainer a validation loader too."
                 )
         return Batch(inputs, targets, weights, torch.arange(len(inputs)), encoded=False)
@@ -109,6 +119,12 @@ def _set_up(own: LightningDataModule) -> Loaders:
             own.setup(stage)
             loaders |= {name: getattr(own, f"{name}_dataloader")() for name in defined}
     return loaders
+
+
+def _is_ours(source: Any) -> bool:
+    """Whether a loader would come from ``KernelModule`` itself, and not from a subclass's own hook."""
+    hook = getattr(type(source.instance), source.name, None)
+    return hook is not None and hook.__module__.startswith("nystrom.")
 
 
 def _single(name: str, loader: Any) -> Iterable[Any]:

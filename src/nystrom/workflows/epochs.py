@@ -100,13 +100,21 @@ class TrainerEpochs(Epochs):
         self.losses = {name: value for name, value in module.results.items() if name.startswith("train/")}
         return module.own_predictions
 
-    def save(self) -> None:
+    def save(self, held_out: OutOfFold | None = None) -> None:
         if self.folder is None:
             return
+        head = self._network.head
+        scale = head.output_scale.clone()
+        if held_out:
+            # A resumed fit goes back to this scale, so that it is not calibrated twice.
+            self.provenance["training_scale"] = scale.cpu()
+            head.set_temperature(held_out)
         if self.uses_trainer:
             self.trainer.save_checkpoint(self.folder / BEST, weights_only=True)
         else:
             write_checkpoint(self._network.checkpoint(self.provenance), self.folder / BEST)
+        head.output_scale.copy_(scale)
+        self.provenance.pop("training_scale", None)
 
     def for_fold(self) -> TrainerEpochs:
         """Leave out the user's loggers and callbacks, which are about the whole fit."""

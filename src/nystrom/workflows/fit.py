@@ -92,7 +92,7 @@ def fit_prepared(
         if run and not trial:
             run.expect_checkpoints(data.selections)
         began = time.perf_counter()
-        network = settings.network if saved else settings.blank_network(data)  # type: ignore[attr-defined]
+        network = settings.network if saved else settings.blank_copy(data, settings.shared_backbone)  # type: ignore[attr-defined]
         metric = settings.headline_for(network.task)
         feed = data.serve(epochs.encoder_for(network), settings.class_weight)
 

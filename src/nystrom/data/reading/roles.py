@@ -41,6 +41,8 @@ class Roles:
             if name is None:
                 continue
             given = f"--data.{role} is {quoted(name)}"
+            if not isinstance(name, str):
+                raise InputError(f"{given}, but it must name a column. Add the values to the table as one.")
             if not isinstance(training, Table):
                 raise InputError(f"{given}, but {training.source} has no named columns. Leave it out, or give a table.")
             if (index := training.find(name)) is None:
