@@ -122,7 +122,10 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
-        return {**asdict(self), "shape": list(self.shape), "columns": list(map(column_to_dict, self.columns))}
+        stored = {**asdict(self), "shape": list(self.shape), "columns": list(map(column_to_dict, self.columns))}
+        # Only data in memory sets these two. Without them, every reader of format 2 opens the checkpoint.
+        usual = {"dtype": "float32", "array_columns": []}
+        return {key: value for key, value in stored.items() if key not in usual or value != usual[key]}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Schema:

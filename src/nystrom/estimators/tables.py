@@ -118,7 +118,7 @@ class _TableModel(HeadEstimator):
         settings |= self.settings or {}
         settings["seed_everything"] = self.random_state if isinstance(self.random_state, Integral) else self._seed()
         allow_import = settings.pop("allow_import", ())
-        arrays = Arrays(as_table(X), y, weights, classes)
+        arrays = Arrays(X, y, weights, classes)
         self.network_ = fit_data(
             _ArrayData, arrays, validation, self.config, settings, allow_import, verbose=self.verbose
         )
