@@ -228,6 +228,10 @@ class SplitData(Configurable):
         return self.val_fraction is None and self.shots is None and "val" not in self.dataset.splits
 
     @property
+    def has_default_validation(self) -> bool:
+        return self.validates_by_default and "val" in self.selections
+
+    @property
     def rows_are_independent(self) -> bool:
         """Whether no groups or times were given for the training rows."""
         train = self.dataset.splits["train"]
@@ -268,7 +272,7 @@ class SplitData(Configurable):
             validate: Hold validation rows out of each one's training rows, where the whole fit does so by default.
         """
         selections, copies = self.read().selections, []
-        validate = validate and self.validates_by_default and "val" in selections
+        validate = validate and self.has_default_validation
         if self.validates_by_default:
             selections = {**selections, "train": Selection.whole(self.dataset, "train")}
         for fold in select_folds(selections, self.dataset, count, self.seed, validate=validate):
@@ -278,6 +282,8 @@ class SplitData(Configurable):
 
     def enough_folds(self, network: Network) -> list[Self]:
         """Return as many folds for a network as hold enough rows out. Those with most training rows go first."""
+        if self.is_fold or not self.needs_folds:
+            return []
         count = TUNED_FOLDS if network.schema.blocks and not network.backbone.untouched else FOLDS
         # A head that is refitted with its validation rows needs none.
         folds = self.folds(count, validate=not network.head.gains_from_refit)

@@ -70,18 +70,6 @@ def fit(
     finish(settings, feed, own, data, epochs)
 
 
-def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
-    """Fit a head in place to examples that need no backbone and no scaling. The keywords are ``ModelSettings``."""
-    task = features.task
-    schema = Schema("features", task.name, list(task.classes), (features.width,), n_targets=task.n_outputs)
-    splits = {"train": features, "val": features.validation} if features.validation else {"train": features}
-    model_settings = ModelSettings(**settings)
-    encoder = Encoder(Network(Identity(), head, schema), features.first.device)
-    feed = Feed(splits, encoder, model_settings.class_weight)
-    fit(model_settings, feed)
-    return feed
-
-
 def start(settings: ModelSettings, feed: Feed) -> OutOfFold | None:
     """Scale the columns, fine-tune any text encoder, and solve the head. Return its out-of-fold predictions."""
     network, inputs = feed.network.eval(), feed.training(settings.use_unlabeled)
@@ -136,12 +124,13 @@ def finish(
     if calibrates_on_folds and (settings.assess or not independent):
         folds = cross_validate(settings, feed, data, epochs, meanwhile=validation or own, calibrate_each=False)
 
+    # A model that was refitted before it was stopped has been calibrated too.
     if feed.kept_outputs("val") is None:
-        refits = validation is not None and settings.refit and network.head.gains_from_refit
-        refits = refits and data is not None and data.validates_by_default
+        refits = settings.refit and network.head.gains_from_refit and data is not None and data.has_default_validation
         if refits and data:
             own = _refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
-        factor, shift = calibrate(network, (folds or validation or own) if leaks else own, settings.metric)
+        held_out = (folds or validation or own) if leaks else own
+        factor, shift = calibrate(network, held_out, settings.metric)
         own, validation, folds = (each and each.scaled(factor, shift) for each in (own, validation, folds))
         if refits and validation:
             network.keep_validation(validation.data, validation.outputs)
@@ -167,7 +156,7 @@ def cross_validate(
         meanwhile: What calibrates the checkpoint that stands while the folds run.
     """
     # A fit within a fit cannot share its ranks.
-    if data is None or epochs is None or data.is_fold or not data.needs_folds or feed.encoder.world.size > 1:
+    if data is None or epochs is None or feed.encoder.world.size > 1:
         return None
     if not (folds := data.enough_folds(feed.network)):
         return None
@@ -191,6 +180,18 @@ def cross_validate(
         notice(f"The model cannot be cross-validated, since on a part of the labels: {error}")
         return None
     return OutOfFold.pooled(predictions)
+
+
+def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
+    """Fit a head in place to examples that need no backbone and no scaling. The keywords are ``ModelSettings``."""
+    task = features.task
+    schema = Schema("features", task.name, list(task.classes), (features.width,), n_targets=task.n_outputs)
+    splits = {"train": features, "val": features.validation} if features.validation else {"train": features}
+    model_settings = ModelSettings(**settings)
+    encoder = Encoder(Network(Identity(), head, schema), features.first.device)
+    feed = Feed(splits, encoder, model_settings.class_weight)
+    fit(model_settings, feed)
+    return feed
 
 
 @float32_products()
