@@ -30,7 +30,7 @@ def test_reports_on_tables(cli, page, churn, prices):
 def test_a_run_gets_its_report_and_a_wrong_label_its_picture(cli, page):
     write_images("photos")
     shutil.move("photos/train/red/0.png", "photos/train/blue/red.png")
-    fitted = cli("fit", "--data.path", "photos", "--config", "backbone/none", *quickly("head/nystrom"))
+    fitted = cli("fit", "--data.path", "photos", "--config", "backbone/none", *quickly("head/nystrom", assess=True))
     assert cli("test", "--ckpt_path", "latest")["metrics"]["test/recall/green"] == 1
     run = Store().find_run(fitted["run_id"])
     show(page, shutil.copy(run.folder / "report.html", "alone.html"))

@@ -129,7 +129,7 @@ def as_training_split(inputs: Any, *, keep_tensors: bool) -> RawSplit:
 
 def with_targets(raw: RawSplit, targets: Any, names: Sequence[str]) -> RawSplit:
     """Return a raw split with the targets that came beside it. They get the ``names``, unless they are a frame."""
-    columns = _target_table(targets, names, raw.names if isinstance(raw, Table) else ())
+    columns = _target_table(targets, names)
     if len(columns) != len(raw):
         raise InputError(f"{raw.source} has {len(raw):,} rows, but {len(columns):,} targets. Give one a row.")
     if isinstance(raw, Table):
@@ -139,7 +139,7 @@ def with_targets(raw: RawSplit, targets: Any, names: Sequence[str]) -> RawSplit:
     return replace(raw, read_labels=lambda: labels) if isinstance(raw, RawArray) else replace(raw, labels=labels)
 
 
-def _target_table(targets: Any, names: Sequence[str], taken: Sequence[str]) -> Table:
+def _target_table(targets: Any, names: Sequence[str]) -> Table:
     if is_frame(targets):
         return as_table(targets)
     array = as_array(targets)
@@ -147,7 +147,7 @@ def _target_table(targets: Any, names: Sequence[str], taken: Sequence[str]) -> T
         width = array.shape[-1] if array.ndim else 0
         return as_table(array, names if len(names) == width else [f"target_{index}" for index in range(width)])
     own_name = getattr(targets, "name", None)
-    if not isinstance(own_name, str) or not own_name or own_name in taken:
+    if not isinstance(own_name, str) or not own_name:
         # Whole numbers in a column called "label" are taken for class indices more readily.
         own_name = "label" if array.dtype.kind in "iu" else "target"
     return as_table({names[0] if len(names) == 1 else own_name: targets})
