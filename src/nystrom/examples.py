@@ -19,10 +19,15 @@ from nystrom.core.precision import widened
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sampling import round_robin
 from nystrom.core.sources import CHUNK_NUMBERS, Excerpt, Mapped, Picked, Source
-from nystrom.splitting.copies import are_discrete, divide_copies, shared_share
+from nystrom.splitting.copies import are_discrete, divide_copies, number_groups, shared_share
+from nystrom.splitting.splitter import Splitter
 from nystrom.tasks import PerClass, Regression, Task, task_of
 
 CHUNK_ROWS = 2048
+#: A column that gives this many continuous features is an embedding.
+LEAST_EMBEDDED = 16
+#: The fields that have an entry for each row.
+_ALIGNED = ("rows", "targets", "weights", "importance", "groups", "times", "held_back")
 NO_TARGETS = Regression(n_targets=0)
 
 
@@ -52,6 +57,10 @@ class Examples:
         importance: How much each row should attract k-means landmarks.
         groups: Each row's group, such as its customer. Rows of one group must not be used to score each other.
         column_ids: For the features of a table, which of its columns each one comes from.
+        times: Each row's time, if later rows are to be predicted from earlier ones.
+        held_back: Marks rows that may be solved on but must choose nothing, since they will score the model.
+        index_features: For the features of a table, marks those that hold a category's index, times ``INDEX_SCALE``.
+        order_seed: Seeds ``shuffled`` in place of ``seed``, so that the members of a blend score the same rows.
         encode: Turns raw inputs, such as the user's own landmarks, into features.
     """
 
@@ -71,6 +80,10 @@ class Examples:
     groups: Tensor | None = None
     column_ids: Tensor | None = None
     keep_metric: bool = False
+    times: Tensor | None = None
+    held_back: Tensor | None = None
+    index_features: Tensor | None = None
+    order_seed: int | None = None
 
     @classmethod
     def of(cls, features: Source | Examples | DataLoader, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
@@ -107,6 +120,35 @@ class Examples:
         """Each row's class, or its likeliest one. Rows that have no classes are one stratum."""
         return self.task.strata(self.rows if self.targets is None else self.targets)
 
+    @property
+    def splitter(self) -> Splitter:
+        return Splitter(self.strata, None if self.groups is None else number_groups(self.groups), self.times)
+
+    @property
+    def usable(self) -> Tensor:
+        """Marks the rows that are not held back."""
+        return torch.ones(len(self), dtype=torch.bool) if self.held_back is None else ~self.held_back
+
+    @property
+    def column_of_each_feature(self) -> Tensor:
+        return torch.arange(self.width) if self.column_ids is None else self.column_ids
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.column_of_each_feature.unique())
+
+    @property
+    def indexed(self) -> Tensor:
+        """Marks the features that hold a category's index."""
+        return torch.zeros(self.width, dtype=torch.bool) if self.index_features is None else self.index_features
+
+    @cached_property
+    def embedded(self) -> Tensor:
+        """Marks the features of a table's texts and images."""
+        x, columns = self.sample(64).flatten(1).cpu(), self.column_of_each_feature
+        continuous = ((x > x.amin(0)) & (x < x.amax(0))).any(0)
+        return (columns.bincount(continuous.double()) >= LEAST_EMBEDDED)[columns]
+
     def require_targets(self) -> Tensor:
         if self.targets is None:
             raise TypeError("A head needs targets: call initialize(features, targets).")
@@ -125,20 +167,23 @@ class Examples:
 
     def select(self, positions: Tensor) -> Examples:
         """Return the examples at ``positions`` (indices or a mask)."""
-        return replace(
-            self,
-            rows=self.rows[positions],
-            targets=None if self.targets is None else self.targets[positions],
-            weights=None if self.weights is None else self.weights[positions],
-            importance=None if self.importance is None else self.importance[positions],
-            groups=None if self.groups is None else self.groups[positions],
-        )
+        return replace(self, **{name: each[positions] for name in _ALIGNED if (each := getattr(self, name)) is not None})
+
+    def shuffled(self) -> Examples:
+        """Return the examples in random order, with any that are held back first. Each start of it is a sample."""
+        seed = self.seed if self.order_seed is None else self.order_seed
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        return self.select(order[self.usable[order].byte().argsort(stable=True)])
+
+    def fold_numbers(self, count: int) -> Tensor:
+        """Return each row's fold among at most ``count``, which keep groups and stretches of time together."""
+        return self.splitter.fold_numbers(count, self.seed)
 
     def joined(self, other: Examples) -> Examples:
         """Return these examples followed by ``other``, which are further rows of the source, in other groups."""
         if self.groups is not None and other.groups is not None:
             other = replace(other, groups=other.groups + self.groups.max() + 1)
-        both = {name: (getattr(self, name), getattr(other, name)) for name in ("rows", "targets", "weights", "groups")}
+        both = {name: (getattr(self, name), getattr(other, name)) for name in _ALIGNED}
         return replace(self, **{name: torch.cat(pair) for name, pair in both.items() if pair[0] is not None})  # type: ignore[arg-type]
 
     def at_most(self, count: int) -> Examples:
@@ -210,11 +255,18 @@ class Examples:
         """Return the same examples, seen through ``function``."""
         validation = self.validation.mapped(function) if self.validation else None
         source, encode = Mapped(self.source, function), lambda x: function(self.encode(x))
-        return replace(self, source=source, validation=validation, encode=encode, column_ids=None)
+        return replace(self, source=source, validation=validation, encode=encode, column_ids=None, index_features=None)
+
+    def mapped_by_feature(self, function: Callable[[Tensor], Tensor]) -> Examples:
+        """Do ``mapped`` for a function that leaves each feature in its place."""
+        return replace(self.mapped(function), column_ids=self.column_ids, index_features=self.index_features)
+
+    def flat(self) -> Examples:
+        return self.mapped_by_feature(lambda x: x.flatten(1))
 
     def on_cpu(self) -> Examples:
         """Return the same examples, read to the CPU. Solves need float64, which Apple's GPUs lack."""
-        return replace(self.mapped(lambda x: x.cpu()), column_ids=self.column_ids)
+        return self.mapped_by_feature(lambda x: x.cpu())
 
     def in_memory(self, limit: int = 2**28) -> Examples:
         """Return the same examples read into one tensor, unless they hold more than ``limit`` numbers."""
@@ -254,6 +306,12 @@ class Examples:
         """Return ``function`` of every row, computed a chunk at a time."""
         with torch.no_grad():
             return torch.cat([function(features) for _, features in self.chunks()])
+
+    def apply_shared(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Do ``apply``, with each rank computing its share of the rows."""
+        with torch.no_grad():
+            own = [function(features).cpu() for _, features in self.chunks(sharded=True)]
+        return torch.cat([chunk for share in self.world.gather(own) for chunk in share]).to(self.first.device)
 
     def dense_targets(self, positions: Tensor | slice = slice(None)) -> Tensor:
         """Return (n, c) targets like the features in dtype and device, with classes one-hot."""

@@ -75,6 +75,10 @@ class MixedFormat:
 InputSpec = NumberFormat | ImageFormat | TextFormat | MixedFormat
 
 
+#: The factor on a category's index among features. It keeps the index exact, and out of every distance between rows.
+INDEX_SCALE = 2.0**-40
+
+
 @dataclass(frozen=True)
 class Field:
     """One number in a row of a table's input tensor.

@@ -98,4 +98,5 @@ def _with_guesses(data: Examples, rows: Tensor, probabilities: Tensor, trust: Te
         unlabeled=data.unlabeled[~torch.isin(data.unlabeled, rows)],
         importance=None,
         groups=None,
+        times=None,
     )

@@ -347,6 +347,7 @@ class SplitData(Configurable):
             self.dataset.schema.to_task(),
             weights=weights,
             groups=selection.groups,
+            times=selection.splitter.times,
             unlabeled=torch.cat([indices[0][:0], *indices[1:]]),
             seed=self.seed,
         )

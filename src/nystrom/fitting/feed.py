@@ -56,7 +56,7 @@ class Feed:
         """Return a split with its class weights or, for training, with any soft labels."""
         data = self.encoder.encode(self.inputs[split]) if encoded else self.inputs[split]
         if split == "train" and self.soft_labels:
-            return replace(data, groups=None, **self.soft_labels)  # type: ignore[arg-type]
+            return replace(data, groups=None, times=None, **self.soft_labels)  # type: ignore[arg-type]
         return data.weighted(self.class_weight) if split in ("train", "val") else data
 
     def batches(self, split: str) -> Batches:

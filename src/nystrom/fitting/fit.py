@@ -10,7 +10,9 @@ import torch
 
 from nystrom.backbones import Identity
 from nystrom.core.checkpoints import is_finite
+from nystrom.core.clock import seconds_left, share_of_time, time_limit
 from nystrom.core.errors import InputError
+from nystrom.core.hashing import hash_rows
 from nystrom.core.messages import counted, hushed, notice
 from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
@@ -33,6 +35,8 @@ from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
 
 #: A backbone that is about to change is not worth running over more rows than this.
 TRAINABLE_START_ROWS = 4096
+#: The share of a time limit that fitting may take. Scoring and calibrating have the rest.
+FITTING_SHARE = 0.85
 
 
 class Epochs:
@@ -65,13 +69,20 @@ def fit(
         resume: The network has its start already, from a checkpoint.
     """
     epochs = epochs or Epochs()
-    own = None if resume else start(settings, feed)
-    own = epochs.run(feed, own)
-    finish(settings, feed, own, data, epochs)
+    with time_limit(settings.time_limit):
+        at_once = not resume and _takes_validation_rows(settings, feed, data)
+        with share_of_time(FITTING_SHARE / _count_fits(settings, feed, data, refits=not at_once)):
+            own = None if resume else start(settings, feed, with_validation=at_once)
+            own = epochs.run(feed, own)
+        finish(settings, feed, own, data, epochs)
 
 
-def start(settings: ModelSettings, feed: Feed) -> OutOfFold | None:
-    """Scale the columns, fine-tune any text encoder, and solve the head. Return its out-of-fold predictions."""
+def start(settings: ModelSettings, feed: Feed, *, with_validation: bool = False) -> OutOfFold | None:
+    """Scale the columns, fine-tune any text encoder, and solve the head. Return its out-of-fold predictions.
+
+    Args:
+        with_validation: Solve on the validation rows too, and keep the head's out-of-fold outputs as theirs.
+    """
     network, inputs = feed.network.eval(), feed.training(settings.use_unlabeled)
     backbone = network.backbone
     # A frozen backbone with random weights must be the same on every rank before any of them encodes.
@@ -79,6 +90,8 @@ def start(settings: ModelSettings, feed: Feed) -> OutOfFold | None:
     network.fit_scaling(inputs)
     if backbone.tunes_first:
         fine_tune(network, inputs, settings.backbone_learning_rate)
+    if with_validation:
+        return _solve_with_validation(settings, feed, inputs)
     if not backbone.trainable:
         return _solve(settings, feed, feed.encoder.encode(inputs))
 
@@ -111,6 +124,9 @@ def finish(
     if not is_finite(network.head.state_dict()):
         fix = "Training diverged: lower --model.learning_rate" if own is None else "Scale the inputs and targets down"
         raise InputError(f"The weights are not finite. {fix}.")
+    # A model that was refitted before it was stopped has been calibrated too.
+    refitted = feed.kept_outputs("val") is not None
+    calibrated = refitted and own is None
     validation = feed.predict("val")
     if own is None or own.method == "validation":
         own = validation
@@ -122,13 +138,14 @@ def finish(
     calibrates_on_folds = leaks and (own is None or own is not validation)
     folds = None
     if calibrates_on_folds and (settings.assess or not independent):
-        folds = cross_validate(settings, feed, data, epochs, meanwhile=validation or own, calibrate_each=False)
+        with share_of_time(FITTING_SHARE / 2):
+            folds = cross_validate(settings, feed, data, epochs, meanwhile=validation or own, calibrate_each=False)
 
-    # A model that was refitted before it was stopped has been calibrated too.
-    if feed.kept_outputs("val") is None:
-        refits = settings.refit and network.head.gains_from_refit and data is not None and data.has_default_validation
-        if refits and data:
-            own = _refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
+    if not calibrated:
+        refits = _refits(settings, feed, data)
+        if refits and data and not refitted:
+            with share_of_time(FITTING_SHARE):
+                own = _refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
         held_out = (folds or validation or own) if leaks else own
         factor, shift = calibrate(network, held_out, settings.metric)
         own, validation, folds = (each and each.scaled(factor, shift) for each in (own, validation, folds))
@@ -137,7 +154,8 @@ def finish(
 
     if data and settings.assess:
         if not calibrates_on_folds:
-            folds = cross_validate(settings, feed, data, epochs, calibrate_each=True)
+            with share_of_time(FITTING_SHARE):
+                folds = cross_validate(settings, feed, data, epochs, calibrate_each=True)
         keep_calibration_data(feed, data, folds or validation, own)
 
 
@@ -167,7 +185,10 @@ def cross_validate(
     predictions = []
     try:
         for fold in track(folds, "Cross-validating"):
-            with hushed():
+            if seconds_left() < 0 and (predictions or "val" in feed.inputs):
+                notice("The time limit has ended cross-validation, so the estimate rests on fewer rows.")
+                break
+            with hushed(), share_of_time(1 / (len(folds) - len(predictions))):
                 network = settings.blank_copy(fold, shared).to(feed.encoder.device)
                 fold_feed = fold.serve(replace(feed.encoder, network=network), feed.class_weight)
                 own = epochs.for_fold().run(fold_feed, start(settings, fold_feed))
@@ -179,7 +200,7 @@ def cross_validate(
     except InputError as error:
         notice(f"The model cannot be cross-validated, since on a part of the labels: {error}")
         return None
-    return OutOfFold.pooled(predictions)
+    return OutOfFold.pooled(predictions) if predictions else None
 
 
 def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
@@ -200,7 +221,8 @@ def _solve(
 ) -> OutOfFold | None:
     """Weigh the classes, spread the labels over any unlabelled rows, and fit the head to the result."""
     head = feed.network.head
-    features = replace(features, column_ids=feed.network.column_ids).weighted(settings.class_weight)
+    features = replace(features, column_ids=feed.network.column_ids, index_features=feed.network.index_features)
+    features = features.weighted(settings.class_weight)
     soft = add_soft_labels(features, settings.class_prior, calibrate=head.solved)
     if soft is None:
         return fit_head(head, _without_idle_pool(features, head), keep_metric)
@@ -210,6 +232,44 @@ def _solve(
     if head.solved and not (features.validation or refits):
         calibrate_on_soft_labels(head, soft, against_guesses)
     return predict_validation(head, features.validation) if head.solved else None
+
+
+def _refits(settings: ModelSettings, feed: Feed, data: SplitData | None) -> bool:
+    """Whether the model that the fit ends with has learned from the validation rows too."""
+    return settings.refit and feed.network.head.gains_from_refit and data is not None and data.has_default_validation
+
+
+def _count_fits(settings: ModelSettings, feed: Feed, data: SplitData | None, *, refits: bool) -> int:
+    """Return how many fits share a time limit: this one, any refit, and the folds, which count as one."""
+    return 1 + (refits and _refits(settings, feed, data)) + bool(data and settings.assess and data.needs_folds)
+
+
+def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData | None) -> bool:
+    """Whether one solve can both learn from the validation rows and score them, so that no refit is needed."""
+    network, train = feed.network, feed.training(settings.use_unlabeled)
+    if not (data and _refits(settings, feed, data) and network.head.holds_back_rows and data.rows_are_independent):
+        return False
+    if len(train.unlabeled) or not network.backbone.untouched:
+        return False
+    # A validation row must not be merged with a training row.
+    return not torch.isin(feed.inputs["val"].apply(hash_rows), train.apply(hash_rows)).any()
+
+
+def _solve_with_validation(settings: ModelSettings, feed: Feed, inputs: Examples) -> OutOfFold | None:
+    network, validation = feed.network, feed.inputs["val"]
+    joined = replace(inputs.joined(validation), validation=None)
+    own = _solve(settings, feed, feed.encoder.encode(replace(joined, held_back=torch.arange(len(joined)) >= len(inputs))))
+    assert own is not None
+    # Copies were merged into one row, whose output they share. Outliers were left out, and are predicted as new rows.
+    held = own.select(~own.data.usable)
+    hashes, known = validation.apply(hash_rows), replace(validation, rows=held.data.rows).apply(hash_rows)
+    outputs = held.outputs.new_zeros(len(validation), network.task.n_outputs)
+    found = torch.isin(hashes, known)
+    outputs[found] = held.outputs[known.argsort()[torch.searchsorted(known.sort().values, hashes[found])]]
+    if not found.all():
+        outputs[~found] = feed.encoder.encode(validation.select(~found)).apply(network.head).cpu()
+    network.keep_validation(validation, outputs.to(network.device))
+    return own
 
 
 def _refit(settings: ModelSettings, feed: Feed, *, keep_metric: bool) -> OutOfFold | None:

@@ -1,17 +1,17 @@
 """The settings under ``model``, and the blank network that they describe."""
 
 import copy
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import nn
 
 from nystrom.backbones import Backbone, Custom, Identity
 from nystrom.backbones.defaults import backbone_for
-from nystrom.core.errors import check_choice, check_count, check_positive
+from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.spec import Configurable, describe
 from nystrom.fitting.data import SplitData
 from nystrom.heads import Head, default_head
-from nystrom.heads.defaults import table_head
+from nystrom.heads.defaults import Preset, preset_head
 from nystrom.model.network import Network
 from nystrom.tasks import Task
 
@@ -22,7 +22,7 @@ class ModelSettings(Configurable):
     Args:
         backbone: One of ours, or any module from a batch to features. Left out: none for numbers, frozen MiniLM for
             texts, LeNet for small grey images, and frozen DINOv2 for other images.
-        head: Left out, that of head/table for tables, and otherwise adaptive Nyström.
+        head: Left out, that of the preset for tables, and otherwise adaptive Nyström.
         learning_rate: Adam's peak rate for the head. After a closed-form start it is scaled to each parameter.
             Left out, 1e-3, or the usual rate of a backbone that is trained from scratch.
         backbone_learning_rate: The same for a trained backbone. Left out, 2e-5 if it is pretrained, 7e-5 within a
@@ -33,10 +33,12 @@ class ModelSettings(Configurable):
         class_weight: "balanced", or one weight for each class in sorted order. In Python, also a dict by class.
         class_prior: The classes' shares among unlabelled rows, where known: "uniform", or one for each class.
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
-        refit: After scoring, solve head/table again with the rows that were held out by default.
+        refit: After scoring, a table's head also learns from the rows that were held out by default.
         metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
             average_precision, loss or brier; for regression r2, rmse, mae or loss; for several labels also micro_f1.
         assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
+        preset: What a table's default head may spend: fast, balanced or best.
+        time_limit: After about this many seconds, end with the best model so far.
     """
 
     #: A frozen backbone of these settings that another fit has built, so that its weights are fetched once.
@@ -57,6 +59,8 @@ class ModelSettings(Configurable):
         refit: bool = True,
         metric: str | None = None,
         assess: bool = True,
+        preset: Literal["fast", "balanced", "best"] = "balanced",
+        time_limit: float | None = None,
     ) -> None:
         super().__init__()
         check_positive("model.learning_rate", learning_rate)
@@ -64,6 +68,9 @@ class ModelSettings(Configurable):
         check_positive("model.weight_decay", weight_decay, zero=True)
         check_choice("model.schedule", schedule, ["cycle", "constant"])
         check_count("model.patience", patience)
+        check_choice("model.preset", preset, get_args(Preset))
+        check_positive("model.time_limit", time_limit)
+        self.preset, self.time_limit = preset, time_limit
         # In a tuple they stay out of a KernelModule's state dict.
         self.parts = backbone, head
         self.refit, self.metric, self.assess = refit, metric, assess
@@ -96,7 +103,14 @@ class ModelSettings(Configurable):
         plain_table = schema.has_column_stage and isinstance(self.parts[0], Identity | None)
         # One text or image needs no weights between columns, and the Nyström head learns best from spread labels.
         lone_block = len(schema.blocks) == 1 and not schema.columns and schema.to_task().spreads_labels
-        return table_head() if plain_table or (schema.blocks and not lone_block) else default_head()
+        return preset_head(self.preset) if plain_table or (schema.blocks and not lone_block) else default_head()
+
+    def check_preset(self, data: SplitData) -> None:
+        """Refuse a preset that would change nothing, because the head is not the one that it stands for."""
+        head = describe(self.parts[1] or self.usual_head(data))
+        if self.preset != "balanced" and head != describe(preset_head(self.preset)):
+            cause = "a head is given too" if self.parts[1] else "this data has another"
+            raise InputError(f"model.preset chooses the head for a table, but {cause}. Leave it out.")
 
     def headline_for(self, task: Task) -> str:
         """Return the metric by which a model is judged."""

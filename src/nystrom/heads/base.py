@@ -117,6 +117,16 @@ class Head(SlotModule, ABC):
         """Whether solving again under the metric that it has learned is cheap, and so worth doing with more rows."""
         return False
 
+    @property
+    def takes_indices(self) -> bool:
+        """Whether a table's large categories should come as indices, and not as thousands of indicators."""
+        return False
+
+    @property
+    def holds_back_rows(self) -> bool:
+        """Whether it predicts the rows that are ``held_back`` out of fold, so that they need no refit."""
+        return False
+
     # Training
 
     def task_loss(self, scores: Tensor, targets: Tensor, weights: Tensor, task: Task) -> Tensor:

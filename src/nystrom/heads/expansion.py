@@ -8,9 +8,9 @@ from torch import Tensor
 from nystrom.core.progress import track
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
+from nystrom.heads.leaves import grow_leaves
 from nystrom.heads.packed_rows import PackedRows
 from nystrom.kernels import Sum
-from nystrom.landmarks.clustering import centroids
 from nystrom.ops.dispatch import is_traced
 from nystrom.ops.distances import squared_distances
 from nystrom.solvers.gaussian_process import JITTER, solve_exactly
@@ -18,9 +18,6 @@ from nystrom.tasks.likelihoods import Solve
 
 #: Kernel values are computed for this many rows at a time, so that their several passes stay in the cache.
 BLOCK_ROWS = 256
-#: The share of a leaf's landmarks that are its own rows, on average. The others lie just beyond its border.
-OWN_SHARE = 0.47
-CLUSTERED_ROWS_A_LEAF = 40
 
 
 class Expansion(SlotModule):
@@ -52,7 +49,9 @@ class Expansion(SlotModule):
             self.fill("centres", data.first.new_empty(0))
             self.fill("shared", data.first.new_empty(0))
             return partial(self._solve_whole, self._gram(0))
-        self._grow_leaves(data, leaf_rows)
+        centres, members = grow_leaves(data, self.positions, leaf_rows)
+        self.fill("centres", centres)
+        self.fill("members", members)
         data.world.broadcast_state(self)
         return partial(self._solve_in_leaves, data, data.apply(lambda x: self._route(self._transformed(x))))
 
@@ -68,23 +67,6 @@ class Expansion(SlotModule):
     def landmarks(self, leaf: int) -> Tensor:
         """Return a leaf's landmarks, transformed."""
         return self._transformed(self.rows(self.members[leaf]))
-
-    def _grow_leaves(self, data: Examples, leaf_rows: int) -> None:
-        count = round(len(data) / (OWN_SHARE * leaf_rows))
-        sample = data.at_most(CLUSTERED_ROWS_A_LEAF * count).apply(self.positions)
-        # More rounds would make the leaves' sizes uneven, and a crowded leaf cannot hold all its own rows.
-        self.fill("centres", centroids(sample, count, data.seed, rounds=2, spread_out=False))
-        # A leaf takes the rows for which it is least far behind their nearest centre. Its own rows tie at zero, and
-        # come in random order so that a crowded leaf gets a fair sample of them.
-        order = torch.randperm(len(data), generator=data.generator())
-        lags, members = sample.new_empty(count, 0), order.new_empty(count, 0).to(sample.device)
-        for block in order.split(max(leaf_rows, 4 * len(data.chunk_positions()[0]))):
-            distances = squared_distances(self.centres, data.select(block).apply(self.positions))
-            lags, kept = torch.cat([lags, distances - distances.amin(0)], 1).topk(
-                leaf_rows, largest=False, sorted=False
-            )
-            members = torch.cat([members, block.to(members).expand(count, -1)], 1).gather(1, kept)
-        self.fill("members", members.int())
 
     def _gram(self, leaf: int) -> Tensor:
         """Return the upper triangle of a leaf's kernel matrix."""

@@ -10,6 +10,7 @@ from nystrom.core.sampling import trim_weights
 from nystrom.examples import Examples
 from nystrom.heads.base import Head, fit_calibrated, fit_head
 from nystrom.heads.folded import Extrapolated, extrapolate
+from nystrom.heads.table import TableHead
 from nystrom.solvers.moments import gather_moments
 from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.splitting.copies import number_groups
@@ -56,9 +57,13 @@ class RobustHead(Head):
 
     def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         ranges = data.apply(lambda x: torch.stack(x.flatten(1).aminmax(dim=0)))
-        self.fill("low", ranges.amin(0))
-        self.fill("high", ranges.amax(0))
-        flat = replace(data.mapped(lambda x: x.flatten(1)), column_ids=data.column_ids)
+        # An index has no order, so one that training lacks must not become its neighbour.
+        indexed = data.indexed.to(ranges.device)
+        self.fill("low", ranges.amin(0).masked_fill(indexed, 0))
+        self.fill("high", ranges.amax(0).masked_fill(indexed, 1))
+        flat = data.flat()
+        if flat.validation:
+            flat = replace(flat, validation=flat.validation.mapped(lambda x: x.clamp(self.low, self.high)))
         self.fill("slopes", self._trend(flat.at_most(TREND_ROWS)) if data.task.follows_trends else ranges[:0, 0])
         if not (_is_wide(data) and data.task.log_outputs):
             return fit_head(self.head, flat, keep_metric)
@@ -83,11 +88,12 @@ class RobustHead(Head):
         slopes = self.low.new_zeros(2, data.width, data.n_outputs)
         sample = data.sample(TREND_SAMPLE)
         # An indicator cannot go beyond its range, so only numbers have pieces.
-        numbers = ((sample > self.low) & (sample < self.high)).any(0).nonzero()[:, 0]
+        indexed = data.indexed.to(sample.device)
+        numbers = (((sample > self.low) & (sample < self.high)).any(0) & ~indexed).nonzero()[:, 0]
         if not len(numbers) or data.width + 2 * len(numbers) > min(len(data), TREND_COLUMNS):
             return slopes.flatten(0, 1)
         lower, upper = sample[:, numbers].quantile(sample.new_tensor([TAIL_SHARE, 1 - TAIL_SHARE]), 0)
-        spreads = sample.std(0).where(sample.amax(0) > sample.amin(0), 1.0)
+        spreads = sample.std(0).where((sample.amax(0) > sample.amin(0)) & ~indexed, 1.0)
 
         def pieces(x: Tensor) -> Tensor:
             tails = (x[:, numbers] - x[:, numbers].clamp(lower, upper)) / spreads[numbers]
@@ -122,7 +128,15 @@ class RobustHead(Head):
     def gains_from_refit(self) -> bool:
         return self.head.gains_from_refit
 
+    @property
+    def takes_indices(self) -> bool:
+        return self.head.takes_indices
+
+    @property
+    def holds_back_rows(self) -> bool:
+        # It takes both: the blend's own predictions, and copies that are merged and so cannot predict each other.
+        return isinstance(self.head, TableHead)
+
 
 def _is_wide(data: Examples) -> bool:
-    columns = data.width if data.column_ids is None else len(data.column_ids.unique())
-    return columns > len(data) >= 3 * WIDE_FOLDS
+    return data.n_columns > len(data) >= 3 * WIDE_FOLDS

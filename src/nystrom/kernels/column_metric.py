@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nystrom.core.errors import check_count, check_positive
-from nystrom.examples import Examples
+from nystrom.examples import LEAST_EMBEDDED, Examples
 from nystrom.kernels.metrics import Metric
 
 #: Every column is sorted, so the sample is bounded in rows and in numbers.
@@ -25,8 +25,7 @@ MOST_ROTATED = 128
 SOFT_LIMIT = 5.0
 #: Two categories differ in two indicators, and so lie at distance 1.
 INDICATOR_HEIGHT = 0.5**0.5
-#: A column that gives this many continuous features is an embedding, whose scale starts as for so many numbers.
-LEAST_EMBEDDED = 16
+#: An embedding's scale starts as for this many numbers.
 EMBEDDING_COLUMNS = 4
 #: A ramp's own log scale moves at this fraction of its column's rate, since few rows inform it.
 RAMP_RATE = 0.3
@@ -107,8 +106,8 @@ class ColumnMetric(Metric):
     def create(self, data: Examples) -> None:
         data = data.at_most(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.width))
         x = data.read(data.rows).flatten(1)
-        column_ids = torch.arange(x.shape[1]) if data.column_ids is None else data.column_ids
-        distinct = 1 + (x.sort(0).values.diff(dim=0) > 0).sum(0)
+        column_ids = data.column_of_each_feature
+        distinct = 1 + (_sorted_columns(x).diff(dim=0) > 0).sum(0)
         in_embedding = (column_ids.bincount((distinct.cpu() > 2).double()) >= LEAST_EMBEDDED)[column_ids].to(x.device)
         self._create_embeddings(x, in_embedding.nonzero()[:, 0], column_ids.to(x.device))
         distinct[in_embedding] = 0
@@ -141,7 +140,7 @@ class ColumnMetric(Metric):
 
     def _create_numbers(self, x: Tensor, numbers: Tensor) -> None:
         values = x[:, numbers]
-        ordered = values.sort(0).values
+        ordered = _sorted_columns(values)
         tail = len(x) // 100
         # Clipped, a few extreme rows do not shrink all the others. A column that is nearly constant needs them.
         clipped = values.clamp(ordered[tail], ordered[-1 - tail])
@@ -226,6 +225,11 @@ class ColumnMetric(Metric):
             self.rotation.flatten(),
         )
         return torch.cat(scaled).square().sum()
+
+
+def _sorted_columns(x: Tensor) -> Tensor:
+    # NumPy sorts with vector instructions, and finds no indices.
+    return torch.from_numpy(np.sort(x.T.contiguous().cpu().numpy())).T.to(x.device)
 
 
 def _relevance(x: Tensor, targets: np.ndarray) -> Tensor:

@@ -208,7 +208,8 @@ def power_exponential(squares: Tensor, power: Tensor) -> Tensor:
 class _PowerGram(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, power: Tensor) -> Tensor:
-        squares = squared_distances(x, x).fill_diagonal_(0).add_(DISTANCE_FLOOR)
+        squares = squared_distances(x, x).add_(DISTANCE_FLOOR)
+        squares.diagonal(0, -2, -1).fill_(DISTANCE_FLOOR)
         logs = squares.log()
         powers = (logs * (power * _LOG2E)).exp2_()
         gram = (powers * -_LOG2E).exp2_()
@@ -220,10 +221,10 @@ class _PowerGram(torch.autograd.Function):
         x, power, squares, logs, powers, gram = context.saved_tensors
         slopes = (gradient * gram).mul_(powers)
         power_gradient = -torch.dot(slopes.flatten(), logs.flatten())
-        slopes.div_(squares).fill_diagonal_(0)
-        return -4 * power * (slopes.sum(1, keepdim=True) * x - products(slopes, x.T)), power_gradient
+        slopes.div_(squares).diagonal(0, -2, -1).zero_()
+        return products(slopes, x.mT).addcmul_(slopes.sum(-1, keepdim=True), x, value=-1).mul_(4 * power), power_gradient
 
 
 def power_gram(x: Tensor, power: Tensor) -> Tensor:
-    """Return the kernel matrix of (n, d) rows with themselves. Its gradient must be symmetric."""
+    """Return the kernel matrix of (..., n, d) rows with themselves. Its gradient must be symmetric."""
     return _PowerGram.apply(x, power)

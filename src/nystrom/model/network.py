@@ -85,7 +85,7 @@ class Network(SlotModule):
             data = data.distinct()
         centred = not needs_nonnegative_inputs(self.head)
         if self.schema.has_column_stage:
-            self.columns.fit(data, self.schema.fields)
+            self.columns.fit(data, self.schema.fields, indices=self.head.takes_indices and self._head_sees_columns)
             shift, scale = stage_scaling(data, self.columns, self.schema.fields, centred=centred)
         else:
             shift, scale = plain_scaling(data, centred=centred)
@@ -93,9 +93,22 @@ class Network(SlotModule):
         self.fill("input_scale", scale.to(device, torch.float32))
 
     @property
+    def _head_sees_columns(self) -> bool:
+        return bool(self.schema.blocks) or (self.schema.kind == "table" and type(self.backbone) is Identity)
+
+    @property
+    def index_features(self) -> Tensor | None:
+        """Marks the features that hold a category's index; None unless there are any."""
+        if not len(self.columns.indexed) or (column_ids := self.column_ids) is None:
+            return None
+        marks = torch.zeros(len(column_ids), dtype=torch.bool)
+        marks[len(self.input_scale) - len(self.columns.indexed) : len(self.input_scale)] = True
+        return marks
+
+    @property
     def column_ids(self) -> Tensor | None:
         """For each feature that the head sees, the table's column that it comes from; None unless there is one."""
-        if not (self.schema.blocks or (self.schema.kind == "table" and type(self.backbone) is Identity)):
+        if not self._head_sees_columns:
             return None
         owners = torch.tensor(self.schema.column_of_each_input, dtype=torch.long)
         owners = owners[self.columns.sources.cpu()] if self.columns.fitted else owners

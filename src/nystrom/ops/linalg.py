@@ -3,21 +3,24 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import warn
+from nystrom.core.threads import one_blas_thread
 from nystrom.ops.dispatch import values_are_known
 
 #: Narrower strips of a triangle waste less work, but make less efficient products.
 STRIP_ROWS = 256
 #: Below this many multiplications, oneDNN's set-up for a new shape costs more than it saves.
 ONEDNN_MIN_PRODUCTS = 2**22
+#: From this many rows a factorisation gains more from threads than they cost afterwards.
+THREADED_ROWS = 2500
 #: oneDNN gains by AVX-512, which the default leaves unused on AMD's CPUs. With AVX2 alone it is the slower.
 _ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -25,6 +28,11 @@ _ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_c
 def thin_matmul(wide: Tensor, narrow: Tensor) -> Tensor:
     """Return ``wide @ narrow`` so that the backward avoids ``wideᵀ @ few columns``, which MKL can run 50× slower."""
     return torch.nn.functional.linear(wide, narrow.T.contiguous())
+
+
+def large_zeros(like: Tensor, *shape: int) -> Tensor:
+    """Return zeros from NumPy, which asks Linux for huge pages. Torch's page faults can outweigh a factorisation."""
+    return torch.from_numpy(np.zeros(shape, like.new_empty(0).numpy().dtype)) if like.is_cpu else like.new_zeros(shape)
 
 
 def add_to_diagonal(matrix: Tensor, amount: Tensor | float) -> Tensor:
@@ -92,7 +100,8 @@ def inverse_factor(factor: Tensor) -> Tensor:
     if factor.ndim == 2 and factor.is_cpu and not factor.requires_grad:
         from scipy.linalg.lapack import dtrtri
 
-        return torch.from_numpy(dtrtri(factor.numpy(), lower=1)[0]).T
+        with one_blas_thread() if len(factor) < THREADED_ROWS else nullcontext():
+            return torch.from_numpy(dtrtri(factor.numpy(), lower=1)[0]).T
     identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
     return torch.linalg.solve_triangular(factor.mT, identity, upper=True)
 
@@ -149,6 +158,8 @@ def suits_onednn(x: Tensor, z: Tensor) -> bool:
 
 def products(x: Tensor, z: Tensor) -> Tensor:
     """Return ``x @ z.mT``. On some CPUs oneDNN is twice as fast at it as torch's default."""
+    if x.ndim == z.ndim == 3 and values_are_known() and len(x) == len(z) == 1:
+        return products(x[0], z[0])[None]
     return _Products.apply(x, z, None) if x.ndim == 2 and suits_onednn(x, z) else x @ z.mT
 
 
@@ -164,16 +175,3 @@ def fast_linear_layers(x: Tensor) -> AbstractContextManager[object]:
     """Send the linear layers of a network that is given ``x`` through oneDNN, as autocast would in bfloat16."""
     applies = values_are_known() and x.is_cpu and not torch.is_autocast_enabled("cpu")
     return _OneDnnLayers() if applies else nullcontext()
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Keep SciPy's BLAS to one thread. Between torch's calls its idle threads spin, and take the cores from torch's."""
-    return _openblas().limit(limits=1)
-
-
-@cache
-def _openblas() -> Any:
-    import scipy.linalg  # noqa: F401  The controller finds only libraries that are loaded.
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(internal_api="openblas")

@@ -7,18 +7,17 @@ import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
-from nystrom.ops.linalg import one_blas_thread, products
+from nystrom.core.threads import one_blas_thread
+from nystrom.ops.linalg import THREADED_ROWS, large_zeros, products
 
 #: The share by which the diagonal is raised, so that a float32 factorisation succeeds. A failure multiplies it by 10.
 JITTER = 1e-4
-#: From this many rows a factorisation gains more from threads than they cost afterwards.
-THREADED_ROWS = 2500
 
 
 def _inverse_root(gram: Tensor, noise: Tensor) -> Tensor:
     """Return the triangular ``R`` with ``Rᵀ R = (gram + diag(noise))⁻¹``. It reads ``gram``'s upper triangle."""
     for retry in range(4):
-        system = gram.clone()
+        system = large_zeros(gram, *gram.shape).copy_(gram)
         system.diagonal().mul_(1 + JITTER * 10**retry).add_(noise)
         if (root := _invert_in_place(system)) is not None:
             return root
@@ -49,11 +48,13 @@ def solve_exactly(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor,
 class _MarginalLikelihoodTerms(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        root = _inverse_root(gram, noise)
-        inverse = products(root.T, root.T)
+        size = gram.shape[-1]
+        pairs = zip(gram.view(-1, size, size), noise.view(-1, size), strict=True)
+        roots = torch.stack([_inverse_root(*pair).T for pair in pairs]).view(gram.shape)
+        inverse = products(roots, roots)
         duals = inverse @ targets
         context.save_for_backward(inverse, duals)
-        return duals, inverse.diagonal().clone(), -2 * root.diagonal().log().sum()
+        return duals, inverse.diagonal(0, -2, -1).clone(), -2 * roots.diagonal(0, -2, -1).log().sum()
 
     @staticmethod
     def backward(
@@ -61,13 +62,16 @@ class _MarginalLikelihoodTerms(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, None]:
         inverse, duals = context.saved_tensors
         pulled = inverse @ by_duals
-        gradient = inverse * by_log_det
-        gradient.addmm_(torch.cat([pulled, duals], 1), torch.cat([duals, pulled], 1).T, alpha=-0.5)
+        gradient = torch.cat([pulled, duals], -1).mul_(-0.5) @ torch.cat([duals, pulled], -1).mT
+        gradient.addcmul_(inverse, by_log_det)
         if by_diagonal.any():
-            gradient -= products(inverse * by_diagonal, inverse)
-        return gradient, gradient.diagonal().clone(), None
+            gradient -= products(inverse * by_diagonal[..., None, :], inverse)
+        return gradient, gradient.diagonal(0, -2, -1).clone(), None
 
 
 def marginal_likelihood_terms(gram: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return ``A⁻¹ targets``, ``diag(A⁻¹)`` and ``log det A`` for ``A = gram + diag(noise)``, with their gradients."""
+    """Return ``A⁻¹ targets``, ``diag(A⁻¹)`` and ``log det A`` for ``A = gram + diag(noise)``, with their gradients.
+
+    Leading dimensions are batches, whose log determinants are summed.
+    """
     return _MarginalLikelihoodTerms.apply(gram, noise, targets)

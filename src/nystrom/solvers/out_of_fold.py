@@ -13,6 +13,8 @@ from nystrom.examples import Examples
 
 #: A search scores this many rows at most. A temperature is set once, and so can afford more.
 SEARCH_ROWS, CALIBRATION_ROWS = 4096, 16_384
+#: The rows that each member of a blend predicts out of fold. They include a default validation split.
+SCORED_ROWS = 20_480
 #: Training rows make a fit look surer than it is, so their targets are smoothed by this much.
 IN_SAMPLE_SMOOTHING = 0.01
 

@@ -65,6 +65,15 @@ class Splitter:
             return draw_group_folds(self.strata, self.groups, count, seed)
         return draw_folds(self.strata, count, seed)
 
+    def fold_numbers(self, count: int, seed: int) -> Tensor:
+        """Return a fold for every row, for cross-fitting. With times the folds are stretches of time."""
+        if self.times is not None:
+            times = self._start_times()
+            borders = times.sort().values[torch.arange(1, count) * len(times) // count]
+            return torch.bucketize(times, borders, right=True).unique(return_inverse=True)[1]
+        groups = torch.arange(len(self.strata)) if self.groups is None else self.groups
+        return torch.randperm(int(groups.max()) + 1, generator=torch.Generator().manual_seed(seed))[groups] % count
+
     def with_copies(self, copies: Tensor) -> Self:
         """Return a splitter that also keeps together the rows which share a number in ``copies``."""
         copies = number_groups(copies)

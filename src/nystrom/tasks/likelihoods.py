@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from nystrom.core.threads import one_blas_thread
 
 #: Fits (n, c) targets that have (n,) noise variances, and returns each row's leave-one-out mean and variance.
 Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -80,6 +83,8 @@ class SoftmaxLikelihood(Likelihood):
 
     #: The logits' factor at which metric learning starts, and their variance before the first round.
     FIRST_GAIN, FIRST_VARIANCE = 1.5, 0.3
+    #: A gain and a few levels need no more rows than this.
+    CALIBRATED_ROWS = 50_000
 
     def __init__(self, dense: Tensor, weights: Tensor) -> None:
         super().__init__(dense, weights)
@@ -118,20 +123,25 @@ class SoftmaxLikelihood(Likelihood):
 
     def _calibrated(self, means: Tensor) -> OutputMap:
         """Fit one gain and a level for each class to leave-one-out means, under a standard normal prior."""
-        point = means.new_zeros(1 + means.shape[1])
-        optimizer = torch.optim.LBFGS([point], max_iter=30, line_search_fn="strong_wolfe")
+        # Importing torch's own L-BFGS takes longer than a small fit does.
+        from scipy.optimize import minimize
 
-        @torch.no_grad()
-        def objective() -> Tensor:
+        every = math.ceil(len(means) / self.CALIBRATED_ROWS)
+        means, dense, weights = means[::every], self.dense[::every], self.weights[::every]
+
+        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+            point = means.new_tensor(values)
             scaled = means * point[0].exp()
             logs = (scaled + point[1:]).log_softmax(1)
-            slopes = logs.exp() - self.dense
-            gradient = torch.cat([self._mean((slopes * scaled).sum(1))[None], self._mean(slopes)])
-            point.grad = gradient + point / self.weights.sum()
-            return self._mean(-(logs * self.dense).sum(1)) + 0.5 * point.square().sum() / self.weights.sum()
+            slopes = logs.exp() - dense
+            gradient = torch.cat([(weights @ (slopes * scaled).sum(1))[None], weights @ slopes]) + point
+            loss = 0.5 * point.square().sum() - weights @ (logs * dense).sum(1)
+            return float(loss / weights.sum()), (gradient / weights.sum()).cpu().double().numpy()
 
-        optimizer.step(objective)
-        level = point[1:].detach()
+        start = np.zeros(1 + means.shape[1])
+        with one_blas_thread():
+            point = means.new_tensor(minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 30}).x)
+        level = point[1:]
         return OutputMap(
             point[0].exp().expand_as(level), level, torch.zeros_like(level).bool(), torch.zeros_like(level)
         )

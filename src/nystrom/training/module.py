@@ -2,15 +2,18 @@
 
 import inspect
 import math
+import time
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
 from nystrom.core.checkpoints import KEY, check_finite
+from nystrom.core.clock import seconds_left, time_limit
 from nystrom.core.errors import InputError
 from nystrom.core.loaders import batch_inputs
 from nystrom.core.precision import float32_backward
@@ -80,6 +83,7 @@ class KernelModule(ModelSettings, LightningModule):
     # The start and the finish
 
     def setup(self, stage: str) -> None:
+        self._deadline = time.perf_counter() + min(seconds_left(), self.time_limit or math.inf)
         if stage != "fit" and not hasattr(self, "network"):
             return  # The Trainer may yet load its ckpt_path.
         given = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -108,7 +112,8 @@ class KernelModule(ModelSettings, LightningModule):
         self.feed = self.data.serve(encoder, self.class_weight, predict=stage == "predict")
         self.feed.soft_labels = soft_labels
         if fresh:
-            self.own_predictions = start(self, self.feed)
+            with time_limit(self.time_limit), time_limit(max_seconds(self.trainer)):
+                self.own_predictions = start(self, self.feed)
         if stage == "fit":
             self._data_signature = self.data.signature()
         elif stage in ("test", "predict") and stage in self.feed.inputs and self.trainer.is_global_zero:
@@ -205,6 +210,11 @@ class KernelModule(ModelSettings, LightningModule):
         super().optimizer_step(*args, **kwargs)
         if self._scheduler and self._scheduler.last_epoch + 1 < self._scheduler.total_steps:
             self._scheduler.step()
+
+    def on_train_batch_end(self, *arguments: Any) -> None:
+        left = self._deadline - time.perf_counter()
+        if math.isfinite(left) and self.world.broadcast(left < 0):
+            self.trainer.should_stop = True
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
@@ -336,6 +346,12 @@ class KernelModule(ModelSettings, LightningModule):
             self.network.schema = replace(self.network.schema, copies_together=stored.copies_together)
             self.data.keep_copies_together(stored.copies_together)
             self.feed = self.data.serve(encoder_under(self.trainer, self.network), self.class_weight)
+
+
+def max_seconds(trainer: Trainer) -> float:
+    """Return what is left of a Trainer's ``max_time``."""
+    timers = [each for each in trainer.callbacks if isinstance(each, Timer)]  # type: ignore[attr-defined]
+    return min((timer.time_remaining() or math.inf for timer in timers), default=math.inf)
 
 
 def encoder_under(trainer: Trainer, network: Network) -> Encoder:

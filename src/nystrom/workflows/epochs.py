@@ -70,6 +70,15 @@ class TrainerEpochs(Epochs):
     def done(self) -> int:
         return self.trainer.current_epoch if self.uses_trainer else 0
 
+    @property
+    def max_seconds(self) -> float:
+        """The Trainer's ``max_time``, which limits the whole fit."""
+        if not self.options.get("max_time"):
+            return math.inf
+        from nystrom.training.module import max_seconds
+
+        return max_seconds(self.trainer)
+
     def encoder_for(self, network: Network) -> Encoder:
         """Start any other ranks, and put the network on this rank's device."""
         if not self.uses_trainer:

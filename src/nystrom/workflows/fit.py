@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nystrom.core.checkpoints import BEST, KEY
+from nystrom.core.clock import time_limit
 from nystrom.core.errors import InputError
 from nystrom.core.messages import notice
 from nystrom.core.signals import interruptible
@@ -70,8 +72,11 @@ def fit_prepared(
         trial: Only the scores are wanted. Such a fit costs little beyond its maths, and saves nothing.
     """
     settings, data, config = prepared
+    started = time.perf_counter()
     read_for_fit(data)
     data.rows("train")
+    if not saved:
+        settings.check_preset(data)
     if trial:
         settings.assess = False
         settings.refit = settings.refit and data.is_fold
@@ -107,7 +112,9 @@ def fit_prepared(
             "project": str(Path.cwd()),
             "run_id": run_id,
         }
-        fitting.fit(settings, feed, data, epochs, resume=saved is not None)
+        # The limits count from the start of reading.
+        with time_limit(min(settings.time_limit or math.inf, epochs.max_seconds) - (time.perf_counter() - started)):
+            fitting.fit(settings, feed, data, epochs, resume=saved is not None)
         epochs.save()
 
         scores = feed.score("val") if "val" in feed.inputs else None

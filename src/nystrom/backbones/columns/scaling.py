@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from nystrom.backbones.columns.stage import ColumnStage, with_role
-from nystrom.core.inputs import Field
+from nystrom.backbones.columns.stage import ColumnStage, count_categories, with_role
+from nystrom.core.inputs import INDEX_SCALE, Field
 from nystrom.examples import Examples
 
 _LEAST_STD = 1e-30
@@ -35,13 +36,17 @@ def stage_scaling(data: Examples, stage: ColumnStage, fields: Sequence[Field], *
     device = stage.median.device
     mean, std, binary = _moments(data.mapped(lambda x: stage.without_categories(x.to(device))))
     if stage.coded.numel():
-        frequencies = sum(stage.count_categories(x.to(device)) for _, x in data.chunks()) / mean.new_tensor([len(data)])
+        counts = count_categories(data, fields)
+        starts = torch.tensor([0, *map(len, counts)]).cumsum(0)
+        frequencies = torch.cat(counts)[starts[stage.coded.cpu()] + stage.codes.long().cpu()].to(mean) / len(data)
         mean, std = torch.cat([mean, frequencies]), torch.cat([std, (frequencies * (1 - frequencies)).sqrt()])
         binary = torch.cat([binary, torch.ones_like(frequencies).bool()])
-    cycle, ignored, time = (with_role(fields, role).to(device)[stage.sources] for role in ("cycle", "ignored", "time"))
+    sources = stage.sources[: len(mean)]
+    cycle, ignored, time = (with_role(fields, role).to(device)[sources] for role in ("cycle", "ignored", "time"))
     scale = torch.where(binary | cycle, 1.0, 1 / std).masked_fill(ignored | (std < _LEAST_STD), 0)
-    floor = torch.where(time & ~binary & (scale > 0), stage.low_fence[stage.sources], 0)
-    return Scaling(mean if centred else floor, scale)
+    floor = torch.where(time & ~binary & (scale > 0), stage.low_fence[sources], 0)
+    indices = (0, len(stage.indexed))
+    return Scaling(pad(mean if centred else floor.to(mean), indices), pad(scale, indices, value=INDEX_SCALE))
 
 
 def _moments(data: Examples) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,11 +14,16 @@ SAMPLED_ROWS, SAMPLED_NUMBERS = 2**17, 2**24
 #: A value is far outside the training range if it lies this many widths of that range beyond it.
 FAR_WIDTHS = 0.5
 
+#: Among more categories than the first number, one of a single row gets no indicator. No more than the second get one.
+MANY_CATEGORIES, MOST_INDICATORS = 100, 4096
+#: For a head that takes indices, a column of more categories gives one, and indicators for this share of the rows.
+INDEXED_FROM, COMMON_SHARE = 32, 0.01
+
 _FIXED_PROFILES = {"cycle": Profile(median=0.5), "code": Profile(median=-1.0), "ignored": Profile()}
 
 
 class ColumnStage(SlotModule):
-    """Turns a table's input tensor into unscaled features: the numbers, then the gap flags, then the categories.
+    """Turns a table's input tensor into unscaled features: the numbers, gap flags, indicators and indices.
 
     A gap is NaN or an outlier, and becomes the median. Beyond a threshold ``k``, ``x`` becomes
     ``k + s·log(1 + (x - k) / s)``. Until it is fitted, the stage changes nothing.
@@ -38,10 +43,12 @@ class ColumnStage(SlotModule):
     flagged: Tensor
     coded: Tensor
     codes: Tensor
+    #: The fields that give an index: the code plus one, and 0 for an unknown category.
+    indexed: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in (*Profile._fields, "numbers", "flagged", "coded", "codes"):
+        for name in (*Profile._fields, "numbers", "flagged", "coded", "codes", "indexed"):
             self.slot(name, optional=True)
 
     @property
@@ -51,15 +58,19 @@ class ColumnStage(SlotModule):
     @property
     def expands(self) -> bool:
         """Whether the features are other than one for each field."""
-        return self.flagged.numel() + self.coded.numel() > 0
+        return self.flagged.numel() > 0 or len(self.numbers) < len(self.median)
 
     @property
     def sources(self) -> Tensor:
         """The field that each feature comes from."""
-        return torch.cat([self.numbers, self.flagged, self.coded])
+        return torch.cat([self.numbers, self.flagged, self.coded, self.indexed.long()])
 
-    def fit(self, data: Examples, fields: Sequence[Field]) -> None:
-        """Profile the fields. Every rank that holds the same examples finds the same."""
+    def fit(self, data: Examples, fields: Sequence[Field], *, indices: bool = False) -> None:
+        """Profile the fields. Every rank that holds the same examples finds the same.
+
+        Args:
+            indices: Whether large categories stay indices.
+        """
         sample, has_nan = _sample_with_extremes(data)
         profiles = [
             _FIXED_PROFILES.get(field.role) or profile_of(column)
@@ -72,8 +83,10 @@ class ColumnStage(SlotModule):
         sizes = torch.tensor([field.n_categories for field in fields])
         found["numbers"] = (~with_role(fields, "code")).nonzero()[:, 0]
         found["flagged"] = (has_gaps & with_role(fields, "quantity", "time")).nonzero()[:, 0]
-        found["coded"] = torch.repeat_interleave(sizes)
-        found["codes"] = (torch.arange(len(found["coded"])) - (sizes.cumsum(0) - sizes)[found["coded"]]).float()
+        found["indexed"] = ((sizes > INDEXED_FROM) & indices).nonzero()[:, 0]
+        codes = [_codes_with_indicators(counts, len(data), indices) for counts in count_categories(data, fields)]
+        found["coded"] = torch.repeat_interleave(torch.tensor(list(map(len, codes))))
+        found["codes"] = torch.cat(codes).float()
         device = self.median.device
         for name, value in found.items():
             self.fill(name, value.to(device))
@@ -81,10 +94,13 @@ class ColumnStage(SlotModule):
     def forward(self, x: Tensor) -> Tensor:
         if not self.fitted:
             return x
-        features = self.without_categories(x)
+        parts = [self.without_categories(x)]
         if self.coded.numel():
-            return torch.cat([features, (x.index_select(1, self.coded) == self.codes).to(features.dtype)], 1)
-        return features
+            parts.append((x.index_select(1, self.coded) == self.codes).to(parts[0].dtype))
+        if self.indexed.numel():
+            codes = x.index_select(1, self.indexed)
+            parts.append(torch.where(codes >= 0, codes + 1, 0).to(parts[0].dtype))
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     def without_categories(self, x: Tensor) -> Tensor:
         """Return the numbers and the gap flags."""
@@ -93,18 +109,11 @@ class ColumnStage(SlotModule):
         if self.tail_scale.numel():
             inner = torch.minimum(torch.maximum(x, self.low_knee), self.high_knee)
             x = inner + (x - inner).sign() * self.tail_scale * ((x - inner).abs() / self.tail_scale).log1p()
-        if self.coded.numel():
+        if len(self.numbers) < len(self.median):
             x = x.index_select(1, self.numbers)
         if self.flagged.numel():
             x = torch.cat([x, (~known).index_select(1, self.flagged).to(x.dtype)], 1)
         return x
-
-    def count_categories(self, x: Tensor) -> Tensor:
-        """Return how many rows have each category, without one-hot encoding them."""
-        fields, sizes = self.coded.unique_consecutive(return_counts=True)
-        codes = x.index_select(1, fields)
-        indices = (codes + (sizes.cumsum(0) - sizes))[(codes >= 0) & (codes < sizes)]
-        return indices.long().bincount(minlength=len(self.coded))
 
     def linear_range(self) -> tuple[Tensor, Tensor]:
         """Return the bounds between which a value stays as it is."""
@@ -130,15 +139,36 @@ class ColumnStage(SlotModule):
 
     def inputs_like(self, features: Tensor) -> Tensor:
         """Return inputs without gaps whose features are near the given ones."""
-        numbers, _, categories = features.split([len(self.numbers), len(self.flagged), len(self.coded)], 1)
+        parts = self.numbers, self.flagged, self.coded, self.indexed
+        numbers, _, categories, _ = features.split(list(map(len, parts)), 1)
         x = features.new_zeros(len(features), len(self.median))
         x[:, self.numbers] = numbers
         if self.tail_scale.numel():
             inner = x.clamp(self.low_knee, self.high_knee)
             x = inner + (x - inner).sign() * self.tail_scale * ((x - inner).abs() / self.tail_scale).expm1()
         for field in self.coded.unique():
-            x[:, field] = categories[:, self.coded == field].argmax(1).to(x)
+            x[:, field] = self.codes[self.coded == field][categories[:, self.coded == field].argmax(1)].to(x)
         return x.clamp(self.least, self.most)
+
+
+def count_categories(data: Examples, fields: Sequence[Field]) -> list[Tensor]:
+    """Return for each field how many rows have each of its categories, if it has any."""
+    sizes = torch.tensor([field.n_categories for field in fields])
+    coded, counts = sizes.nonzero()[:, 0], torch.zeros(int(sizes.sum()), dtype=torch.long)
+    for _, x in data.chunks() if len(coded) else ():
+        codes = x.cpu().index_select(1, coded)
+        places = (codes.nan_to_num().long() + (sizes.cumsum(0) - sizes)[coded])[(codes >= 0) & (codes < sizes[coded])]
+        counts.index_add_(0, places, torch.ones_like(places))
+    return list(counts.split(sizes.tolist()))
+
+
+def _codes_with_indicators(counts: Tensor, rows: int, indices: bool) -> Tensor:
+    if indices and len(counts) > INDEXED_FROM:
+        return (counts >= max(2, COMMON_SHARE * rows)).nonzero()[:, 0]
+    commonest = counts.argsort(descending=True, stable=True)[:MOST_INDICATORS]
+    if len(counts) > MANY_CATEGORIES and counts.max() > 1:
+        commonest = commonest[counts[commonest] > 1]
+    return commonest.sort().values
 
 
 def with_role(fields: Sequence[Field], *roles: str) -> Tensor:

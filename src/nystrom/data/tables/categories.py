@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from nystrom.core.inputs import Field
 from nystrom.core.messages import notice, quoted
-from nystrom.data.tables.cells import MISSING, distinct_words
+from nystrom.data.tables.cells import MISSING, distinct_cells, distinct_words, is_gap, normalize_text
 from nystrom.data.tables.columns import Column, Encoded
 from nystrom.data.tables.table import Table
 
-MAX_CATEGORIES = 4096
-#: Among more categories than this, one that a single row has is not worth a feature.
-MANY_CATEGORIES = 100
+MAX_CATEGORIES = 2**20
 
 # "None", "?" and "-" may be answers in their own right, beside an empty cell.
 _EMPTY = frozenset(MISSING) - {"none", "?", "-"}
@@ -36,8 +37,6 @@ class CategoryColumn(Column):
     def learn(cls, name: str, counts: Counter[str]) -> CategoryColumn:
         """Return the column that has the commonest of the categories that ``count_categories`` found."""
         common = sorted(counts, key=lambda word: (-counts[word], word))[:MAX_CATEGORIES]
-        if len(common) > MANY_CATEGORIES:
-            common = [word for word in common if counts[word] > 1] or common
         if len(common) < len(counts):
             notice(
                 f"Column {quoted(name)} has {len(counts):,} categories. Only the {len(common):,} commonest are used."
@@ -51,13 +50,36 @@ class CategoryColumn(Column):
         return "(other)" if np.isnan(value) else self.categories[int(value)] or "(empty)"
 
     def encode(self, table: Table, index: int) -> Encoded:
-        words, rows = distinct_words(table.cells(index))
-        known = {_key(word): code for code, word in enumerate(self.categories)}
-        alike = Counter(map(_loose_key, known))
-        loose = {_loose_key(key): code for key, code in known.items() if alike[_loose_key(key)] == 1}
-        found = [known.get(key, loose.get(_loose_key(key), np.nan)) for key in map(_key, words)]
-        codes = np.array(found, dtype=np.float64)[rows]
+        words, rows = distinct_cells(table.cells(index))
+        codes = np.array(list(map(self.code, words)), dtype=np.float32)[rows]
         return Encoded(codes, unseen=int(np.isnan(codes).sum()))
+
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        if type(value) not in (str, int) and not is_gap(value):
+            return None
+        code = self.code("" if is_gap(value) else str(value))
+        return None if math.isnan(code) else (code,)
+
+    def code(self, word: str) -> float:
+        """Return the code of a cell in any spelling."""
+        if (code := self._by_spelling.get(word)) is not None:
+            return code
+        key = _key(normalize_text(word))
+        return self._by_key[key] if key in self._by_key else self._by_loose_key.get(_loose_key(key), math.nan)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, int]:
+        return {word: code for code, word in enumerate(self.categories)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        return {_key(word): code for code, word in enumerate(self.categories)}
+
+    @cached_property
+    def _by_loose_key(self) -> dict[str, int]:
+        loose = list(map(_loose_key, self._by_key))
+        alike = Counter(loose)
+        return {key: code for key, code in zip(loose, self._by_key.values(), strict=True) if alike[key] == 1}
 
 
 def count_categories(cells: pa.Array) -> Counter[str]:

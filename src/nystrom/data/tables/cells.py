@@ -41,12 +41,23 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
+def is_gap(value: object) -> bool:
+    """Whether a Python value is None or NaN."""
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def distinct_cells(cells: pa.Array) -> tuple[list[str], np.ndarray]:
+    """Return the distinct cells of a column as text, and each row's index among them."""
+    coded = cells.dictionary_encode(null_encoding="encode")
+    return coded.dictionary.cast(pa.large_string()).fill_null("").to_pylist(), coded.indices.to_numpy()
+
+
 def distinct_words(cells: pa.Array) -> tuple[list[str], np.ndarray]:
     """Return the distinct normalized texts of a column, and each row's index among them."""
-    coded = cells.cast(pa.large_string()).fill_null("").dictionary_encode()
+    words, rows = distinct_cells(cells)
     indices: dict[str, int] = {}
-    merged = [indices.setdefault(normalize_text(word), len(indices)) for word in coded.dictionary.to_pylist()]
-    return list(indices), np.array(merged, dtype=np.int64)[coded.indices.to_numpy()]
+    merged = [indices.setdefault(normalize_text(word), len(indices)) for word in words]
+    return list(indices), np.array(merged, dtype=np.int64)[rows]
 
 
 @dataclass(frozen=True)

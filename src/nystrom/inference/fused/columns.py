@@ -4,13 +4,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.ops.cpu.runtime import kernel
 
 
 class _Slots(NamedTuple):
-    """The stage's tensors as arrays, and for each field that holds codes its index and its number of categories."""
+    """The stage's tensors as arrays, and for each field that has indicators its index and where its ``places`` start.
+
+    ``places`` has for each code the feature that is its indicator, or -1.
+    """
 
     median: np.ndarray
     low_fence: np.ndarray
@@ -20,8 +24,10 @@ class _Slots(NamedTuple):
     tail_scale: np.ndarray
     numbers: np.ndarray
     flagged: np.ndarray
+    indexed: np.ndarray
     code_fields: np.ndarray
-    code_counts: np.ndarray
+    code_starts: np.ndarray
+    places: np.ndarray
 
 
 @kernel
@@ -37,7 +43,7 @@ def _count_outside(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> int:
 @kernel
 def _write_features(x: np.ndarray, slots: _Slots, out: np.ndarray) -> None:
     """Fill ``out``, which holds zeros."""
-    median, low, high, low_knee, high_knee, tail_scale, numbers, flagged, code_fields, code_counts = slots
+    median, low, high, low_knee, high_knee, tail_scale, numbers, flagged, indexed, fields, starts, places = slots
     for i in range(len(x)):
         for j, k in enumerate(numbers):
             value = x[i, k] if low[k] <= x[i, k] <= high[k] else median[k]
@@ -48,19 +54,25 @@ def _write_features(x: np.ndarray, slots: _Slots, out: np.ndarray) -> None:
             out[i, j] = value
         for j, k in enumerate(flagged):
             out[i, len(numbers) + j] = not low[k] <= x[i, k] <= high[k]
-        start = len(numbers) + len(flagged)
-        for j, k in enumerate(code_fields):
-            if 0 <= x[i, k] < code_counts[j] and x[i, k] == int(x[i, k]):
-                out[i, start + int(x[i, k])] = 1
-            start += code_counts[j]
+        for j, k in enumerate(fields):
+            is_code = 0 <= x[i, k] < starts[j + 1] - starts[j] and x[i, k] == int(x[i, k])
+            if is_code and (place := places[starts[j] + int(x[i, k])]) >= 0:
+                out[i, place] = 1
+        for j, k in enumerate(indexed):
+            out[i, out.shape[1] - len(indexed) + j] = x[i, k] + 1 if x[i, k] >= 0 else 0
 
 
 class FusedColumns:
     """A fitted stage, for contiguous rows of its own dtype."""
 
     def __init__(self, stage: ColumnStage) -> None:
-        tensors = [getattr(stage, name) for name in _Slots._fields[:-2]]
-        tensors += stage.coded.unique_consecutive(return_counts=True)
+        tensors = [getattr(stage, name) for name in _Slots._fields[:-4]]
+        fields, owners = stage.coded.unique_consecutive(return_inverse=True)
+        sizes = torch.zeros_like(fields).scatter_reduce(0, owners, stage.codes.long() + 1, "amax")
+        starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+        places = torch.full((int(starts[-1]),), -1)
+        places[starts[owners] + stage.codes.long()] = len(stage.numbers) + len(stage.flagged) + torch.arange(len(owners))
+        tensors += [stage.indexed.long(), fields, starts, places]
         self._slots, self._expands = _Slots(*(tensor.numpy() for tensor in tensors)), stage.expands
         self.width, self._n_features = len(stage.median), len(stage.sources)
         # Several rows are compared at once, so that narrow ones fill the vector registers too.
