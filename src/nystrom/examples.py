@@ -24,6 +24,7 @@ from nystrom.splitting.splitter import Splitter
 from nystrom.tasks import PerClass, Regression, Task, task_of
 
 CHUNK_ROWS = 2048
+SHUFFLED_ROWS = 2**18
 #: A column that gives this many continuous features is an embedding.
 LEAST_EMBEDDED = 16
 #: The fields that have an entry for each row.
@@ -173,6 +174,8 @@ class Examples:
         """Return the examples in random order, with any that are held back first. Each start of it is a sample."""
         seed = self.seed if self.order_seed is None else self.order_seed
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        # Rows beyond any sample keep their order, in which a file is read fastest.
+        order = torch.cat([order[:SHUFFLED_ROWS], order[SHUFFLED_ROWS:].sort().values])
         return self.select(order[self.usable[order].byte().argsort(stable=True)])
 
     def fold_numbers(self, count: int) -> Tensor:
@@ -237,6 +240,8 @@ class Examples:
         merged = replace(data.select(firsts), weights=totals.float())
         if merged.groups is not None and not shared_share(merged.groups):
             merged = replace(merged, groups=None)
+        if len(merged) == len(data) > SHUFFLED_ROWS:
+            return merged.select(firsts.argsort())
         if by_targets or len(merged) == len(data):
             return merged
         sums = totals.new_zeros(len(merged), self.n_outputs).index_add_(

@@ -45,6 +45,11 @@ def memory_limit() -> int:
     return min(limits)
 
 
+def is_large(size: float) -> bool:
+    """Whether so many bytes are better kept on disk: over 2 GiB, or a quarter of the limit."""
+    return size > 2**26 and size > min(2**31, memory_limit() / 4)
+
+
 def check_memory(needed: float, work: str, fix: str) -> None:
     """Refuse ``work`` if its ``needed`` bytes exceed the limit."""
     # Looking the limit up takes longer than small work does.

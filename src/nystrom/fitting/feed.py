@@ -105,11 +105,12 @@ class Feed:
     @torch.no_grad()
     def _gathered(self, split: str, predicted: Iterable[Predicted] | None = None) -> Predicted:
         """Return every rank's predictions in the order of the split. A rank may have fewer rows, or none."""
+        if (kept := self.kept_outputs(split)) is not None:
+            return torch.arange(len(kept)), kept.cpu()
         if predicted is None:
             predicted = ((batch.positions, self.outputs(batch)) for batch in self.batches(split))
         mine = [(positions.cpu(), outputs.cpu()) for positions, outputs in predicted]
         everyone = [batch for share in self.encoder.world.gather(mine) for batch in share]
         positions, outputs = map(torch.cat, zip(*everyone, strict=True))
         positions, order = positions.sort()
-        kept = self.kept_outputs(split)
-        return positions, outputs[order] if kept is None else kept.cpu()[positions]
+        return positions, outputs[order]

@@ -30,9 +30,9 @@ FIRST_LANDMARKS = 128
 #: The landmarks are chosen on a sample of at most this many rows and features, which stay in memory.
 GROWTH_ROWS, GROWTH_NUMBERS = 2**16, 2**27
 #: Growing to more than this share of the rows would cost more than the exact solve that it may save.
-GROWN_SHARE = 1 / 6
+GROWN_SHARE = 0.1
 #: More rows than the first number are solved in leaves of the second. Leaves store every row, and so have a limit.
-EXACT_ROWS, LEAF_ROWS, MOST_ROWS_IN_LEAVES = 8000, 1280, 500_000
+EXACT_ROWS, LEAF_ROWS, MOST_ROWS_IN_LEAVES = 8000, 1024, 500_000
 #: Kernel values are computed for this many rows at a time, so that their several passes stay in the cache.
 BLOCK_ROWS = 256
 
@@ -171,7 +171,7 @@ class GrowingHead(Head):
             return best
         del ridge
         whole = self._solve_whole(data) if len(data) <= EXACT_ROWS else self._solve_in_leaves(data, additive)
-        return whole if self._gain(sample, best, whole) > 0 else best
+        return whole if self._gain(sample, best, whole) > self.tolerance / 2 else best
 
     def _parts(self, x: Tensor) -> tuple[Tensor, Tensor]:
         basis = self.kernel.basis(x.flatten(1))

@@ -22,6 +22,8 @@ MOST_ROWS, MOST_NUMBERS = 2**18, 2**25
 PATIENCE = 15
 #: Prediction in torch takes one step for each level of the deepest tree.
 MOST_DEPTH = 10
+#: The fused predictor numbers a tree's leaves by one byte.
+MOST_LEAVES = 256
 #: A threshold lies midway between two values, where a new value often falls. This keeps rounding from deciding.
 THRESHOLD_MARGIN = 2.0**-17
 BLOCK_NODES = 2**18
@@ -65,6 +67,8 @@ class BoostedTreesHead(Head):
         super().__init__()
         check_count("rounds", rounds)
         check_count("leaves", leaves, least=2)
+        if leaves > MOST_LEAVES:
+            raise InputError(f"leaves is {leaves}. Give {MOST_LEAVES} or fewer.")
         check_count("folds", folds, least=2)
         check_positive("learning_rate", learning_rate)
         self.rounds, self.folds = rounds, folds
@@ -173,7 +177,8 @@ class _Booster:
         # Without a penalty, a leaf of rows that are already certain takes a huge Newton step.
         self.options["lambda_l2"] = 1.0
         self.weights = weights
-        self.binned = lightgbm.Dataset(x[self.rows], params=self.options | {"feature_pre_filter": False}).construct()
+        binning = {"feature_pre_filter": False, "bin_construct_sample_cnt": 20_000}
+        self.binned = lightgbm.Dataset(x[self.rows], params=self.options | binning).construct()
 
     def fit_folds(self, numbers: np.ndarray, folds: range) -> list[_Fold]:
         threads = max(1, min(torch.get_num_threads(), len(folds)))

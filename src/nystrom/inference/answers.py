@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +16,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nystrom.backbones import Identity
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.messages import notice
 from nystrom.core.precision import float32_products, full_precision
 from nystrom.core.progress import track
 from nystrom.data import Rows, Schema
-from nystrom.data.formats.output import Columns, as_texts, as_typed, valid_text
+from nystrom.data.formats.output import Column, Columns, Labels, as_texts, as_typed, valid_text
 from nystrom.data.reading.assembly import read_unseen
 from nystrom.data.reading.roles import NO_ROLES
 from nystrom.data.tables.choices import Names, named_columns
+from nystrom.data.tables.records import encode_records, records_of
 from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
 from nystrom.inference.influence import Influence
@@ -58,9 +61,12 @@ def answer_frame(network: Network, inputs: Any, question: Question = PREDICTIONS
     """Return the columns of ``nystrom predict`` for a path, or for what ``preprocess`` takes."""
     import pandas as pd
 
-    rows, table = read_rows(network.schema, inputs)
-    columns = answer_rows(network, rows, table, question)
-    frame = pd.DataFrame({name: _python_values(name, column) for name, column in columns.items()})
+    table, columns = None, answer_records(network, inputs, question)
+    if columns is None:
+        rows, table = read_rows(network.schema, inputs)
+        columns = answer_rows(network, rows, table, question)
+    values = {name: _python_values(name, column) for name, column in columns.items()}
+    frame = pd.DataFrame(values, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, copy=False)
     if network.classes == ["False", "True"]:
         frame["prediction"] = frame["prediction"] == "True"
     if isinstance(inputs, pd.DataFrame) and table is not None:
@@ -70,7 +76,7 @@ def answer_frame(network: Network, inputs: Any, question: Question = PREDICTIONS
             copied["id"] = index
         for name, index in copied.items():
             frame[name] = inputs.iloc[:, index].array
-    return frame.set_index(inputs.index) if isinstance(inputs, pd.DataFrame | pd.Series) else frame
+    return frame
 
 
 def as_written(columns: Columns, task: Task) -> Columns:
@@ -95,11 +101,39 @@ def read_rows(schema: Schema, inputs: Any) -> tuple[Rows, Table | None]:
     return NO_ROLES.name_rows(rows, table, schema.id_column), table
 
 
+def answer_records(network: Network, inputs: Any, question: Question) -> Columns | None:
+    """Answer a few plain rows without making a table of them. Return None for any others, and for rows to warn of."""
+    schema = network.schema
+    if not (schema.kind == "table" and schema.has_column_stage and schema.columns) or question.keep not in ((), []):
+        return None
+    x = encode_records(inputs, schema.columns)
+    if x is None or type(network.backbone) is not Identity:
+        return None
+    ids = np.arange(len(x)) if schema.id_column is None else _record_ids(inputs, schema.id_column)
+    answerer = Answerer(network, question)
+    if ids is None or not answerer.scorer.predictor.are_near(x):
+        return None
+    return answerer.tabulate(ids, [answerer.measure(torch.from_numpy(x).to(network.device))], {})
+
+
 def answer_rows(network: Network, rows: Rows, table: Table | None, question: Question) -> Columns:
     """Answer in this process. What cannot be answered is refused before any row is scored."""
     answerer = Answerer(network, question)
     kept = kept_columns(table, question.keep)
-    return answerer.tabulate(rows.ids, answerer.measure_rows(rows), kept)
+    return answerer.tabulate(ids_of(rows), answerer.measure_rows(rows), kept)
+
+
+def _record_ids(inputs: Any, name: str) -> Column | None:
+    ids = [record.get(name) for record in records_of(inputs)]
+    if not all(type(each) in (int, str) for each in ids):
+        return None
+    # A frame's own cells keep their type.
+    return inputs[name].array if hasattr(inputs, "columns") else as_typed([str(each).strip() for each in ids])
+
+
+def ids_of(rows: Rows) -> Column:
+    """Return the rows' ids as an answer has them."""
+    return as_typed(rows.ids) if rows.row_numbers is None else rows.row_numbers
 
 
 class Assessment(nn.Module):
@@ -140,7 +174,6 @@ class Assessment(nn.Module):
 class Answerer:
     """Answers one question, a batch at a time. Making it refuses a question that the network cannot answer."""
 
-    @torch.no_grad()
     def __init__(self, network: Network, question: Question) -> None:
         _check(question, network)
         self.question = question
@@ -151,14 +184,18 @@ class Answerer:
             self.assessment = Assessment(network, question.coverage, question.novelty)
         if question.explain:
             network.evidence.require("explain")
-            self.neighbors = self._in_neighbor_space(network.sample_features())
+            with torch.no_grad():
+                self.neighbors = self._in_neighbor_space(network.sample_features())
             if network.schema.kind == "table":
                 self.influence = Influence(network, "explain")
 
     def measure_rows(self, rows: Rows) -> list[dict[str, Tensor]]:
         """Measure all the rows, and warn of those that lie far outside the training range."""
         report_far_rows(self.network, Examples.of(rows))
-        size = max(1, min(BATCH_ROWS, BATCH_NUMBERS // math.prod(self.network.schema.shape)))
+        size = max(1, BATCH_NUMBERS // math.prod(self.network.schema.shape))
+        # The predictor cuts rows into blocks of its own. A backbone and the other answers need small batches.
+        if self.assessment or self.question.explain or type(self.network.backbone) is not Identity:
+            size = min(size, BATCH_ROWS)
         batches = track(torch.arange(len(rows)).split(size), "Predicting")
         return [self.measure(rows[indices].to(self.network.device)) for indices in batches]
 
@@ -189,11 +226,11 @@ class Answerer:
             return novelty.directions_of(points)
         return points
 
-    def tabulate(self, ids: Sequence[str], batches: Sequence[dict[str, Tensor]], kept: Columns) -> Columns:
+    def tabulate(self, ids: Column, batches: Sequence[dict[str, Tensor]], kept: Columns) -> Columns:
         """Return the columns of batches that are in the order of ``ids``."""
         measured = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
         _refuse_not_finite(measured["scores"], ids)
-        first = {"id": as_typed(ids), **self._predictions(measured["scores"])}
+        first = {"id": ids, **self._predictions(measured["scores"])}
         last = self._requested(measured)
         # A kept column must not replace an answer of the same name.
         kept = {f"input:{name}" if name in first | last else name: cells for name, cells in kept.items()}
@@ -204,7 +241,7 @@ class Answerer:
         predicted, confidences = task.decode(scores, threshold)
         if not task.classes:
             return {"prediction": predicted.squeeze(1).numpy(), "confidence": confidences.numpy()}
-        predictions = task.values(predicted)
+        predictions = Labels(task.classes, predicted.numpy()) if isinstance(task, Classification) else task.values(predicted)
         if threshold is not None:
             if not isinstance(task, Classification):
                 notice(f"Each label is predicted where its probability is {threshold} or more.")
@@ -212,8 +249,8 @@ class Answerer:
                 notice(f"{task.classes[task.positive]!r} is predicted where its probability is {threshold} or more.")
             else:
                 notice(f"The prediction is left empty where its confidence is below {threshold}.")
-                for row in (confidences.double() < threshold).nonzero()[:, 0].tolist():
-                    predictions[row] = None
+                unsure = (confidences.double() < threshold).tolist()
+                predictions = [None if empty else name for name, empty in zip(predictions, unsure, strict=True)]
         return {"prediction": predictions, "confidence": confidences.numpy()}
 
     def _requested(self, measured: dict[str, Tensor]) -> Columns:
@@ -261,9 +298,10 @@ def _check(question: Question, network: Network) -> None:
         raise InputError(f"threshold is {question.threshold}. Give a probability from 0 to 1, such as 0.3.")
 
 
-def _refuse_not_finite(scores: Tensor, ids: Sequence[str]) -> None:
-    failed = (~scores.isfinite().all(1)).nonzero()[:, 0].tolist()
-    if failed:
+def _refuse_not_finite(scores: Tensor, ids: Column) -> None:
+    finite = np.isfinite(scores.numpy())
+    if not finite.all():
+        failed = np.flatnonzero(~finite.all(1))
         others = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
         raise InputError(
             f"The prediction for the row with id {ids[failed[0]]}{others} is not finite, so nothing was "
@@ -275,9 +313,19 @@ def _joined(names: Sequence[str], indices: Tensor) -> list[str]:
     return [valid_text("|".join(names[index] for index in row)) for row in indices.tolist()]
 
 
+@lru_cache(typed=True)
+def _pandas_array(*values: Any) -> Any:
+    """Return values with the dtype that pandas gives them."""
+    import pandas as pd
+
+    return pd.Series(values).values
+
+
 def _python_values(name: str, column: Any) -> Any:
     """Return a column as a DataFrame has it. Several targets are a list in a prediction, and text in a bound."""
-    if not isinstance(column, np.ndarray):
+    if isinstance(column, Labels):
+        return _pandas_array(*column.names).take(column.indices)
+    if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
         return column
     if column.ndim == 1:
         return column.astype(np.float64)

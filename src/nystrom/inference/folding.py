@@ -96,7 +96,8 @@ def blocks_of(x: np.ndarray, rows: int, dtype: DTypeLike) -> Iterator[np.ndarray
     """Yield contiguous blocks of at most so many rows. No rows give one empty block, which shapes the result."""
     size = max(1, min(rows, _BLOCK_NUMBERS // max(math.prod(x.shape[1:]), 1)))
     for start in range(0, max(len(x), 1), size):
-        yield np.require(x[start : start + size], dtype, ["C", "A", "W"])
+        block = np.ascontiguousarray(x[start : start + size], dtype)
+        yield block if block.flags.aligned and block.flags.writeable else block.copy()
 
 
 def fold(head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> Folded:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
@@ -13,8 +14,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from nystrom.backbones import Identity
+from nystrom.core.slots import parts_of
 from nystrom.data.formats.frames import as_array
-from nystrom.heads import Head
+from nystrom.heads import Head, TableHead
 from nystrom.inference.folding import blocks_of, check_width, count_numbers, fold, fold_network, in_evaluation_mode
 from nystrom.model.network import Network
 from nystrom.ops.dispatch import without_compiling
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 1024
 #: Compiling takes seconds. Plain torch serves until this many calls, rows, or rows times stored numbers have come.
 FEW_CALLS, FEW_ROWS, FEW_PRODUCTS = 8, 2**15, 2**31
-#: Reading raw rows takes milliseconds a call, so there the fused pass repays its seconds only after this many calls.
-FEW_RAW_CALLS = 1000
+#: The same for ``model.predict``, whose other costs hide a small head's. A table's default takes milliseconds in torch.
+FEW_RAW_CALLS, FEW_TABLE_CALLS = 1000, 2
 
 
 class Predictor:
@@ -92,6 +94,16 @@ class Predictor:
                 self.compile()
         return self._fused
 
+    def are_near(self, x: np.ndarray) -> bool:
+        """Return whether no cell of a table's rows lies far outside the training range."""
+        low, high = self._near_range
+        return not ((x < low) | (x > high)).any()
+
+    @cached_property
+    def _near_range(self) -> list[np.ndarray]:
+        assert self.module.columns is not None
+        return [bound.cpu().numpy() for bound in self.module.columns.near_range()]
+
     @cached_property
     def _width(self) -> int | None:
         return self.module.input_width()
@@ -108,30 +120,53 @@ class Predictor:
         return np.concatenate([self.module(tensor).cpu().numpy() for tensor in tensors])
 
 
-_KEPT: WeakKeyDictionary[Network, tuple[list[Any], Predictor]] = WeakKeyDictionary()
+class _Snapshot:
+    """Tells within microseconds whether a network's head or scaling has changed.
+
+    Torch counts the writes to a tensor, but not those through ``tensor.data``. So what users train or adjust that way,
+    the trainable parameters and the head's own buffers, is compared by checksum.
+    """
+
+    def __init__(self, network: Network) -> None:
+        parts = [*network.columns.modules(), *network.head.modules()]
+        registries = [each for part in (network, *parts) for each in (part._modules, part._parameters, part._buffers)]
+        self._registries = [each for each in registries if each]
+        # Holding the members keeps their ids from being used again.
+        self._members = [member for registry in self._registries for member in registry.values()]
+        tensors = [each for each in self._members if isinstance(each, Tensor) and each.numel()]
+        self._counted = [each for each in tensors if not each.is_inference()]
+        self._summed = [each for each in tensors if each.requires_grad or each.is_inference()]
+        self._summed += [each for each in network.head.buffers(recurse=False) if each.numel()]
+        self._state = self._current()
+
+    def _current(self) -> tuple[list[int], ...]:
+        ids = [*map(id, chain.from_iterable(map(dict.values, self._registries)))]
+        return ids, [each._version for each in self._counted], [*map(_checksum, self._summed)]
+
+    def holds(self) -> bool:
+        return self._current() == self._state
+
+
+def _checksum(tensor: Tensor) -> int:
+    values = tensor if tensor.dtype != torch.bfloat16 else tensor.float()
+    return zlib.crc32(values.numpy(force=True).tobytes())
+
+
+_KEPT: WeakKeyDictionary[Network, tuple[_Snapshot, Predictor]] = WeakKeyDictionary()
 
 
 def kept_predictor(network: Network) -> Predictor:
     """Return the predictor of a network's inputs or, behind a backbone, of its features. A backbone is not copied.
 
-    It is folded once, and again only if the network has changed. That is told by checksums, since torch does not
-    count a write to ``tensor.data``.
+    It is folded once, and again only if the network has changed.
     """
-    tensors = [network.input_shift, network.input_scale, *network.columns.buffers()]
-    tensors += [*network.head.buffers(), *network.head.parameters()]
-    state = [network.head, network.backbone, network.device, *map(_checksum, tensors)]
-    if network not in _KEPT or _KEPT[network][0] != state:
+    kept = _KEPT.get(network)
+    if kept is None or not kept[0].holds():
         plain = type(network.backbone) is Identity
         predictor = Predictor.of_network(network) if plain else Predictor(network.head)
-        predictor._few_calls = FEW_RAW_CALLS
-        _KEPT[network] = state, predictor
-    return _KEPT[network][1]
-
-
-def _checksum(tensor: Tensor) -> int:
-    if not tensor.numel():
-        return 0
-    return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        predictor._few_calls = FEW_TABLE_CALLS if parts_of(network.head, TableHead) else FEW_RAW_CALLS
+        kept = _KEPT[network] = _Snapshot(network), predictor
+    return kept[1]
 
 
 class FoldedScorer:

@@ -10,6 +10,8 @@ from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.model.network import Network
 
+CHUNK_CELLS = 2**18
+
 
 def report_outlying_cells(network: Network, inputs: Examples) -> None:
     """Warn of how many of the training cells count as empty for being outliers."""
@@ -35,10 +37,11 @@ def _count(network: Network, inputs: Examples, test: Callable[[Tensor], Tensor])
     inputs = Examples(plain_columns(inputs.source), inputs.rows)
     cells = torch.zeros(inputs.width, dtype=torch.long)
     rows = 0
-    for _, x in inputs.chunks():
-        found = test(x.to(network.device)).cpu()
-        cells += found.sum(0)
-        rows += int(found.any(1).sum())
+    for chunk in inputs.rows.split(max(1, CHUNK_CELLS // inputs.width)):
+        found = test(inputs.read(chunk).to(network.device)).cpu().numpy()
+        if found.any():
+            cells += torch.from_numpy(found.sum(0))
+            rows += int(found.any(1).sum())
     schema, fields = network.schema, network.schema.fields
     columns = dict.fromkeys(fields[index].column for index in cells.nonzero()[:, 0].tolist())
     if schema.columns:

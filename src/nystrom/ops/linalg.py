@@ -137,7 +137,9 @@ class _Products(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, z: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, z)
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), z.contiguous(), bias, "none", [], "")
+        # oneDNN reads its second factor in either order.
+        z = z if z.T.is_contiguous() else z.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), z, bias, "none", [], "")
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

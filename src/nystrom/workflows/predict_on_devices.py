@@ -7,7 +7,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.signals import interruptible
 from nystrom.data.formats.output import Columns
 from nystrom.fitting.batches import Batch
-from nystrom.inference.answers import Answerer, Question, as_written, kept_columns
+from nystrom.inference.answers import Answerer, Question, as_written, ids_of, kept_columns
 from nystrom.model.network import Network
 from nystrom.training import KernelModule
 from nystrom.workflows.checkpoints import LoadedCheckpoint
@@ -47,5 +47,5 @@ def predict_on_devices(
         batches = dict(batch for share in module.world.gather(mine) for step in share or () for batch in step)
     if not trainer.is_global_zero:
         return None
-    columns = module.answerer.tabulate(rows.ids, [batches[start] for start in sorted(batches)], kept)
+    columns = module.answerer.tabulate(ids_of(rows), [batches[start] for start in sorted(batches)], kept)
     return as_written(columns, module.network.task)

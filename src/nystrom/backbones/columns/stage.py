@@ -127,8 +127,13 @@ class ColumnStage(SlotModule):
 
     def far(self, x: Tensor) -> Tensor:
         """Return which cells lie far outside the training range."""
+        low, high = self.near_range()
+        return (x < low) | (x > high)
+
+    def near_range(self) -> tuple[Tensor, Tensor]:
+        """Return the bounds beyond which a value is ``far``."""
         margin = FAR_WIDTHS * (self.most - self.least)
-        return (x < self.least - margin) | (x > self.most + margin) | self.outlier_mask(x)
+        return (self.least - margin).maximum(self.low_fence), (self.most + margin).minimum(self.high_fence)
 
     def excess(self, x: Tensor) -> Tensor:
         """Return for each row a squared distance, in about standard deviations, that its outliers stand for."""

@@ -3,7 +3,8 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
-#: A float array with NaN for an empty cell, whose rows may hold several numbers; or texts; or numbers and None.
+#: An array of row numbers, or of floats with NaN for an empty cell and perhaps several a row; texts; or numbers and None.
 Column = np.ndarray | Sequence[Any]
 Columns = dict[str, Column]
 
@@ -25,6 +26,23 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?%?"
 _PLAIN_NUMBER = re.compile(r"(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 _NUMBERS = re.compile(f"{_NUMBER}( {_NUMBER})*")
+
+
+@dataclass(frozen=True)
+class Labels(Sequence[Any]):
+    """A column of class names, kept as their indices."""
+
+    names: Sequence[Any]
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.names[self.indices[row]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.names.__getitem__, self.indices.tolist())
 
 
 def as_typed(cells: Sequence[str]) -> list[Any]:
@@ -58,6 +76,8 @@ def _stored_values(column: Column, name: str) -> Sequence[Any]:
     """Return a column for a format that has types. A float32 is stored as the decimal that a CSV file shows."""
     if not isinstance(column, np.ndarray):
         return column
+    if column.dtype.kind != "f":
+        return column.tolist()
     texts = as_texts(column, name)
     return texts if column.ndim > 1 else [float(text) if text else None for text in texts]
 

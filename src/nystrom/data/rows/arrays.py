@@ -75,17 +75,28 @@ class ArrayRows(Rows):
         return len(self.chosen)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        values = self.array[self.chosen[positions(index)]]
+        values = self._read(self.chosen[positions(index)])
         if self.image:
             return convert_pixels(values, self.image)
         # torch takes neither extended precision nor the other byte order.
         native = np.float64 if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
         return torch.from_numpy(np.ascontiguousarray(values, native)).to(self.dtype)
 
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        # On narrow rows ``take`` is several times as fast as indexing.
+        in_order = isinstance(self.array, np.ndarray) and self.array.flags.c_contiguous
+        return np.take(self.array, rows, 0) if in_order else self.array[rows]  # type: ignore[arg-type]
+
     @cached_property
     def ids(self) -> Sequence[str]:
         row_ids = range(len(self.array)) if self.row_ids is None else self.row_ids
         return [str(row_ids[row]) for row in self.chosen.tolist()]
+
+    @property
+    def row_numbers(self) -> np.ndarray | None:
+        if isinstance(self.row_ids, Sequence):
+            return None
+        return self.chosen if self.row_ids is None else self.row_ids[self.chosen]
 
     @property
     def numbered(self) -> bool:

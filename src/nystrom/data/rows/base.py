@@ -45,6 +45,11 @@ class Rows(ABC):
         return list(map(str, range(len(self))))
 
     @property
+    def row_numbers(self) -> np.ndarray | None:
+        """The ids as an array, if they are row numbers."""
+        return None
+
+    @property
     def numbered(self) -> bool:
         """Whether the ids are row numbers, which those of another file would repeat."""
         return False

@@ -55,7 +55,7 @@ class CategoryColumn(Column):
         return Encoded(codes, unseen=int(np.isnan(codes).sum()))
 
     def encode_value(self, value: object) -> Sequence[float] | None:
-        if type(value) not in (str, int) and not is_gap(value):
+        if type(value) not in (str, int, bool) and not is_gap(value):
             return None
         code = self.code("" if is_gap(value) else str(value))
         return None if math.isnan(code) else (code,)

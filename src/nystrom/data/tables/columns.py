@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -10,9 +11,10 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
 from nystrom.data.rows.arrays import FLOAT32_MAX
-from nystrom.data.tables.cells import Numbers, matches
+from nystrom.data.tables.cells import Numbers, is_gap, matches
 from nystrom.data.tables.table import Table
 
+_REAL = (float, int, np.floating, np.integer)
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 
 
@@ -50,6 +52,10 @@ class Column(ABC):
     def encode(self, table: Table, index: int) -> Encoded:
         """Read the column at ``index`` of any table as the training column was read."""
 
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        """Do the same for one Python value, if that is plain and deserves no warning."""
+        return None
+
 
 @dataclass(frozen=True)
 class IgnoredColumn(Column):
@@ -63,6 +69,16 @@ class IgnoredColumn(Column):
     def encode(self, table: Table, index: int) -> Encoded:
         values = table.numbers(index, table.decimals[index] or ".").values
         return Encoded(np.where(np.abs(values) <= FLOAT32_MAX, values, np.nan))
+
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        return plain_number(value, gaps=True)
+
+
+def plain_number(value: object, *, gaps: bool) -> Sequence[float] | None:
+    """Return a value that is a finite float32 number or, where ``gaps`` are usual, None or NaN."""
+    if isinstance(value, _REAL) and -FLOAT32_MAX <= value <= FLOAT32_MAX:
+        return (float(value),)
+    return (np.nan,) if gaps and is_gap(value) else None
 
 
 def is_unnamed(name: str) -> bool:

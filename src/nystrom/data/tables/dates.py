@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +21,7 @@ from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, p
 
 #: A column holds dates if this fraction of its cells do. The rest may be words such as "unknown".
 _LEAST_READABLE = 0.8
+_PLAIN_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
 
 
 class UnclearOrderError(InputError):
@@ -67,8 +71,22 @@ class DateColumn(Column):
         seconds = _local_time(stamps.seconds[order], stamps.offsets, self.zone)
         if self.zone is None and (np.abs(stamps.offsets) > 0).any():
             warn(f"{table.source}: the time zones in {quoted(self.name)} are ignored, since training had none.")
-        circles = [on_circle(_phase(seconds, cycle)) for cycle in self.cycles]
-        return Encoded(np.column_stack([(seconds - self.origin) / DAY, *circles]), unread=unread)
+        distinct, rows = np.unique(seconds, return_inverse=True)
+        return Encoded(self._features(distinct)[rows], unread=unread)
+
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        if not (isinstance(value, str | date) and _PLAIN_DATE.fullmatch(text := str(value))):
+            return None
+        try:
+            seconds = datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+        except ValueError:
+            return None
+        return self._features(np.array([seconds]))[0].tolist()
+
+    def _features(self, seconds: np.ndarray) -> np.ndarray:
+        phases = np.array([_phase(seconds, cycle) for cycle in self.cycles]).T
+        circles = on_circle(phases.ravel()).reshape(len(seconds), -1)
+        return np.column_stack([(seconds - self.origin) / DAY, circles])
 
 
 def holds_dates(table: Table, index: int) -> bool:

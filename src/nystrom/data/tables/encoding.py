@@ -1,5 +1,7 @@
 """Encoding a table as numeric rows, by the columns learned from the training table."""
 
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nystrom.core.errors import InputError
-from nystrom.core.memory import check_memory
+from nystrom.core.files import cache_folder
+from nystrom.core.memory import is_large
 from nystrom.core.messages import counted, listed, warn
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import is_empty
@@ -44,8 +47,7 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
             f"It has {listed(table.names)}. Add or rename columns to match."
         )
     width = sum(column.width for column in columns)
-    check_memory(4 * len(table) * width, f"{table.source}, as {len(table):,} × {width:,} numbers,", "Use fewer rows.")
-    rows = np.full((len(table), width), np.nan, dtype=np.float32)
+    rows = _blank_rows(len(table), width)
     imputed, unseen, unread = {}, {}, {}
     empty, unsettled = [], []
     start = 0
@@ -58,6 +60,8 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
             # Columns of format 1 remember nothing that could settle the separators.
             if isinstance(column, ImputedColumn):
                 unsettled.append(index)
+        else:
+            rows[:, start : start + column.width] = np.nan
         start += column.width
     if empty and len(table) >= _ENOUGH_ROWS:
         warn(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
@@ -66,6 +70,18 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
     _warn_of_cells(table, unread, "cell", "no date or duration, and read as empty")
     table.warn_of_ambiguous_points(unsettled)
     return rows
+
+
+def _blank_rows(count: int, width: int) -> np.ndarray:
+    """Return an array in memory or, if it would crowd that, in a file that is deleted with it."""
+    if not is_large(4 * count * width):
+        return np.empty((count, width), np.float32)
+    folder = cache_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    if 4 * count * width > shutil.disk_usage(folder).free:
+        raise InputError(f"{count:,} × {width:,} numbers fit neither in memory nor in {folder}. Set NYSTROM_CACHE.")
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.float32, "w+", shape=(count, width))
 
 
 def _warn_of_cells(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import is_text, matches
-from nystrom.data.tables.columns import Column, Encoded, finite_numbers
+from nystrom.data.tables.columns import Column, Encoded, finite_numbers, plain_number
 from nystrom.data.tables.separators import OTHER_SEPARATOR
 from nystrom.data.tables.table import Table
 
@@ -51,9 +52,12 @@ class NumberColumn(Column):
         values = finite_numbers(table, index, table.numbers(index, self._decimal_separator(table, index)))
         return Encoded(values, imputed=0 if self.has_gaps else int(np.isnan(values).sum()))
 
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        return plain_number(value, gaps=self.has_gaps)
+
     def _decimal_separator(self, table: Table, index: int) -> str | None:
         """Return the decimal separator for cells such as 4.500, or None to leave it to the table."""
-        ambiguous = table.decimal_hints[index].ambiguous
+        ambiguous = table.decimal_hints[index].ambiguous if is_text(table.columns[index]) else None
         if ambiguous is None:
             return None
         remembers = ambiguous == self.decimal or self.decimal == "," or self.thousands or self.whole

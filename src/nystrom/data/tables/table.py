@@ -43,7 +43,7 @@ class Table:
 
     source: str
     names: list[str]
-    columns: list[pa.Array]
+    columns: Sequence[pa.Array]
     row_numbers: np.ndarray
     types: list[pa.DataType]
     semicolons: bool = False
@@ -63,7 +63,7 @@ class Table:
         """Make a table from Arrow columns of any type."""
         given = list(columns)
         names = [normalize_text(name) for name in names]
-        return cls(source, names, list(map(_numbers_or_text, given)), row_numbers, [cells.type for cells in given])
+        return cls(source, names, list(map(numbers_or_text, given)), row_numbers, [cells.type for cells in given])
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -120,7 +120,8 @@ class Table:
 
     def numbers(self, index: int, decimal: str | None = None) -> Numbers:
         """Read a column with the given decimal separator, or else with the one that the table shows."""
-        cells, separator = self.cells(index), decimal or self.decimals[index]
+        cells = self.cells(index)
+        separator = (decimal or self.decimals[index]) if is_text(cells) else "."
         if separator is None:
             row = int(matches(cells, r"\d,\d{3}").argmax())
             raise InputError(
@@ -138,9 +139,13 @@ class Table:
 
     @cached_property
     def decimal_hints(self) -> Sequence[DecimalHint]:
+        return [self._decimal_hint(index) for index in range(len(self.types))]
+
+    def _decimal_hint(self, index: int) -> DecimalHint:
         # A stored decimal's text always has a point, whatever the number looks like.
-        stored = zip(self.columns, self.types, strict=True)
-        return [DecimalHint(".") if pa.types.is_decimal(kind) else decimal_hint(cells) for cells, kind in stored]
+        if pa.types.is_decimal(self.types[index]):
+            return DecimalHint(".")
+        return DecimalHint() if _is_numeric(self.types[index]) else decimal_hint(self.columns[index])
 
     @cached_property
     def shared_decimal(self) -> str | None:
@@ -174,7 +179,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
-def _numbers_or_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+def numbers_or_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return numbers as they are, and the rest as the text that a CSV file would have, if there is any."""
     if pa.types.is_dictionary(cells.type):
         # polars stores its categories as string views, which Arrow cannot take by index.

@@ -135,7 +135,7 @@ def expand(codes: Codes, squares: np.ndarray, panels: np.ndarray, power: float, 
     """Return ``power_exponential(squares + codes @ panels, power) @ duals``, where the duals are panels too."""
     sums = np.zeros((len(squares), duals.shape[1], WIDE), panels.dtype)
     _expand(codes, squares, panels, power, duals, sums)
-    return sums.sum(2)
+    return np.einsum("icl->ic", sums)
 
 
 class Coder:

@@ -55,9 +55,10 @@ def _write_features(x: np.ndarray, slots: _Slots, out: np.ndarray) -> None:
         for j, k in enumerate(flagged):
             out[i, len(numbers) + j] = not low[k] <= x[i, k] <= high[k]
         for j, k in enumerate(fields):
-            is_code = 0 <= x[i, k] < starts[j + 1] - starts[j] and x[i, k] == int(x[i, k])
-            if is_code and (place := places[starts[j] + int(x[i, k])]) >= 0:
-                out[i, place] = 1
+            if 0 <= x[i, k] < starts[j + 1] - starts[j] and x[i, k] == int(x[i, k]):
+                place = places[starts[j] + int(x[i, k])]
+                if place >= 0:
+                    out[i, place] = 1
         for j, k in enumerate(indexed):
             out[i, out.shape[1] - len(indexed) + j] = x[i, k] + 1 if x[i, k] >= 0 else 0
 

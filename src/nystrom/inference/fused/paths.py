@@ -11,6 +11,7 @@ from nystrom.inference.fused.columns import FusedColumns
 from nystrom.inference.fused.learned import with_fused_parts
 from nystrom.inference.fused.loop import FusedScorer
 from nystrom.inference.fused.plan import plan
+from nystrom.inference.fused.table import FusedTable
 
 # Rows that need converting are copied in blocks, so that memory does not grow with their number.
 _BLOCK_ROWS = 2**16
@@ -20,9 +21,13 @@ class FusedPaths:
     """One pass for the whole module, or else the module with fused parts, or neither. Methods give None for neither."""
 
     def __init__(self, module: Folded) -> None:
-        self.whole = self.margin = self.partly = self.columns = self.link = None
+        self.table = self.whole = self.margin = self.partly = self.columns = self.link = None
         self.width = module.input_width()
         if module.backbone is not None or not module.like.is_cpu:
+            return
+        with torch.no_grad():
+            self.table, self.dtype = FusedTable.of(module), module.like.numpy().dtype
+        if self.table:
             return
         scorer: Any = module.scorer
         if isinstance(scorer, Logged):
@@ -37,9 +42,13 @@ class FusedPaths:
         if (found or self.partly) and module.columns is not None:
             self.columns = FusedColumns(module.columns)
         if self.partly:
-            self.partly.columns, self.dtype = None, module.like.numpy().dtype
+            self.partly.columns = None
 
     def scores(self, x: np.ndarray) -> np.ndarray | None:
+        if self.table and len(x):
+            check_width(x, self.width)
+            scores = [self.table(block) for block in blocks_of(x, _BLOCK_ROWS, self.dtype)]
+            return scores[0] if len(scores) == 1 else np.concatenate(scores)
         if self.partly:
             check_width(x, self.width)
             with torch.no_grad():

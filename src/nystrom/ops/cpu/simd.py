@@ -47,7 +47,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _INDEX(0))
     return builder.shuffle_vector(first, first, _indices([0] * lanes))
 
@@ -55,7 +55,7 @@ def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
     if given == wanted:
         return value
-    return _repeat(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
+    return repeat(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
 
 
 def _read(builder: Any, kind: Any, pointer: Any, offset: Any) -> Any:
