@@ -130,6 +130,8 @@ SMALL = {
         "synthetic_rows": 200,
         "refinement": {"class_path": "nystrom.solvers.Refinement", "init_args": {"noise": 0.0}},
     },
+    "GrowingHead": {"steps": 12, "batch_size": 96},
+    "BoostedTreesHead": {"rounds": 20, "learning_rate": 0.3},
     "MetricLearning": {"steps": 12, "batch_size": 96},
     "Refinement": {"steps": 60},
     "LocalDeepKernel": {"depth": 2, "refinement": {"class_path": "nystrom.solvers.Refinement"}},

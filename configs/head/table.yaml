@@ -1,4 +1,4 @@
-# The default for tables: the mean of two Nyström heads on all rows, whose kernels are learned in different ways.
+# For tables: the mean of two Nyström heads on all rows, whose kernels are learned in different ways.
 model:
   head:
     class_path: nystrom.heads.RobustHead

@@ -1,4 +1,4 @@
-# Around the default for tables: how its two members learn, and how far their scales may stray.
+# Around head/table: how its two members learn, and how far their scales may stray.
 config:
   choices: [head/table]
 model.head.head.members.0.learning.steps: {low: 40, high: 200, log: true}

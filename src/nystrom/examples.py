@@ -168,7 +168,9 @@ class Examples:
 
     def select(self, positions: Tensor) -> Examples:
         """Return the examples at ``positions`` (indices or a mask)."""
-        return replace(self, **{name: each[positions] for name in _ALIGNED if (each := getattr(self, name)) is not None})
+        return replace(
+            self, **{name: each[positions] for name in _ALIGNED if (each := getattr(self, name)) is not None}
+        )
 
     def shuffled(self) -> Examples:
         """Return the examples in random order, with any that are held back first. Each start of it is a sample."""

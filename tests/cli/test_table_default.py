@@ -1,4 +1,4 @@
-"""When a table gets head/table, and what becomes of its validation rows."""
+"""When a table gets its default head, and what becomes of its validation rows."""
 
 from pathlib import Path
 
@@ -7,14 +7,12 @@ import torch
 
 import nystrom
 from nystrom.heads import LinearHead, RobustHead
-from nystrom.solvers import MetricLearning
-from tests.samples import overlapping, write_images, write_tables
+from tests.samples import overlapping, quickly, write_images, write_tables
 
 
 @pytest.fixture(autouse=True)
 def few_steps(project, monkeypatch):
-    run = MetricLearning.run
-    monkeypatch.setattr(MetricLearning, "run", lambda _, *arguments: run(MetricLearning(steps=2), *arguments))
+    monkeypatch.setattr("nystrom.solvers.table_learning.MOST_PASSES", 2)
     write_tables("data", draw=overlapping)
 
 
@@ -39,8 +37,7 @@ def test_images_keep_adaptive_nystrom(cli):
 
 def test_the_model_learns_from_its_validation_rows_but_is_not_scored_on_them(cli):
     kept_out, refitted = (
-        cli("fit", "--data.path", "data", "--model.refit", refit, "--model.assess", "false")
-        for refit in ("false", "true")
+        cli("fit", "--data.path", "data", "--model.refit", refit, *quickly("head/table")) for refit in ("false", "true")
     )
     heads = [nystrom.load(each["checkpoint"]).head for each in (kept_out, refitted)]
     assert [head.head.members[0].expansion.duals.shape[1] for head in heads] == [324, 360]
@@ -57,6 +54,6 @@ def test_the_model_learns_from_its_validation_rows_but_is_not_scored_on_them(cli
 def test_a_new_study_starts_from_it(cli):
     result = cli("tune", "--data.path", "data", "--trials", 2)
     assert [trial["state"] for trial in result["trials"]] == ["COMPLETE"] * 2
-    assert result["trials"][1]["params"]["config"] == "head/table"
+    assert "model.head.head.members.1.steps" in result["trials"][1]["params"]
     assert type(nystrom.load(result["checkpoint"]).head) is RobustHead
     assert len(cli("tune", "--data.path", "data", "--trials", 3)["trials"]) == 3

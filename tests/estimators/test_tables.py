@@ -7,20 +7,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nystrom
 from nystrom.estimators import NystromClassifier, TableClassifier, TableRegressor
-from nystrom.heads.defaults import table_head
 from nystrom.inference import stored_numbers
 from tests.samples import rings
 
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    def quick():
-        head = table_head()
-        for member in head.head.members:
-            member.learning.steps = 2
-        return head
-
-    monkeypatch.setattr("nystrom.fitting.settings.table_head", quick)
+    monkeypatch.setattr("nystrom.solvers.table_learning.MOST_PASSES", 2)
 
 
 @parametrize_with_checks([TableClassifier(assess=False), TableRegressor(assess=False)])

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import r2_score
 
 from nystrom.core.spec import build, describe
-from nystrom.heads.defaults import default_head, table_head
+from nystrom.heads.defaults import default_head, preset_head, table_head
 from nystrom.inference import fold
 from nystrom.kernels.base import needs_nonnegative_inputs
 from nystrom.workflows.configs import read_config
@@ -126,3 +126,5 @@ def test_the_defaults_are_their_configs(name):
     head = build(read_config(name)["model"]["head"])
     assert (describe(head) == describe(default_head())) == (name == "head/adaptive_nystrom")
     assert (describe(head) == describe(table_head())) == (name == "head/table")
+    for preset in ("fast", "balanced", "best"):
+        assert (describe(head) == describe(preset_head(preset))) == (name == f"head/table_{preset}")

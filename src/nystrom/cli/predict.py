@@ -52,5 +52,5 @@ def main(command: str, arguments: Sequence[str]) -> None:
     question = Question(**{field.name: getattr(request.options, field.name) for field in fields(Question)})
     table = predict(request.config, request.require_checkpoint(command), question, request.options.allow_import)
     if table is not None:
-        write_table(request.options.output, table)
-        print(f"Wrote {len(table['id']):,} predictions to {short_path(Path(request.options.output))}")
+        count = write_table(request.options.output, table)
+        print(f"Wrote {count:,} predictions to {short_path(Path(request.options.output))}")

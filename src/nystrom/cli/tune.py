@@ -28,7 +28,7 @@ def _worker_terminal() -> Iterator[None]:
 def main(command: str, arguments: Sequence[str]) -> None:
     parser = Parser(command, __doc__)
     parser.add_config_flags()
-    parser.add_argument("--search", help="A file or shipped name. Left out, search/table or search/default.")
+    parser.add_argument("--search", help="A file or shipped name. Left out, search/table_preset or search/default.")
     parser.add_argument("--study", default="default", help="The study's name (default: %(default)s).")
     parser.add_argument("--trials", type=int, default=30, help="The total over workers and resumes (default: 30).")
     parser.add_argument("--workers", type=int, default=1, help="Trials at once, each on one device (default: 1).")

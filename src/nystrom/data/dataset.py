@@ -52,6 +52,13 @@ class Split:
     def _distinct_rows(self) -> Tensor:
         return number_groups(self.row_hashes)
 
+    def distinct_sample(self, count: int) -> Tensor:
+        """Return up to ``count`` random positions, without copies: a copy of a row would predict it by any column."""
+        order = torch.randperm(len(self.rows), generator=torch.Generator().manual_seed(0))[:count]
+        if self.copies is None:
+            return order
+        return order[list({copy: index for index, copy in enumerate(self.copies[order].tolist())}.values())]
+
     def followed_by(self, train: Split) -> Split:
         """Return these rows of the unlabelled split, which have been given labels, and the training rows."""
         joined = {}

@@ -19,11 +19,7 @@ def note_leaks(dataset: Dataset) -> None:
     train = dataset.splits["train"]
     if len(schema.columns) < 2 or schema.blocks or not schema.has_column_stage or train.targets is None:
         return
-    order = torch.randperm(len(train.rows), generator=torch.Generator().manual_seed(0))
-    order = order[: min(MAX_ROWS, MAX_NUMBERS // schema.shape[0])]
-    # A copy of a row would predict it by any column.
-    if train.copies is not None:
-        order = order[list({copy: index for index, copy in enumerate(train.copies[order].tolist())}.values())]
+    order = train.distinct_sample(min(MAX_ROWS, MAX_NUMBERS // schema.shape[0]))
     if len(order) < MIN_ROWS:
         return
     task = schema.to_task()

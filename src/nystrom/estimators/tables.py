@@ -28,7 +28,8 @@ from nystrom.model.unusual import report_far_rows
 #: The name of the targets while they stand beside the columns of X.
 _TARGET = "(target)"
 #: The parameters that are settings of ``nystrom.fit`` by the same name, and what older pickles get for the others.
-_SETTINGS = ("kinds", "drop", "time", "split_by", "id", "metric", "val_fraction", "refit", "assess", "backbone", "head")
+_DATA_SETTINGS = ("kinds", "drop", "time", "split_by", "id", "val_fraction")
+_SETTINGS = (*_DATA_SETTINGS, "metric", "refit", "assess", "backbone", "head", "preset", "time_limit")
 _ADDED = dict.fromkeys((*_SETTINGS, "settings")) | {"refit": True, "assess": True, "config": (), "verbose": False}
 
 
@@ -84,11 +85,14 @@ class _TableModel(HeadEstimator):
         config: Any = (),
         settings: dict[str, Any] | None = None,
         verbose: bool = False,
+        preset: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
         self.kinds, self.drop, self.random_state = kinds, drop, random_state
         self.time, self.split_by, self.id = time, split_by, id
         self.metric, self.val_fraction, self.refit, self.assess = metric, val_fraction, refit, assess
         self.backbone, self.head, self.config, self.settings, self.verbose = backbone, head, config, settings, verbose
+        self.preset, self.time_limit = preset, time_limit
 
     @property
     def model_(self) -> Model:
@@ -203,11 +207,14 @@ class TableClassifier(HeadClassifier, _TableModel):
         config: Any = (),
         settings: dict[str, Any] | None = None,
         verbose: bool = False,
+        preset: str | None = None,
+        time_limit: float | None = None,
     ) -> None:
         self.kinds, self.drop, self.class_weight, self.random_state = kinds, drop, class_weight, random_state
         self.time, self.split_by, self.id = time, split_by, id
         self.metric, self.val_fraction, self.refit, self.assess = metric, val_fraction, refit, assess
         self.backbone, self.head, self.config, self.settings, self.verbose = backbone, head, config, settings, verbose
+        self.preset, self.time_limit = preset, time_limit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation: tuple[Any, Any] | None = None) -> Self:
         """Fit to a DataFrame or an array of any dtype, and its labels. ``validation`` is another pair of those."""

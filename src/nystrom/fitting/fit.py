@@ -258,7 +258,9 @@ def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData 
 def _solve_with_validation(settings: ModelSettings, feed: Feed, inputs: Examples) -> OutOfFold | None:
     network, validation = feed.network, feed.inputs["val"]
     joined = replace(inputs.joined(validation), validation=None)
-    own = _solve(settings, feed, feed.encoder.encode(replace(joined, held_back=torch.arange(len(joined)) >= len(inputs))))
+    own = _solve(
+        settings, feed, feed.encoder.encode(replace(joined, held_back=torch.arange(len(joined)) >= len(inputs)))
+    )
     assert own is not None
     # Copies were merged into one row, whose output they share. Outliers were left out, and are predicted as new rows.
     held = own.select(~own.data.usable)

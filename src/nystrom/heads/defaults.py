@@ -40,7 +40,7 @@ def preset_head(preset: Preset = "balanced") -> RobustHead:
         return RobustHead(TableHead([BoostedTreesHead(), GrowingHead()], [_local_kernel(80)]))
     trees = [BoostedTreesHead(1000, learning_rate=0.05), BoostedTreesHead(1000, random_splits=True)]
     wide = [GrowingHead(200, 1, 512, 8, projections=count, max_landmarks=4096, tolerance=0.001) for count in (4, 0)]
-    return RobustHead(TableHead([*trees, *wide, _local_kernel(200, max_landmarks=4096, tolerance=0.001)]))
+    return RobustHead(TableHead([trees[0], wide[0], trees[1], wide[1], _local_kernel(200, 4096, 0.001)]))
 
 
 def _local_kernel(steps: int, max_landmarks: int = 1024, tolerance: float = 0.004) -> GrowingHead:

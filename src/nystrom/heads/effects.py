@@ -101,7 +101,9 @@ class RandomEffects(SlotModule):
         distinct = []
         for (first, second), stride in zip(terms, strides, strict=True):
             if stride:
-                keys, codes = np.unique(indices[:, first].astype(np.int64) * stride + indices[:, second], return_inverse=True)
+                keys, codes = np.unique(
+                    indices[:, first].astype(np.int64) * stride + indices[:, second], return_inverse=True
+                )
             else:
                 keys, codes = np.arange(sizes[first]), indices[:, first]
             distinct.append(keys)
@@ -191,7 +193,9 @@ class _Backfitting:
             self.penalties = (noise / np.maximum(variances, 1e-6 * noise)).clip(min=1e-3)
             if seconds_left() < 0:
                 break
-        kept = [term for term, penalty in enumerate(self.penalties) if term < singles or penalty < 1 / LEAST_PAIR_VARIANCE]
+        kept = [
+            term for term, penalty in enumerate(self.penalties) if term < singles or penalty < 1 / LEAST_PAIR_VARIANCE
+        ]
         self.codes, self.penalties = [self.codes[term] for term in kept], self.penalties[kept]
         return kept
 

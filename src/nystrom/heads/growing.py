@@ -188,7 +188,9 @@ class GrowingHead(Head):
         """Return the share by which the root of the squared leave-one-out error has fallen."""
         sample = sample.select(torch.arange(min(len(sample), SCORED_ROWS)))
         weights, targets = sample.dense_weights() * sample.usable.to(before.means.device), sample.dense_targets()
-        first, second = (float(weights @ (each.means[: len(sample)] - targets).square().sum(1)) for each in (before, after))
+        first, second = (
+            float(weights @ (each.means[: len(sample)] - targets).square().sum(1)) for each in (before, after)
+        )
         return sample.world.broadcast(1 - math.sqrt(second / first) if first > 0 else 0.0)
 
     def _gram(self, points: Tensor, columns: Tensor | None = None) -> Tensor:
@@ -211,7 +213,9 @@ class GrowingHead(Head):
     def _solve_in_leaves(self, data: Examples, additive: Tensor) -> _Solution:
         """Solve each leaf exactly, for what the additive model leaves of the targets."""
         world, linear = data.world, self._on_basis(additive)
-        centres, members = (each.to(linear.device) for each in world.broadcast(grow_leaves(data, self.space, LEAF_ROWS)))
+        centres, members = (
+            each.to(linear.device) for each in world.broadcast(grow_leaves(data, self.space, LEAF_ROWS))
+        )
         owners = data.apply_shared(lambda x: squared_distances(self.space(x), centres).argmin(1))
         trend = data.apply_shared(lambda x: self.kernel.basis(x.flatten(1)) @ linear)
         targets, noise = data.dense_targets() - trend, data.dense_weights().reciprocal()

@@ -62,7 +62,12 @@ class BoostedTreesHead(Head):
     readout: Tensor
 
     def __init__(
-        self, rounds: int = 300, leaves: int = 31, learning_rate: float = 0.1, folds: int = 4, random_splits: bool = False
+        self,
+        rounds: int = 300,
+        leaves: int = 31,
+        learning_rate: float = 0.1,
+        folds: int = 4,
+        random_splits: bool = False,
     ) -> None:
         super().__init__()
         check_count("rounds", rounds)

@@ -64,7 +64,7 @@ def answer_frame(network: Network, inputs: Any, question: Question = PREDICTIONS
     table, columns = None, answer_records(network, inputs, question)
     if columns is None:
         rows, table = read_rows(network.schema, inputs)
-        columns = answer_rows(network, rows, table, question)
+        columns = Answerer(network, question).answer(rows, table)
     values = {name: _python_values(name, column) for name, column in columns.items()}
     frame = pd.DataFrame(values, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, copy=False)
     if network.classes == ["False", "True"]:
@@ -114,13 +114,6 @@ def answer_records(network: Network, inputs: Any, question: Question) -> Columns
     if ids is None or not answerer.scorer.predictor.are_near(x):
         return None
     return answerer.tabulate(ids, [answerer.measure(torch.from_numpy(x).to(network.device))], {})
-
-
-def answer_rows(network: Network, rows: Rows, table: Table | None, question: Question) -> Columns:
-    """Answer in this process. What cannot be answered is refused before any row is scored."""
-    answerer = Answerer(network, question)
-    kept = kept_columns(table, question.keep)
-    return answerer.tabulate(ids_of(rows), answerer.measure_rows(rows), kept)
 
 
 def _record_ids(inputs: Any, name: str) -> Column | None:
@@ -189,6 +182,11 @@ class Answerer:
             if network.schema.kind == "table":
                 self.influence = Influence(network, "explain")
 
+    def answer(self, rows: Rows, table: Table | None) -> Columns:
+        """Return the columns for rows, which may come from a table."""
+        kept = kept_columns(table, self.question.keep)
+        return self.tabulate(ids_of(rows), self.measure_rows(rows), kept)
+
     def measure_rows(self, rows: Rows) -> list[dict[str, Tensor]]:
         """Measure all the rows, and warn of those that lie far outside the training range."""
         report_far_rows(self.network, Examples.of(rows))
@@ -241,7 +239,9 @@ class Answerer:
         predicted, confidences = task.decode(scores, threshold)
         if not task.classes:
             return {"prediction": predicted.squeeze(1).numpy(), "confidence": confidences.numpy()}
-        predictions = Labels(task.classes, predicted.numpy()) if isinstance(task, Classification) else task.values(predicted)
+        predictions = (
+            Labels(task.classes, predicted.numpy()) if isinstance(task, Classification) else task.values(predicted)
+        )
         if threshold is not None:
             if not isinstance(task, Classification):
                 notice(f"Each label is predicted where its probability is {threshold} or more.")

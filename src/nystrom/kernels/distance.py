@@ -222,7 +222,9 @@ class _PowerGram(torch.autograd.Function):
         slopes = (gradient * gram).mul_(powers)
         power_gradient = -torch.dot(slopes.flatten(), logs.flatten())
         slopes.div_(squares).diagonal(0, -2, -1).zero_()
-        return products(slopes, x.mT).addcmul_(slopes.sum(-1, keepdim=True), x, value=-1).mul_(4 * power), power_gradient
+        return products(slopes, x.mT).addcmul_(slopes.sum(-1, keepdim=True), x, value=-1).mul_(
+            4 * power
+        ), power_gradient
 
 
 def power_gram(x: Tensor, power: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nystrom.core.clock import seconds_left
 from nystrom.core.errors import check_choice, check_count, check_positive
 from nystrom.core.progress import track
 from nystrom.core.slots import SlotModule, parts_of
@@ -92,6 +93,8 @@ class MetricLearning(Configurable):
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
+            if data.world.broadcast(seconds_left() < 0):
+                break
         kernel.requires_grad_(False)
         return noise().detach()
 

@@ -178,13 +178,17 @@ class _Objective:
         # At zero the projection would have no gradient.
         projection = self._unpack(self.start).projection
         projection += 0.1 * torch.randn(projection.shape, generator=data.generator()).to(projection)
-        self.first_scales, self.first_amplitudes = (pool.x.new_tensor(each) for each in (FIRST_SCALES, FIRST_AMPLITUDES))
+        self.first_scales, self.first_amplitudes = (
+            pool.x.new_tensor(each) for each in (FIRST_SCALES, FIRST_AMPLITUDES)
+        )
         self.first_logits = pool.x.new_tensor(FIRST_POWERS).logit()
         half = max(HALF_ROWS, HALF_ROWS_A_COLUMN * data.n_columns)
         self.share = settings.left_out_share / (1 + (half / len(data)) ** 2)
 
     def _unpack(self, point: Tensor) -> _Parameters:
-        return _Parameters(*(part.view(shape) for part, shape in zip(point.split(self.sizes), self.shapes, strict=True)))
+        return _Parameters(
+            *(part.view(shape) for part, shape in zip(point.split(self.sizes), self.shapes, strict=True))
+        )
 
     def load(self, point: Tensor) -> Tensor:
         """Put the parameters into the kernel, and return the noise variance."""
@@ -208,7 +212,9 @@ class _Objective:
         # The kernel's overall size is maximised out of the likelihood.
         marginal = 0.5 * (((duals * observed).mean() + 1e-8).log() + log_det / rows.numel())
         means = (observed - duals / precisions[..., None]).flatten(0, 1)
-        return marginal.lerp(likelihood.left_out_loss(means, rows.flatten(), self._unpack(point).calibration), self.share)
+        return marginal.lerp(
+            likelihood.left_out_loss(means, rows.flatten(), self._unpack(point).calibration), self.share
+        )
 
     def gradient(self, point: Tensor, places: Tensor) -> Tensor:
         """Return the gradient of the loss and of the priors."""

@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 
 from nystrom.core.checkpoints import read_checkpoint
-from nystrom.inference.answers import PREDICTIONS_ONLY, answer_rows
+from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer
 from nystrom.model.network import restore_network
 
 
@@ -28,7 +28,7 @@ class _Served:
         elif isinstance(inputs, pd.DataFrame) and all(isinstance(name, int) for name in inputs.columns):
             inputs = inputs.to_numpy()
         # Not ``read_rows``, which would take a request's text for the path of a table on the server.
-        columns = answer_rows(self.network, *self.network.schema.read(inputs), PREDICTIONS_ONLY)
+        columns = Answerer(self.network, PREDICTIONS_ONLY).answer(*self.network.schema.read(inputs))
         if not self.network.classes:
             return pd.DataFrame({"prediction": np.asarray(columns["prediction"]).tolist()})
         return pd.DataFrame(

@@ -15,6 +15,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import notice
 from nystrom.core.signals import interruptible
 from nystrom.core.spec import describe
+from nystrom.data.codes import note_codes
 from nystrom.data.leaks import note_leaks
 from nystrom.data.split_checks import note_imbalance
 from nystrom.examples import Examples
@@ -82,6 +83,7 @@ def fit_prepared(
         settings.refit = settings.refit and data.is_fold
     else:
         note_leaks(data.dataset)
+        note_codes(data.dataset, data.choices.kinds)
         if not (settings.class_weight or settings.metric):
             note_imbalance(data.dataset, data.selections["train"])
     if config["model"]["head"] is None and not saved:

@@ -4,10 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +29,40 @@ _NO_SEPARATOR = "\x1f"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\t;,]*(?=\n)', re.IGNORECASE)
 
 
+class _Layout(NamedTuple):
+    """What the top of a file shows. ``spaced`` is whether spaces stand between a separator and a quotation mark."""
+
+    source: str
+    separator: str
+    names: list[str]
+    first_row: int
+    spaced: bool
+
+
 def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     """Return a table of text from UTF-8. Rows are numbered as a spreadsheet would show them."""
+    layout, body = _read_header(text, source, expected)
+    return _read_rows(body, layout, layout.first_row)[0]
+
+
+def read_delimited_parts(blocks: Iterator[bytes], source: str, expected: Sequence[str]) -> Iterator[Table]:
+    """Yield the same table in parts, from blocks of whole lines."""
+    layout, body = _read_header(next(blocks), source, expected)
+    separator, spaces = re.escape(layout.separator), " *" * layout.spaced
+    cell = f'(?:{spaces}"(?:[^"]++|"")*+"|(?!{spaces}"))[^{separator}\\n]*+'
+    # A quoted cell may hold line feeds, so a block can end within a row.
+    whole_rows = re.compile(f"(?:{cell}(?:{separator}{cell})*+\\n)*+".encode())
+    row = layout.first_row
+    for block in blocks:
+        if end := whole_rows.match(body).end() if b'"' in body else len(body):  # type: ignore[union-attr]
+            table, row = _read_rows(body[:end], layout, row)
+            yield table
+        body = body[end:] + block
+    yield _read_rows(body, layout, row)[0]
+
+
+def _read_header(text: bytes, source: str, expected: Sequence[str]) -> tuple[_Layout, bytes]:
+    """Return the layout, and the text below the header."""
     if stated := _SEPARATOR_LINE.match(text):
         text = text[stated.end() :]
     samples = {each: _sample(text, each) for each in (stated[1].decode() if stated else _SEPARATORS)}
@@ -47,19 +80,24 @@ def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     # A separator may trail the header alone, or the rows alone.
     if any(cell.strip() for row in rows[header:] for cell in row[min(width, len(names)) :]):
         width = len(names)
+    spaced = f'{separator} "'.encode() in text[: ends[header]]
+    return _Layout(source, separator, (names + [""] * width)[:width], header + 2, spaced), text[ends[header] :]
 
-    body = text[ends[header] :]
-    if f'{separator} "'.encode() in text[: ends[header]]:
+
+def _read_rows(body: bytes, layout: _Layout, first_row: int) -> tuple[Table, int]:
+    """Return the rows as a table, and the number of the next one."""
+    source, separator = layout.source, layout.separator
+    if layout.spaced:
         body = re.sub(rf'("[^"]*")|(?<=[{separator}]) +(?=")'.encode(), rb"\1", body)
-    columns, numbers = _parse(body, separator, width, source, first_row=header + 2)
-    table = Table.of(source, (names + [""] * width)[:width], columns, numbers).without_empty_rows()
-    table = replace(table, semicolons=separator == ";", first_number=header + 2)
+    columns, numbers, count = _parse(body, separator, len(layout.names), source, first_row)
+    table = Table.of(source, layout.names, columns, numbers).without_empty_rows()
+    table = replace(table, semicolons=separator == ";", first_number=layout.first_row)
     _refuse_second_header(table)
     if "," in table.decimals:
         commas = [name for name, each in zip(table.names, table.decimals, strict=True) if each == ","]
         where = "" if table.shared_decimal else f" in {listed(commas)}"
         notice(f"{source} is read with decimal commas{where}: 1,5 is one and a half.")
-    return table
+    return table, first_row + count
 
 
 def _is_column_of_texts(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> bool:
@@ -105,8 +143,8 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
 
 def _parse(
     body: bytes, separator: str, width: int, source: str, first_row: int
-) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-    """Return the columns of the rows below the header, and the rows' numbers."""
+) -> tuple[list[pa.ChunkedArray], np.ndarray, int]:
+    """Return the columns of the rows below the header, the rows' numbers, and their count with the blank ones."""
     blank, ragged = [], []
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
@@ -142,7 +180,7 @@ def _parse(
         )
     if body.count(b"\n") > len(numbers) + len(blank):
         _refuse_stray_quotes(body, separator, source, first_row)
-    return found.columns, numbers
+    return found.columns, numbers, len(numbers) + len(blank)
 
 
 def _refuse_stray_quotes(body: bytes, separator: str, source: str, first_row: int) -> None:

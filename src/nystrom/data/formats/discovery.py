@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.files import existing_data
 from nystrom.core.messages import listed, reason, warn
 from nystrom.data.formats import json_lines
-from nystrom.data.formats.delimited import read_delimited
+from nystrom.data.formats.delimited import read_delimited, read_delimited_parts
 from nystrom.data.formats.folders import (
     entries,
     is_image,
@@ -23,11 +24,11 @@ from nystrom.data.formats.folders import (
 from nystrom.data.formats.idx import find_idx
 from nystrom.data.formats.libsvm import looks_like_libsvm, read_libsvm
 from nystrom.data.formats.npz import find_arrays
-from nystrom.data.formats.parquet import PARQUET_SUFFIXES, find_parts, read_parquet
+from nystrom.data.formats.parquet import PARQUET_SUFFIXES, find_parts, read_parquet, read_parquet_parts
 from nystrom.data.formats.raw import RawImages, RawSplit, SplitReaders, split_named
-from nystrom.data.formats.streams import read_text, suffix
+from nystrom.data.formats.streams import read_lines_in_blocks, read_text, suffix
 from nystrom.data.formats.workbook import read_workbook
-from nystrom.data.tables.table import TEXT_COLUMN
+from nystrom.data.tables.table import TEXT_COLUMN, Table
 
 _LIBSVM = (".libsvm", ".svm", ".svmlight")
 _DELIMITED = (".csv", ".tsv")
@@ -36,6 +37,11 @@ _HEADER = re.compile(rf'(?i)(.*[\t;,|])?"?{TEXT_COLUMN}"?([\t;,|].*)?\r?\n'.enco
 _KINDS = (
     "a table (CSV, TSV, Parquet, .xlsx, JSON Lines, LIBSVM), an .npz, or a folder of class folders, IDX files or splits"
 )
+_TEXT_FIX = f"Give --data.path {_KINDS}, with any text in UTF-8."
+#: Of a folder's splits, the first of these is predicted.
+PREDICTED_SPLITS = ("test", "unlabeled", "val", "train")
+#: The size of a part of delimited text, and of Parquet.
+PART_BYTES, PART_CELLS = 2**22, 2**19
 
 
 def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitReaders:
@@ -53,6 +59,23 @@ def find_splits(path: str | os.PathLike[str], expected: Sequence[str]) -> SplitR
         return _find_plain(path, path, expected)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {reason(error)}. Check --data.path.") from error
+
+
+def read_in_parts(path: str | os.PathLike[str], expected: Sequence[str]) -> Iterator[Table] | None:
+    """Return the table to predict a part at a time, or None if it is neither delimited text nor Parquet."""
+    path = existing_data(path)
+    with suppress(OSError):  # Reading it whole reports that.
+        if path.is_dir() and (splits := _split_entries(path)):
+            path = next(splits[name] for name in PREDICTED_SPLITS if name in splits)
+        if path.is_file() and suffix(path) in _DELIMITED:
+            return read_delimited_parts(read_lines_in_blocks(path, PART_BYTES, _TEXT_FIX), str(path), expected)
+        if _is_parquet_folder(path) if path.is_dir() else suffix(path) in PARQUET_SUFFIXES:
+            return read_parquet_parts(path, expected, PART_CELLS)
+    return None
+
+
+def _is_parquet_folder(folder: Path) -> bool:
+    return bool(table_parts(folder)) and not any(map(is_image, walk(folder)))
 
 
 def table_parts(folder: Path) -> list[Path]:
@@ -153,7 +176,7 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
         return read_parquet(path, expected)
     if kind in (".xlsx", ".xlsm"):
         return read_workbook(path, expected)
-    text = read_text(path, f"Give --data.path {_KINDS}, with any text in UTF-8.")
+    text = read_text(path, _TEXT_FIX)
     # A model of texts takes a text file whole, unless that starts with a header.
     if is_text_file(path) and TEXT_COLUMN in expected and not _HEADER.match(text):
         return read_texts(path, root, [path.relative_to(root).as_posix()], [""])

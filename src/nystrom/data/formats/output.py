@@ -2,10 +2,13 @@
 
 import csv
 import os
+import pickle
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -91,10 +94,18 @@ def check_format(path: str | os.PathLike[str]) -> None:
         )
 
 
-def write_table(path: str | os.PathLike[str], table: Columns) -> None:
-    """Write all of the table or nothing."""
+def write_table(path: str | os.PathLike[str], table: Columns | Iterator[Columns]) -> int:
+    """Write all of a table, which may come in parts, or nothing. Return the number of its rows."""
     check_format(path)
-    _WRITERS[Path(path).suffix.lower()](Path(path), table)
+    sizes = []
+
+    def parts() -> Iterator[Columns]:
+        for part in [table] if isinstance(table, dict) else table:
+            sizes.append(len(next(iter(part.values()))))
+            yield part
+
+    _WRITERS[Path(path).suffix.lower()](Path(path), parts())
+    return sum(sizes)
 
 
 def write_csv(
@@ -122,32 +133,58 @@ def unescape_formula(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def _write_delimited(path: Path, table: Columns, separator: str = ",") -> None:
-    cells = [as_texts(column, name) for name, column in table.items()]
-    write_csv(path, list(table), zip(*cells, strict=True), separator)
+def _write_delimited(path: Path, parts: Iterator[Columns], separator: str = ",") -> None:
+    first = next(parts)
+    cells = ([as_texts(column, name) for name, column in part.items()] for part in chain([first], parts))
+    write_csv(path, list(first), (row for columns in cells for row in zip(*columns, strict=True)), separator)
 
 
-def _write_parquet(path: Path, table: Columns) -> None:
+def _write_parquet(path: Path, parts: Iterator[Columns]) -> None:
+    """A column is of numbers only if it is in every part, so the parts wait on disk until the last has come."""
     import pyarrow as pa
     from pyarrow import parquet
 
-    arrays = {}
-    for name, column in table.items():
-        array = pa.array(_stored_values(column, name))
-        arrays[name] = array.cast(pa.float64()) if pa.types.is_null(array.type) else array
-    with replacing(path) as draft, draft.open("wb") as file:
-        parquet.write_table(pa.table(arrays), file)
+    with replacing(path) as draft, draft.open("wb") as file, tempfile.TemporaryFile(dir=draft.parent) as waiting:
+        kinds: dict[str, set[type]] = {}
+        count = 0
+        for part in parts:
+            values = {name: _stored_values(column, name) for name, column in part.items()}
+            for name, cells in values.items():
+                kinds.setdefault(name, set()).update(map(type, cells))
+            pickle.dump(values, waiting)
+            count += 1
+        types = {str: pa.string(), float: pa.float64(), int: pa.int64()}
+        schema = pa.schema(
+            {
+                name: next((types[each] for each in types if each in found), pa.float64())
+                for name, found in kinds.items()
+            }
+        )
+        waiting.seek(0)
+        with parquet.ParquetWriter(file, schema) as writer:
+            for _ in range(count):
+                columns = {name: _of_one_kind(cells, kinds[name]) for name, cells in pickle.load(waiting).items()}
+                writer.write_table(pa.table(columns, schema))
 
 
-def _write_workbook(path: Path, table: Columns) -> None:
+def _of_one_kind(cells: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
+    """Return the cells as texts, if some part of their column has numbers and another has texts."""
+    return as_texts(cells) if str in kinds and kinds & {int, float} else cells
+
+
+def _write_workbook(path: Path, parts: Iterator[Columns]) -> None:
     from openpyxl import Workbook
     from openpyxl.utils import get_column_letter
 
-    count = len(next(iter(table.values())))
-    if count > MAX_SHEET_ROWS:
-        raise InputError(
-            f"--output is {path}, but a sheet holds {MAX_SHEET_ROWS:,} rows, not {count:,}. Use .csv or .parquet."
-        )
+    pieces: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, column in part.items():
+            pieces.setdefault(name, []).append(column)
+        if sum(map(len, pieces[name])) > MAX_SHEET_ROWS:
+            raise InputError(
+                f"--output is {path}, but a sheet holds only {MAX_SHEET_ROWS:,} rows. Use .csv or .parquet."
+            )
+    table = {name: _joined(columns) for name, columns in pieces.items()}
     with replacing(path) as draft, draft.open("wb") as file:
         book = Workbook(write_only=True)
         sheet = book.create_sheet()
@@ -160,6 +197,13 @@ def _write_workbook(path: Path, table: Columns) -> None:
         for row in zip(*columns, strict=True):
             sheet.append(row)
         book.save(file)
+
+
+def _joined(columns: list[Any]) -> Column:
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    cells = list(chain.from_iterable(columns))
+    return _of_one_kind(cells, set(map(type, cells)))
 
 
 def _sheet_cell(sheet: Any, value: str | float | None, text: str) -> Any:
@@ -178,7 +222,7 @@ def _sheet_cell(sheet: Any, value: str | float | None, text: str) -> Any:
     return cell
 
 
-_WRITERS: dict[str, Callable[[Path, Columns], None]] = {
+_WRITERS: dict[str, Callable[[Path, Iterator[Columns]], None]] = {
     "": _write_delimited,
     ".csv": _write_delimited,
     ".tsv": partial(_write_delimited, separator="\t"),

@@ -1,7 +1,7 @@
 """From a path or from data in memory to a data set: learn a schema from the training split, then read every split."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from nystrom.core.errors import InputError, check_choice
 from nystrom.core.messages import counted, listed, notice, warn
 from nystrom.data.dataset import Dataset, Split
-from nystrom.data.formats.discovery import find_splits
+from nystrom.data.formats.discovery import PREDICTED_SPLITS, find_splits, read_in_parts
 from nystrom.data.formats.memory import as_training_split, name_splits, separate_targets, with_targets
 from nystrom.data.formats.raw import SPLITS, RawSparse, RawSplit, SplitReaders
 from nystrom.data.reading.description import describe_inputs
@@ -102,19 +102,42 @@ def read_dataset(
 def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
     """Return the rows to predict, and any table that they are: the test split, else unlabeled, val or train."""
     readers = _find_splits(data, None, schema)
-    raw = next(readers[name] for name in ("test", "unlabeled", "val", "train") if name in readers)()
-    if not len(raw):
+    [whole] = _encode_unseen([next(readers[name] for name in PREDICTED_SPLITS if name in readers)()], schema, roles)
+    return whole
+
+
+def read_unseen_in_parts(path: str | os.PathLike[str], schema: Schema) -> Iterator[tuple[Rows, Table | None]]:
+    """Yield the same rows, those of a CSV or Parquet table in parts that take little memory."""
+    parts = read_in_parts(path, _expected_names(None, schema))
+    if parts is None:
+        yield read_unseen(path, schema)
+    else:
+        readings: dict[str, str] = {}
+        yield from _encode_unseen((replace(part, readings=readings) for part in parts), schema, NO_ROLES)
+
+
+def _encode_unseen(parts: Iterable[RawSplit], schema: Schema, roles: Roles) -> Iterator[tuple[Rows, Table | None]]:
+    count = end = 0
+    for raw in parts:
+        if len(raw):
+            count += len(raw)
+            end = int(raw.places[-1]) + 1 if isinstance(raw, Table | RawSparse) else count
+            yield roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
+    if not count:
         raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
-    if isinstance(raw, Table | RawSparse) and (empty := int(raw.places[-1]) + 1 - len(raw)):
-        warn(f"{raw.source}: {counted(empty, 'empty row')} without a prediction. The other rows keep their ids.")
-    return roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
+    if end > count:
+        warn(f"{raw.source}: {counted(end - count, 'empty row')} without a prediction. The other rows keep their ids.")
+
+
+def _expected_names(target: Target, schema: Schema | None) -> list[str]:
+    """Return the names by which a header is told from a title."""
+    known = [column.name for column in schema.columns] + [block.name for block in schema.blocks] if schema else []
+    return [*(target_names(target) or TARGET_NAMES), *known]
 
 
 def _find_splits(data: Any, target: Target, schema: Schema | None, keep_tensors: bool = False) -> SplitReaders:
     if isinstance(data, str | os.PathLike):
-        # A header is told from a title by the names that it may have.
-        known = [column.name for column in schema.columns] + [block.name for block in schema.blocks] if schema else []
-        return find_splits(data, [*(target_names(target) or TARGET_NAMES), *known])
+        return find_splits(data, _expected_names(target, schema))
 
     def read(part: Any) -> RawSplit:
         if isinstance(part, RawSplit):

@@ -66,7 +66,9 @@ class DateColumn(Column):
         return str(np.datetime64(round(self.origin + np.nan_to_num(value) * DAY), "s").astype("datetime64[D]"))
 
     def encode(self, table: Table, index: int) -> Encoded:
-        stamps, order = _read(table, index, self.order)
+        stamps, order = _read(table, index, (table.readings or {}).get(table.names[index], self.order))
+        if not stamps.read_alike("dmy", "mdy"):
+            table.keep_reading(index, order, "Write the dates as 2024-01-31.")
         unread = check_unread(table, index, stamps.filled & ~stamps.readable, "a date. Write it as 2024-01-31")
         seconds = _local_time(stamps.seconds[order], stamps.offsets, self.zone)
         if self.zone is None and (np.abs(stamps.offsets) > 0).any():

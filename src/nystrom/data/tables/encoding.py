@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.files import cache_folder
 from nystrom.core.memory import is_large
 from nystrom.core.messages import counted, listed, warn
+from nystrom.core.tallies import tally
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import is_empty
 from nystrom.data.tables.columns import Column, IgnoredColumn
@@ -63,11 +65,13 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
         else:
             rows[:, start : start + column.width] = np.nan
         start += column.width
-    if empty and len(table) >= _ENOUGH_ROWS:
-        warn(f"{table.source} has nothing in {listed(empty)}, which the model reads.")
-    _warn_of_cells(table, imputed, "empty cell", "imputed from the training rows")
-    _warn_of_cells(table, unseen, "cell", "read as none of the model's categories, being unseen or rare")
-    _warn_of_cells(table, unread, "cell", "no date or duration, and read as empty")
+    tally("empty columns", dict.fromkeys([None, *empty], len(table)), partial(_warn_of_columns, table.source))
+    for counts, noun, outcome in (
+        (imputed, "empty cell", "imputed from the training rows"),
+        (unseen, "cell", "read as none of the model's categories, being unseen or rare"),
+        (unread, "cell", "no date or duration, and read as empty"),
+    ):
+        tally(outcome, counts, partial(_warn_of_cells, table.source, noun, outcome))
     table.warn_of_ambiguous_points(unsettled)
     return rows
 
@@ -84,7 +88,14 @@ def _blank_rows(count: int, width: int) -> np.ndarray:
         return np.memmap(file, np.float32, "w+", shape=(count, width))
 
 
-def _warn_of_cells(table: Table, counts: dict[str, int], noun: str, outcome: str) -> None:
+def _warn_of_columns(source: str, rows: Mapping[str | None, int]) -> None:
+    """``rows`` has the rows in which each column is empty, and under None all the rows."""
+    empty = [name for name, count in rows.items() if name is not None and count == rows[None]]
+    if empty and rows[None] >= _ENOUGH_ROWS:
+        warn(f"{source} has nothing in {listed(empty)}, which the model reads.")
+
+
+def _warn_of_cells(source: str, noun: str, outcome: str, counts: Mapping[str, int]) -> None:
     if total := sum(counts.values()):
         names = listed(name for name, count in counts.items() if count)
-        warn(f"{table.source}: {counted(total, noun)} in {names} {'is' if total == 1 else 'are'} {outcome}.")
+        warn(f"{source}: {counted(total, noun)} in {names} {'is' if total == 1 else 'are'} {outcome}.")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,19 @@ from nystrom.data.tables.separators import DecimalHint, decimal_hint, shared_dec
 TARGET_NAMES = ("label", "target", "class", "y")
 #: What a folder of text files calls their column.
 TEXT_COLUMN = "text"
+
+
+class StoredColumns(Sequence[pa.Array]):
+    """The columns of a table that would crowd memory. Each is read when it is asked for, and only the last is kept."""
+
+    def __init__(self, count: int, read: Callable[[int], pa.Array]) -> None:
+        self.indices, self.read = range(count), lru_cache(1)(read)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.read(self.indices[index])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +52,7 @@ class Table:
         images: For each column of images in memory, the image that each of its cells stands for.
         input_names: The names that were made up for inputs that came without any.
         target_names: The columns that the source marks as its targets.
+        readings: How each ambiguous column has been read so far. The parts of one file share this.
     """
 
     source: str
@@ -52,6 +66,7 @@ class Table:
     images: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     input_names: Sequence[str] = ()
     target_names: Sequence[str] = ()
+    readings: dict[str, str] | None = None
 
     def __post_init__(self) -> None:
         assert len(self.names) == len(self.columns) == len(self.types)
@@ -88,7 +103,9 @@ class Table:
         return self.filter(filled)
 
     def filter(self, kept: np.ndarray) -> Table:
-        return replace(self, columns=[cells.filter(kept) for cells in self.columns], row_numbers=self.row_numbers[kept])
+        columns = StoredColumns(len(self.names), lambda index: self.columns[index].filter(kept))
+        on_disk = isinstance(self.columns, StoredColumns)
+        return replace(self, columns=columns if on_disk else list(columns), row_numbers=self.row_numbers[kept])
 
     def find(self, name: str) -> int | None:
         """Return the index of the column with this very name, or else with it in another case or spacing."""
@@ -129,6 +146,12 @@ class Table:
                 "Save the numbers with a decimal point and no thousands separator."
             )
         return parse_numbers(cells, separator)
+
+    def keep_reading(self, index: int, reading: str, fix: str) -> None:
+        """Refuse to read a column's separators or dates in another way than an earlier part of the file did."""
+        name = self.names[index]
+        if self.readings is not None and self.readings.setdefault(name, reading) != reading:
+            raise InputError(f"{self.where(0)}: column {quoted(name)} reads differently from here on than above. {fix}")
 
     def where(self, row: int) -> str:
         return self.row_names[row] if self.row_names else f"{self.source}, row {self.row_numbers[row]}"

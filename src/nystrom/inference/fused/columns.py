@@ -72,7 +72,9 @@ class FusedColumns:
         sizes = torch.zeros_like(fields).scatter_reduce(0, owners, stage.codes.long() + 1, "amax")
         starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
         places = torch.full((int(starts[-1]),), -1)
-        places[starts[owners] + stage.codes.long()] = len(stage.numbers) + len(stage.flagged) + torch.arange(len(owners))
+        places[starts[owners] + stage.codes.long()] = (
+            len(stage.numbers) + len(stage.flagged) + torch.arange(len(owners))
+        )
         tensors += [stage.indexed.long(), fields, starts, places]
         self._slots, self._expands = _Slots(*(tensor.numpy() for tensor in tensors)), stage.expands
         self.width, self._n_features = len(stage.median), len(stage.sources)

@@ -78,7 +78,9 @@ class FusedGrowing:
         head = self.head
         landmarks = head.kernel.split(head.landmarks(leaf))
         centres = [each.mean(0) for each in landmarks]
-        spaces = [torch.cat([space[:1] - centre, space[1:]]) for space, centre in zip(self.spaces, centres, strict=True)]
+        spaces = [
+            torch.cat([space[:1] - centre, space[1:]]) for space, centre in zip(self.spaces, centres, strict=True)
+        ]
         if self.dense:
             spaces[SMOOTH] = torch.eye(1 + self.smooth_width).to(head.duals)[:, 1:]
         panels = [_partial_squares(spaces[term], landmarks[term] - centres[term]) for term in (SMOOTH, ROUGH)]
@@ -95,7 +97,9 @@ class FusedGrowing:
     def __call__(self, x: np.ndarray, leaf: int = 0) -> np.ndarray:
         """Return the outputs of rows that all lie in one leaf."""
         if len(x) > _BLOCK_ROWS:
-            return np.concatenate([self(x[start : start + _BLOCK_ROWS], leaf) for start in range(0, len(x), _BLOCK_ROWS)])
+            return np.concatenate(
+                [self(x[start : start + _BLOCK_ROWS], leaf) for start in range(0, len(x), _BLOCK_ROWS)]
+            )
         codes = self.coder(x)
         linear = multiply(codes, self.panels)
         means = linear[:, : self.outputs]

@@ -41,7 +41,9 @@ def _clamp(x: np.ndarray, bounds: np.ndarray, slopes: np.ndarray, trend: np.ndar
 
 
 @kernel
-def _look_up(x: np.ndarray, terms: np.ndarray, keys: np.ndarray, table: np.ndarray, singles: int, out: np.ndarray) -> None:
+def _look_up(
+    x: np.ndarray, terms: np.ndarray, keys: np.ndarray, table: np.ndarray, singles: int, out: np.ndarray
+) -> None:
     """Add up the effects as ``RandomEffects`` orders them.
 
     Args:

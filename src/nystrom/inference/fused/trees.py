@@ -102,7 +102,9 @@ class FusedTrees:
     """A folded head, for contiguous rows of its own dtype."""
 
     def __init__(self, head: BoostedTreesHead) -> None:
-        roots, features, thresholds, branches = map(as_array, (head.roots, head.features, head.thresholds, head.branches))
+        roots, features, thresholds, branches = map(
+            as_array, (head.roots, head.features, head.thresholds, head.branches)
+        )
         readouts, outputs = np.unique(as_array(head.readout), axis=0, return_inverse=True)
         self.readout, self.shift = readouts * as_array(head.output_scale), as_array(head.output_shift)
         splits = np.flatnonzero(branches[:, 0] != np.arange(len(branches)))

@@ -12,7 +12,7 @@ from nystrom.workflows.configs import Config, flatten, merge, read_config, stack
 
 USUAL_HEADS = [f"head/{name}" for name in ("adaptive_nystrom", "nystrom", "compact", "fast_nys_haar", "rks", "dense")]
 #: Tables get these as well.
-TABLE_HEADS = ["head/table", "head/table_compact"]
+TABLE_HEADS = ["head/table_balanced", "head/table_fast"]
 BASELINES = {"linear probe": "head/linear", "prototypes": "head/prototypes"}
 AXES = ("size", "shots", "trained_parameters", "stored_numbers", "fit_seconds", "predict_microseconds")
 

@@ -16,6 +16,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.format1 import upgrade_study
 from nystrom.core.messages import notice, redact
 from nystrom.core.spec import describe
+from nystrom.heads import RobustHead
 from nystrom.heads.defaults import default_head, table_head
 from nystrom.tasks import Scores
 from nystrom.tracking.processes import process_name
@@ -76,17 +77,23 @@ class Worker:
 
     def _with_defaults(self, spec: StudySpec, question: dict[str, Any] | None) -> StudySpec:
         """Choose the head and the search where the user did not. A stored study keeps those that it started with."""
-        config, table = spec.config, False
+        config, shipped = spec.config, "search/default"
         if config["model"].get("head") is None:
-            usual = describe(prepare(config, allow_import=spec.allow_import)[0].usual_head(self.runner.data))
+            settings = prepare(config, allow_import=spec.allow_import)[0]
+            settings.check_preset(self.runner.data)
+            head, stored = settings.usual_head(self.runner.data), question["config"] if question else {}
             # A search that sets keys of a head without drawing one is written for adaptive Nyström.
             keys = [str(key) for key in spec.search or ()]
             sets_head = CONFIG not in keys and any(key.startswith("model.head") for key in keys)
-            stored = question["config"].get("model.head") if question else usual["class_path"]
-            table = usual == describe(table_head()) and stored == usual["class_path"] and not sets_head
-            config = with_value(config, "model.head", usual if table else describe(default_head()))
-        search = read_config("search/table" if table else "search/default") if spec.search is None else spec.search
-        return replace(spec, config=config, search=search)
+            if sets_head or not isinstance(head, RobustHead) or (question and "model.head.head" not in stored):
+                head = default_head()
+            elif stored.get("model.head.head") == "nystrom.heads.EnsembleHead":
+                head, shipped = table_head(), "search/table"
+            else:
+                shipped = "search/table_preset"
+            # The trials change the head, which is then no preset's.
+            config = with_value(with_value(config, "model.head", describe(head)), "model.preset", "balanced")
+        return replace(spec, config=config, search=read_config(shipped) if spec.search is None else spec.search)
 
     def work(self, parent: Run) -> None:
         while (parent_process := multiprocessing.parent_process()) is None or parent_process.is_alive():
