@@ -3,7 +3,7 @@
     python benchmarks/speed.py DATA_DIR [--only chi2 usps] [--threads 1]
 
 DATA_DIR holds ``mnist``, ``letter``, ``usps.npz``, ``tables``, ``animals`` and ``text``.
-Some peers are optional: ``pip install catboost fht-cpu pyfwht``.
+Some peers are optional: ``pip install fht-cpu pyfwht``.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import speed_commands
 import speed_few_labels as few_labels
 import speed_models as models
 import speed_ops as ops
-import speed_tables
 import torch
 from speed_timing import Row, threads
 
@@ -29,7 +28,6 @@ WORK = {
     "haar": ops.haar_products,
     "letter": models.letter,
     "usps": models.usps,
-    "tables": speed_tables.tables,
     "commands": speed_commands.commands,
     "photos": few_labels.photos,
     "texts": few_labels.texts,

@@ -26,7 +26,7 @@ def commands(data: Path) -> Iterator[Row]:
         rows[:TRAINING_ROWS].to_csv(Path(folder, "train.csv"), index=False)
         rows[-NEW_ROWS:].to_csv(Path(folder, "new.csv"), index=False)
         nystrom, peers = partial(python, "-m", "nystrom"), {PEER: partial(python, "-c", "import torch")}
-        for config in ("head/adaptive_nystrom", "head/table_compact", "head/table"):
+        for config in ("head/adaptive_nystrom", "head/table_compact", "head/table_balanced"):
             before = set(Path(folder).rglob("*.ckpt"))
             nystrom("fit", "--data.path", "train.csv", "--config", config)
             sizes = {path.name: path.stat().st_size for path in set(Path(folder).rglob("*.ckpt")) - before}

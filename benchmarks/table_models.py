@@ -2,13 +2,11 @@
 
 import io
 import json
-import shutil
-import tempfile
 import time
-from collections.abc import Callable
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,8 +15,10 @@ import pandas as pd
 import torch
 
 import nystrom
-from nystrom.cli import main as command
-from nystrom.inference import Predictor
+from nystrom.core.spec import describe
+from nystrom.heads import Head
+from nystrom.heads.defaults import preset_head
+from nystrom.inference import stored_numbers
 
 
 def _last_fifth_apart(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -26,13 +26,26 @@ def _last_fifth_apart(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows[:cut], rows[cut:]
 
 
+def friedman(count: int, seed: int = 0) -> pd.DataFrame:
+    """Return rows of Friedman's first function, with 15 idle columns and a noise of 1."""
+    random = np.random.default_rng(seed)
+    x = random.random((count, 20), dtype=np.float32)
+    target = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+    return pd.DataFrame(x).add_prefix("x").assign(target=target + random.standard_normal(count))
+
+
 @dataclass(frozen=True)
 class Table:
-    """Training and test rows. The last column is ``label`` for classes, and ``target`` for regression."""
+    """Training and test rows. The last column is ``label`` for classes, and ``target`` for regression.
+
+    Every model is told which columns hold ``codes``. ``time`` names the one by which the test rows come later.
+    """
 
     name: str
     train: pd.DataFrame
     test: pd.DataFrame
+    codes: Sequence[str] = ()
+    time: str | None = None
 
     @classmethod
     def read(cls, path: Path, most_rows: int | None = None, *, validation: bool = False) -> Self:
@@ -43,13 +56,14 @@ class Table:
             train, test = _last_fifth_apart(pd.read_csv(path))
         if validation:
             train, test = _last_fifth_apart(train)
-        return cls(path.name.partition(".")[0], train[:most_rows], test)
+        about = json.loads((path / "about.json").read_text()) if (path / "about.json").exists() else {}
+        return cls(path.name.partition(".")[0], train[:most_rows], test, **about)
 
     @property
     def target(self) -> str:
         return self.train.columns[-1]
 
-    @property
+    @cached_property
     def classes(self) -> list[Any]:
         return sorted(self.train["label"].unique()) if self.target == "label" else []
 
@@ -70,7 +84,10 @@ class Table:
         """Return the inputs as a careful user gives them to a peer: dates as day counts, and text as categories."""
         columns = {}
         for name, known in self.train.drop(columns=self.target).items():
-            if pd.api.types.is_numeric_dtype(known):
+            if name in self.codes:
+                values = sorted({*known.astype(str), ""})
+                columns[name] = pd.Categorical(rows[name].astype(str).where(rows[name].isin(known), ""), values)
+            elif pd.api.types.is_numeric_dtype(known):
                 columns[name] = rows[name].astype(float)
             elif known.dropna().str.fullmatch(r"\d{4}-\d\d-\d\d.*").all():
                 columns[name] = (pd.to_datetime(rows[name]) - pd.Timestamp(0)) / pd.Timedelta(days=1)
@@ -107,7 +124,7 @@ def fit_catboost(table: Table, seed: int = 0) -> Fitted:
     return _fit_peer(table, model, table.peer_inputs, cat_features=categories)
 
 
-def fit_lightgbm(table: Table) -> Fitted:
+def fit_lightgbm(table: Table, seed: int = 0) -> Fitted:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     def encode(rows: pd.DataFrame) -> pd.DataFrame:
@@ -116,10 +133,10 @@ def fit_lightgbm(table: Table) -> Fitted:
         return inputs.set_axis([f"x{place}" for place in range(inputs.shape[1])], axis=1)
 
     kind = LGBMClassifier if table.classes else LGBMRegressor
-    return _fit_peer(table, kind(n_jobs=torch.get_num_threads(), verbose=-1), encode)
+    return _fit_peer(table, kind(n_jobs=torch.get_num_threads(), random_state=seed, verbose=-1), encode)
 
 
-def fit_xrfm(table: Table) -> Fitted:
+def fit_xrfm(table: Table, seed: int = 0) -> Fitted:
     """xRFM gets standardised and one-hot columns, standardised quantities, and 15% of the rows for validation."""
     from xrfm import xRFM
 
@@ -134,7 +151,9 @@ def fit_xrfm(table: Table) -> Fitted:
     x, y, held = encode(table.train), torch.tensor(table.targets(table.train)), round(0.15 * len(table.train))
     shift, scale = (0.0, 1.0) if table.classes else (float(y.mean()), float(y.std()))
     y = y if table.classes else ((y - shift) / scale).float()[:, None]
-    model = xRFM(device="cpu", verbose=False, **({"tuning_metric": "brier"} if table.classes else {}))
+    model = xRFM(
+        device="cpu", verbose=False, random_state=seed, **({"tuning_metric": "brier"} if table.classes else {})
+    )
     began = time.perf_counter()
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         model.fit(x[held:], y[held:], x[:held], y[:held])
@@ -142,27 +161,24 @@ def fit_xrfm(table: Table) -> Fitted:
     return Fitted(lambda rows: np.asarray(predict(encode(rows))) * scale + shift, time.perf_counter() - began, model)
 
 
-@cache
-def _project() -> tempfile.TemporaryDirectory:
-    return tempfile.TemporaryDirectory()
+def predicted(model: Any, table: Table, rows: pd.DataFrame) -> np.ndarray:
+    """Return one of our models' probabilities or quantities."""
+    answers = model.predict(rows, probabilities=bool(table.classes))
+    return answers[[f"probability:{name}" for name in table.classes] or "prediction"].to_numpy()
 
 
-def fit_command(table: Table, config: str | None = None, seed: int = 0) -> Fitted:
-    """Run `nystrom fit` in this process. Its time is the one that it prints, which leaves out imports and files."""
-    flags = ["--data.task", "classification" if table.classes else "regression", "--seed_everything", str(seed)]
-    with chdir(_project().name), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        table.train.to_csv("train.csv", index=False)
-        command(
-            ["fit", "--data.path", "train.csv", *flags, *(["-c", config] if config else []), "--results", "fit.json"]
-        )
-        results = json.loads(Path("fit.json").read_text())
-        model = nystrom.load(results["checkpoint"])
-        shutil.rmtree(Path(results["checkpoint"]).parents[1])
-    predictor = Predictor.of_network(model)
+def fit_ours(table: Table, seed: int = 0, **settings: Any) -> Fitted:
+    """Time a whole ``nystrom.fit`` on the raw frame, with its estimate."""
+    settings |= {"task": "classification" if table.classes else "regression", "seed": seed, "time": table.time}
+    began = time.perf_counter()
+    model = nystrom.fit(table.train, table.target, kinds=dict.fromkeys(table.codes, "category"), **settings)
+    return Fitted(partial(predicted, model, table), time.perf_counter() - began, model, stored_numbers(model.head))
 
-    def predict(rows: pd.DataFrame) -> np.ndarray:
-        outputs = model.task.link(torch.from_numpy(predictor.scores(model.preprocess(rows).numpy()))).numpy()
-        names = list(map(str, model.classes))
-        return outputs[:, [names.index(str(name)) for name in table.classes]] if table.classes else outputs
 
-    return Fitted(predict, results["metrics"]["fit/seconds"], model, results["metrics"]["head/stored_numbers"])
+def fit_members(table: Table, seed: int = 0, *, kind: type[Head]) -> Fitted:
+    """Fit the default head with only its members of one kind."""
+    head = describe(preset_head())
+    blend = head["init_args"]["head"]["init_args"]
+    for name in ("members", "spare_members"):
+        blend[name] = [member for member in blend[name] if member["class_path"].endswith(kind.__name__)]
+    return fit_ours(table, seed, head=head)

@@ -182,7 +182,7 @@ def cross_validate(
     # The folds take longer than the fit did, and stopping them must not lose it.
     epochs.save(meanwhile)
     shared = feed.network.backbone if feed.network.backbone.untouched else None
-    predictions = []
+    predictions: list[OutOfFold] = []
     try:
         for fold in track(folds, "Cross-validating"):
             if seconds_left() < 0 and (predictions or "val" in feed.inputs):

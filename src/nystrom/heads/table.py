@@ -69,7 +69,8 @@ class TableHead(Head):
         judged: dict[int, OutOfFold] = {}
         for turn, number in enumerate(candidates):
             spare = number >= self.n_first and not settled
-            if predictions and (data.world.broadcast(seconds_left() < 0) or (spare and not self._has_paid(judged))):
+            late = data.world.broadcast(seconds_left() < 0)
+            if predictions and (late or (spare and not self._has_paid(judged))):
                 break
             member = self.members[number]
             # Trees cost less than kernels do, so an equal share leaves the others some of theirs.

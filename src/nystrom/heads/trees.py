@@ -183,7 +183,7 @@ class _Booster:
         self.options["lambda_l2"] = 1.0
         self.weights = weights
         binning = {"feature_pre_filter": False, "bin_construct_sample_cnt": 20_000}
-        self.binned = lightgbm.Dataset(x[self.rows], params=self.options | binning).construct()
+        self.binned: Any = lightgbm.Dataset(x[self.rows], params=self.options | binning).construct()
 
     def fit_folds(self, numbers: np.ndarray, folds: range) -> list[_Fold]:
         threads = max(1, min(torch.get_num_threads(), len(folds)))
@@ -214,7 +214,7 @@ class _Booster:
         while not losses or time.perf_counter() < deadline:
             exhausted = model.update()
             losses.append(model.eval_valid()[0][2])
-            if exhausted or len(losses) >= min(self.rounds, np.argmin(losses) + 1 + PATIENCE):
+            if exhausted or len(losses) >= min(self.rounds, int(np.argmin(losses)) + 1 + PATIENCE):
                 break
         return model, int(np.argmin(losses)) + 1
 
@@ -225,6 +225,6 @@ def _parse(text: str, first_output: int, outputs: int) -> list[_Tree]:
     for number, block in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:]):
         lines = dict(line.partition("=")[::2] for line in block.splitlines())
         names = {"split_feature": int, "threshold": float, "left_child": int, "right_child": int, "leaf_value": float}
-        arrays = [np.array(lines[name].split(), kind) for name, kind in names.items()]
+        arrays: list[np.ndarray] = [np.array(lines[name].split(), kind) for name, kind in names.items()]
         trees.append(_Tree._make([*arrays, first_output + number % outputs]))
     return trees

@@ -130,7 +130,7 @@ class _Snapshot:
     def __init__(self, network: Network) -> None:
         parts = [*network.columns.modules(), *network.head.modules()]
         registries = [each for part in (network, *parts) for each in (part._modules, part._parameters, part._buffers)]
-        self._registries = [each for each in registries if each]
+        self._registries: list[dict[str, Any]] = [each for each in registries if each]
         # Holding the members keeps their ids from being used again.
         self._members = [member for registry in self._registries for member in registry.values()]
         tensors = [each for each in self._members if isinstance(each, Tensor) and each.numel()]

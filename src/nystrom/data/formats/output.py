@@ -17,7 +17,7 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
 
-#: An array of row numbers, or of floats with NaN for an empty cell and perhaps several a row; texts; or numbers and None.
+#: An array of row numbers, or of floats, with NaN for an empty cell and perhaps several a row; or a list of cells.
 Column = np.ndarray | Sequence[Any]
 Columns = dict[str, Column]
 

@@ -107,7 +107,8 @@ class _Files:
             if odd := sorted(name for name in unshared if not name.startswith("__index_level_")):
                 raise InputError(
                     f"{path} holds several data files, and only one of {self.paths[0].relative_to(path)} and "
-                    f"{part.relative_to(path)} has {listed(odd)}. Give --data.path one file, or parts with equal columns."
+                    f"{part.relative_to(path)} has {listed(odd)}. "
+                    "Give --data.path one file, or parts with equal columns."
                 )
         self.schema = self.joined(headers).schema
         if path.is_dir():

@@ -38,10 +38,13 @@ def read_bytes(path: Path) -> bytes:
 def _read_blocks(path: Path, size: int) -> Iterator[bytes]:
     try:
         # Given no name, xopen goes by the content, so a wrong suffix does no harm.
-        with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
-            with xopen(file, "rb", threads=0) as stream:
-                while block := stream.read(size):
-                    yield block
+        with (
+            path.open("rb") as named,
+            open(named.fileno(), "rb", closefd=False) as file,
+            xopen(file, "rb", threads=0) as stream,
+        ):
+            while block := stream.read(size):
+                yield block
     except MemoryError:
         raise
     except Exception as error:  # xopen's decompressors vary by platform, and their errors share no other base.

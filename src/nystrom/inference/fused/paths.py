@@ -47,8 +47,8 @@ class FusedPaths:
     def scores(self, x: np.ndarray) -> np.ndarray | None:
         if self.table and len(x):
             check_width(x, self.width)
-            scores = [self.table(block) for block in blocks_of(x, _BLOCK_ROWS, self.dtype)]
-            return scores[0] if len(scores) == 1 else np.concatenate(scores)
+            parts = [self.table(block) for block in blocks_of(x, _BLOCK_ROWS, self.dtype)]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
         if self.partly:
             check_width(x, self.width)
             with torch.no_grad():

@@ -45,7 +45,7 @@ class _Forest(NamedTuple):
 
 @intrinsic
 def _pick(_: Any, out: Any, cells: Any, rank: Any, left: Any, right: Any) -> Any:
-    """``out = where(cells > rank, right, left)`` on a block of bytes. Numba would not vectorise it, lest they overlap."""
+    """``out = where(cells > rank, right, left)`` on bytes. Numba would not vectorise it, lest they overlap."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         block = ir.VectorType(ir.IntType(8), _BLOCK_ROWS)
