@@ -24,7 +24,7 @@ HEADS = [name for name in shipped_names() if name.startswith("head/")]
 REPRESENTATIVES = [
     f"head/{name}"
     for name in ("adaptive_nystrom", "multi_kernel", "deep_fried", "nystrom_dense", "dc_fast_nys", "ldkl", "table")
-]
+] + ["head/table_balanced"]
 #: The flags of the cheapest fit, for tests that are not about the head.
 CHEAP = ["--config", "head/prototypes", "--model.assess", "false"]
 

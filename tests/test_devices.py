@@ -26,7 +26,7 @@ from tests.samples import blobs, read_csv, small_head, write_images, write_table
 HEADS = [
     f"head/{name}"
     for name in ("adaptive_nystrom", "chi2", "dc_pred", "deep_fried", "fast_nys_haar", "projected", "table_compact")
-]
+] + ["head/table_balanced"]
 #: The width of a layer in ``Projected``, which no tensor in a head or in LeNet has.
 HIDDEN = 37
 
