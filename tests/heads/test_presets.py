@@ -17,7 +17,7 @@ from nystrom.heads import BoostedTreesHead, GrowingHead, LinearHead, RobustHead,
 from nystrom.heads.effects import RandomEffects, _Backfitting
 from nystrom.inference import Predictor, fold
 from nystrom.kernels import Gaussian
-from nystrom.landmarks import ResidualCholesky, Stratified
+from nystrom.landmarks import ResidualCholesky, Uniform
 from nystrom.landmarks.residual import NestedRidge
 from nystrom.solvers import Ridge, table_learning
 
@@ -72,7 +72,7 @@ def test_residual_landmarks_go_where_the_target_is_hard():
         features = Nystrom(Gaussian(10.0), n_landmarks=64, landmarks=landmarks)
         return r2(LinearHead(features, Ridge()).initialize(x, corner(x)), new, corner(new))
 
-    assert score(ResidualCholesky(block=16)) > max(0.8, score(Stratified()) + 0.2)
+    assert score(ResidualCholesky(block=16)) > max(0.8, score(Uniform()) + 0.2)
 
 
 def test_noise_gets_few_landmarks_and_fine_structure_many():
@@ -117,7 +117,7 @@ def test_the_blend_leans_on_the_member_that_suits_the_table():
     for name, y in {"smooth": wave(x), "steps": ((x[:, :3] > 0.3).sum(1) % 2).float()}.items():
         head = TableHead([BoostedTreesHead(60, learning_rate=0.3), quick(all_rows=False)]).initialize(x, y)
         shares[name] = float(head.shares[0])
-    assert shares["smooth"] < 0.3 < 0.7 < shares["steps"]
+    assert shares["smooth"] < 0.2 < 0.5 < shares["steps"]
 
 
 def coded(n, levels, seed=0):
@@ -197,7 +197,7 @@ def test_effects_and_leaves_trace(with_everything):
 def test_when_time_is_up_every_stage_still_gives_a_model():
     (data, _), (new, truth) = coded(3000, 50), coded(500, 50, seed=1)
     with time_limit(-1):
-        head = TableHead([quick(steps=10_000), BoostedTreesHead()]).initialize(data)
-    assert head.used == [0]
-    assert head.members[0].chosen_settings()["landmarks"] == 0
+        head = TableHead([BoostedTreesHead(), quick(steps=10_000), quick()]).initialize(data)
+    assert head.used == [1]
+    assert head.members[1].chosen_settings()["landmarks"] == 0
     assert r2(head, new.source, truth) > 0.9

@@ -20,7 +20,7 @@ def table_of(task, outputs):
     schema = Schema("features", task.name, list(task.classes), (1,), n_targets=task.n_outputs)
     head = LinearHead().initialize(torch.zeros(2, 1), torch.zeros(2, task.n_outputs))
     answerer = Answerer(Network(Identity(), head, schema), Question())
-    ids = [str(row) for row in range(len(outputs))]
+    ids = list(range(len(outputs)))
     return as_written(answerer.tabulate(ids, [{"scores": torch.as_tensor(outputs)}], {}), task)
 
 

@@ -32,6 +32,7 @@ from nystrom.fitting.settings import ModelSettings
 from nystrom.heads.base import Head, fit_head
 from nystrom.model.network import Network
 from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
+from nystrom.splitting.splitter import LEAST_ROWS
 
 #: A backbone that is about to change is not worth running over more rows than this.
 TRAINABLE_START_ROWS = 4096
@@ -249,7 +250,8 @@ def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData 
     network, train = feed.network, feed.training(settings.use_unlabeled)
     if not (data and _refits(settings, feed, data) and network.head.holds_back_rows and data.rows_are_independent):
         return False
-    if len(train.unlabeled) or not network.backbone.untouched:
+    # Few rows can spare none from learning the metric, and their refit costs little.
+    if len(train) < LEAST_ROWS or len(train.unlabeled) or not network.backbone.untouched:
         return False
     # A validation row must not be merged with a training row.
     return not torch.isin(feed.inputs["val"].apply(hash_rows), train.apply(hash_rows)).any()

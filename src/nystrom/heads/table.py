@@ -42,6 +42,7 @@ class TableHead(Head):
     shares: Tensor
     log_outputs: Tensor
     mean: Tensor
+    level: Tensor
     input_like_slots = ("mean",)
 
     def __init__(self, members: Sequence[Head], spare_members: Sequence[Head] = (), spare_rows: int = 4000) -> None:
@@ -49,13 +50,17 @@ class TableHead(Head):
         if not members:
             raise InputError("TableHead has no members. Give one or more.")
         check_count("spare_rows", spare_rows, least=0)
-        self.effects, self.members = RandomEffects(), cast(list[Head], nn.ModuleList([*members, *spare_members]))
+        # The weights hold for these very members, so epochs must leave them alone.
+        frozen = nn.ModuleList([*members, *spare_members]).requires_grad_(False)
+        self.effects, self.members = RandomEffects(), cast(list[Head], frozen)
         self.n_first, self.spare_rows = len(members), spare_rows
         for name in ("shares", "log_outputs", "mean"):
             self.slot(name)
+        self.slot("level", learned=True)
 
     def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         self.fill("mean", data.sample(256).flatten(1).mean(0))
+        self.fill("level", torch.zeros_like(self.output_scale))
         self.fill("log_outputs", torch.tensor(data.task.log_outputs, device=data.first.device))
         with share_of_time(0.25):
             features = self.effects.cross_fit(data.flat()).in_memory(2**26)
@@ -69,10 +74,11 @@ class TableHead(Head):
         judged: dict[int, OutOfFold] = {}
         for turn, number in enumerate(candidates):
             spare = number >= self.n_first and not settled
-            late = data.world.broadcast(seconds_left() < 0)
-            if predictions and (late or (spare and not self._has_paid(judged))):
+            member, late = self.members[number], data.world.broadcast(seconds_left() < 0)
+            # With no time left a kernel head still gives its additive model, which is far better than one tree.
+            repeated = any(type(self.members[each]) is type(member) for each in predictions)
+            if (late and repeated) or (spare and not self._has_paid(judged)):
                 break
-            member = self.members[number]
             # Trees cost less than kernels do, so an equal share leaves the others some of theirs.
             with share_of_time(1 / max(1, min(self.n_first, len(candidates)) - turn)):
                 predicted = fit_calibrated(member, replace(features, seed=data.seed + number, order_seed=data.seed))
@@ -115,7 +121,8 @@ class TableHead(Head):
 
     def scores(self, x: Tensor) -> Tensor:
         features = self.effects(x.flatten(1))
-        return mix([self.members[each](features) for each in self.used], self.shares[self.used], self.log_outputs)
+        outputs = [self.members[each](features) for each in self.used]
+        return mix(outputs, self.shares[self.used], self.log_outputs) + self.level
 
     def space(self, x: Tensor) -> Tensor:
         features = self.effects(x.flatten(1))
@@ -124,7 +131,7 @@ class TableHead(Head):
 
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         members = [self.members[each].fold() for each in self.used]
-        blend = Mixture(members, self.shares[self.used], self.log_outputs, factor, offset)
+        blend = Mixture(members, self.shares[self.used], self.log_outputs, factor, offset + self.level * factor)
         return nn.Sequential(frozen_copy(self.effects), blend)
 
     def chosen_settings(self) -> dict[str, float]:

@@ -78,8 +78,9 @@ class BoostedTreesHead(Head):
         check_positive("learning_rate", learning_rate)
         self.rounds, self.folds = rounds, folds
         self.options = {"num_leaves": leaves, "learning_rate": learning_rate, "extra_trees": random_splits}
-        for name in ("features", "thresholds", "values", "branches", "roots", "readout"):
+        for name in ("features", "thresholds", "values", "branches", "roots"):
             self.slot(name)
+        self.slot("readout", learned=True)
 
     @staticmethod
     def suits(task: Task) -> bool:

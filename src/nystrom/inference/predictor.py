@@ -149,7 +149,7 @@ class _Snapshot:
 
 def _checksum(tensor: Tensor) -> int:
     values = tensor if tensor.dtype != torch.bfloat16 else tensor.float()
-    return zlib.crc32(values.numpy(force=True).tobytes())
+    return zlib.crc32(values.detach().cpu().numpy().tobytes())
 
 
 _KEPT: WeakKeyDictionary[Network, tuple[_Snapshot, Predictor]] = WeakKeyDictionary()

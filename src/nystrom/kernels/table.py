@@ -82,12 +82,11 @@ class TableKernel(SlotModule):
     def stationary(self, first: Tensor, second: Tensor) -> Tensor:
         """Return the sum of the stationary terms, for two batches of ``positions``."""
         smooth, rough = (
-            power_exponential(squared_distances(left, right), power).mul_(amplitude)
-            for left, right, power, amplitude in zip(
-                self.split(first), self.split(second), self.powers, self.amplitudes, strict=True
-            )
+            power_exponential(squared_distances(left, right), power)
+            for left, right, power in zip(self.split(first), self.split(second), self.powers, strict=True)
         )
-        return smooth.add_(rough)
+        scaled = smooth * self.amplitudes[SMOOTH] if smooth.requires_grad else smooth.mul_(self.amplitudes[SMOOTH])
+        return scaled.addcmul_(rough, self.amplitudes[ROUGH])
 
     def gram(self, x: Tensor) -> Tensor:
         """Return the whole kernel matrix of (..., n, width) rows, for a loss that treats it as symmetric."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nystrom.core.clock import seconds_left
 from nystrom.core.errors import check_count, check_positive
+from nystrom.core.messages import hushed
 from nystrom.core.threads import one_blas_thread
 from nystrom.examples import Examples
 from nystrom.landmarks.base import Choice, Landmarks, Similarity
@@ -120,7 +121,9 @@ class NestedRidge:
         penalty = 1 + float((self.diagonal * self.precisions).mean())
         system = self.gram.clone()
         system.diagonal().mul_(1 + 2e-6).add_(penalty)
-        root = inverse_factor(cholesky(system)[0])
+        # Only rounding can make this fail, where the targets have next to no noise, so a retry is no news.
+        with hushed():
+            root = inverse_factor(cholesky(system)[0])
         weights = root @ (root.T @ self.cross)
         single, root = weights.to(self.targets), root.T.to(self.targets).contiguous()
         means = torch.zeros_like(self.targets)

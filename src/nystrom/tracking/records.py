@@ -8,6 +8,7 @@ import platform
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,9 @@ def chosen_settings(head: Head) -> dict[str, float]:
     """Return the bandwidths and penalties of a head's first few parts; those of a name's second part end in ".2"."""
     chosen, seen = {}, Counter[str]()
     for part in parts_of(head, SlotModule):
-        for name, value in part.chosen_settings().items():
+        # A member that its blend has left out is empty.
+        is_filled = any(tensor.numel() for tensor in chain(part.parameters(), part.buffers()))
+        for name, value in part.chosen_settings().items() if is_filled else ():
             seen[name] += 1
             if seen[name] <= SHOWN_PARTS:
                 chosen[f"chosen/{name}" + (f".{seen[name]}" if seen[name] > 1 else "")] = value

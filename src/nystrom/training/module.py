@@ -351,7 +351,7 @@ class KernelModule(ModelSettings, LightningModule):
 def max_seconds(trainer: Trainer) -> float:
     """Return what is left of a Trainer's ``max_time``."""
     timers = [each for each in trainer.callbacks if isinstance(each, Timer)]  # type: ignore[attr-defined]
-    return min((timer.time_remaining() or math.inf for timer in timers), default=math.inf)
+    return min((left for timer in timers if (left := timer.time_remaining()) is not None), default=math.inf)
 
 
 def encoder_under(trainer: Trainer, network: Network) -> Encoder:
