@@ -18,6 +18,7 @@ from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
 from nystrom.core.slots import parts_of
 from nystrom.core.sources import Excerpt
+from nystrom.core.threads import sharing_cores
 from nystrom.data import Schema
 from nystrom.examples import Examples
 from nystrom.features import FeatureMap
@@ -70,7 +71,7 @@ def fit(
         resume: The network has its start already, from a checkpoint.
     """
     epochs = epochs or Epochs()
-    with time_limit(settings.time_limit):
+    with time_limit(settings.time_limit), sharing_cores():
         at_once = not resume and _takes_validation_rows(settings, feed, data)
         with share_of_time(FITTING_SHARE / _count_fits(settings, feed, data, refits=not at_once)):
             own = None if resume else start(settings, feed, with_validation=at_once)
