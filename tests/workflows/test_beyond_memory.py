@@ -93,6 +93,18 @@ def test_parts_cannot_read_a_date_in_two_ways(predict, capsys):
     assert "column 'day' reads differently" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("settling", [0, 299])
+def test_one_cell_anywhere_settles_the_dates_of_every_part(settling, cli, monkeypatch):
+    days = pd.date_range("2020-01-01", periods=200)
+    model = nystrom.fit(rows(200).assign(day=days), "churned", "head/prototypes", id="customer", assess=False)
+    new = rows(300).assign(day=[f"{25 if row == settling else 1 + row % 12:02}/02/2020" for row in range(300)])
+    new.to_csv("new.csv", index=False)
+    monkeypatch.setattr("nystrom.data.formats.discovery.PART_BYTES", 1500)
+    cli("predict", "--ckpt_path", model.save("model.ckpt"), "--data.path", "new.csv", "--output", "out.csv")
+    wanted = model.predict(new.assign(day=pd.to_datetime(new.day, dayfirst=True)))
+    np.testing.assert_allclose(pd.read_csv("out.csv").confidence, wanted.confidence, atol=1e-4)
+
+
 def test_parquet_on_disk_reads_as_it_does_in_memory(project, monkeypatch):
     frame = rows(300).assign(weight=np.arange(300) % 3, level=pd.Categorical(np.arange(300) % 4))
     frame.to_parquet("rows", partition_cols=["plan"])

@@ -44,6 +44,11 @@ FITTING_SHARE = 0.85
 class Epochs:
     """The gradient steps between a fit's start and its finish. This class takes none, and a Trainer overrides it."""
 
+    @property
+    def requested(self) -> bool:
+        """Whether the user has asked for steps, which the head might not need."""
+        return False
+
     def run(self, feed: Feed, own: OutOfFold | None) -> OutOfFold | None:
         """Train the feed's network. Return the start's ``own`` predictions if they still hold, and else None."""
         return own
@@ -72,7 +77,7 @@ def fit(
     """
     epochs = epochs or Epochs()
     with time_limit(settings.time_limit), sharing_cores():
-        at_once = not resume and _takes_validation_rows(settings, feed, data)
+        at_once = not (resume or epochs.requested) and _takes_validation_rows(settings, feed, data)
         with share_of_time(FITTING_SHARE / _count_fits(settings, feed, data, refits=not at_once)):
             own = None if resume else start(settings, feed, with_validation=at_once)
             own = epochs.run(feed, own)

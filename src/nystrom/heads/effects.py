@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nystrom.core.clock import seconds_left
 from nystrom.core.inputs import INDEX_SCALE
+from nystrom.core.process_group import ProcessGroup
 from nystrom.core.slots import SlotModule
 from nystrom.core.sources import Mapped, SideBySide
 from nystrom.examples import Examples
@@ -70,7 +71,8 @@ class RandomEffects(SlotModule):
         numbers = data.fold_numbers(FOLDS).numpy()
         features = torch.zeros(len(data), len(self._features(self.table.new_zeros(1, *self._term_shape)).T))
         for fold in range(data.world.rank, numbers.max() + 1, data.world.size):
-            tables = model.tables(numbers != fold, FOLD_SWEEPS if seconds_left() > 0 else 1)
+            # A target that is held back must not reach its own prediction through the other rows' features.
+            tables = model.tables((numbers != fold) & data.usable.numpy(), FOLD_SWEEPS if seconds_left() > 0 else 1)
             for rows in torch.from_numpy(np.flatnonzero(numbers == fold)).split(2**16):
                 found = np.stack([table[codes[rows]] for table, codes in zip(tables, model.codes, strict=True)], 1)
                 features[rows] = self._features(torch.from_numpy(found).float())
@@ -108,7 +110,7 @@ class RandomEffects(SlotModule):
                 keys, codes = np.arange(sizes[first]), indices[:, first]
             distinct.append(keys)
             model.codes.append(np.ascontiguousarray(codes, np.int32))
-        kept = model.estimate_variances(count)
+        kept = model.estimate_variances(count, data.world)
         tables = model.tables(np.ones(len(data), bool), FOLD_SWEEPS)
         starts = np.arange(len(kept)) * 2**48
         keys = np.concatenate([[-1], *(start + distinct[term] for start, term in zip(starts, kept, strict=True))])
@@ -179,7 +181,7 @@ class _Backfitting:
     def __init__(self, codes: list[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> None:
         self.codes, self.targets, self.weights = codes, targets, weights
 
-    def estimate_variances(self, singles: int) -> list[int]:
+    def estimate_variances(self, singles: int, world: ProcessGroup) -> list[int]:
         """Set each term's ``σ²/τ²``, and drop the pairs that explain next to nothing. Return the terms that stay."""
         self.penalties = np.where(np.arange(len(self.codes)) < singles, 10.0, 30.0)
         counts = [np.bincount(codes, self.weights) for codes in self.codes]
@@ -191,7 +193,7 @@ class _Backfitting:
             freedoms = [(each / (each + penalty)).sum() for each, penalty in zip(counts, self.penalties, strict=True)]
             variances = np.array([np.square(each).sum() for each in effects]) / freedoms
             self.penalties = (noise / np.maximum(variances, 1e-6 * noise)).clip(min=1e-3)
-            if seconds_left() < 0:
+            if world.broadcast(seconds_left() < 0):
                 break
         kept = [
             term for term, penalty in enumerate(self.penalties) if term < singles or penalty < 1 / LEAST_PAIR_VARIANCE

@@ -201,7 +201,7 @@ class _Booster:
             kept_rows, held_rows = (self._subset(np.flatnonzero(mask), labels) for mask in (~held, held))
             model, rounds = self._boost(kept_rows, held_rows, time.perf_counter() + seconds)
             outputs = model.predict(scored, num_iteration=rounds, raw_score=True, num_threads=1)
-            predicted.append(outputs.reshape(len(scored), -1))
+            predicted.append(outputs.reshape(len(scored), model.num_model_per_iteration()))
             trees += _parse(model.model_to_string(rounds), output, model.num_model_per_iteration())
         return _Fold(fold, trees, np.hstack(predicted))
 

@@ -123,8 +123,8 @@ class Predictor:
 class _Snapshot:
     """Tells within microseconds whether a network's head or scaling has changed.
 
-    Torch counts the writes to a tensor, but not those through ``tensor.data``. So what users train or adjust that way,
-    the trainable parameters and the head's own buffers, is compared by checksum.
+    Torch counts the writes to a tensor, but not those through ``tensor.data``, which only a checksum shows. A
+    ``TableHead`` is too large to sum for each row, so of its tensors only the trainable ones are summed.
     """
 
     def __init__(self, network: Network) -> None:
@@ -135,8 +135,9 @@ class _Snapshot:
         self._members = [member for registry in self._registries for member in registry.values()]
         tensors = [each for each in self._members if isinstance(each, Tensor) and each.numel()]
         self._counted = [each for each in tensors if not each.is_inference()]
-        self._summed = [each for each in tensors if each.requires_grad or each.is_inference()]
-        self._summed += [each for each in network.head.buffers(recurse=False) if each.numel()]
+        blends = parts_of(network.head, TableHead)
+        large = {id(each) for blend in blends for each in chain(blend.parameters(), blend.buffers())}
+        self._summed = [each for each in tensors if each.requires_grad or each.is_inference() or id(each) not in large]
         self._state = self._current()
 
     def _current(self) -> tuple[list[int], ...]:
@@ -148,8 +149,8 @@ class _Snapshot:
 
 
 def _checksum(tensor: Tensor) -> int:
-    values = tensor if tensor.dtype != torch.bfloat16 else tensor.float()
-    return zlib.crc32(values.detach().cpu().numpy().tobytes())
+    values = tensor.detach().cpu()
+    return zlib.crc32((values if values.dtype != torch.bfloat16 else values.float()).numpy().tobytes())
 
 
 _KEPT: WeakKeyDictionary[Network, tuple[_Snapshot, Predictor]] = WeakKeyDictionary()

@@ -63,6 +63,10 @@ class TrainerEpochs(Epochs):
         return "trainer" in vars(self) or bool(self.options or self.datamodule) or torch.cuda.is_available()
 
     @property
+    def requested(self) -> bool:
+        return bool(self.options.get("max_epochs")) or self.options.get("max_steps", -1) > 0
+
+    @property
     def is_main(self) -> bool:
         return not self.uses_trainer or self.trainer.is_global_zero
 

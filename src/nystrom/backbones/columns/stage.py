@@ -16,8 +16,8 @@ FAR_WIDTHS = 0.5
 
 #: Among more categories than the first number, one of a single row gets no indicator. No more than the second get one.
 MANY_CATEGORIES, MOST_INDICATORS = 100, 4096
-#: For a head that takes indices, a column of more categories gives one, and indicators for this share of the rows.
-INDEXED_FROM, COMMON_SHARE = 32, 0.01
+#: For a head that takes indices, a column of more categories gives one.
+INDEXED_FROM = 32
 
 _FIXED_PROFILES = {"cycle": Profile(median=0.5), "code": Profile(median=-1.0), "ignored": Profile()}
 
@@ -84,7 +84,7 @@ class ColumnStage(SlotModule):
         found["numbers"] = (~with_role(fields, "code")).nonzero()[:, 0]
         found["flagged"] = (has_gaps & with_role(fields, "quantity", "time")).nonzero()[:, 0]
         found["indexed"] = ((sizes > INDEXED_FROM) & indices).nonzero()[:, 0]
-        codes = [_codes_with_indicators(counts, len(data), indices) for counts in count_categories(data, fields)]
+        codes = [_codes_with_indicators(counts, indices) for counts in count_categories(data, fields)]
         found["coded"] = torch.repeat_interleave(torch.tensor(list(map(len, codes))))
         found["codes"] = torch.cat(codes).float()
         device = self.median.device
@@ -167,9 +167,10 @@ def count_categories(data: Examples, fields: Sequence[Field]) -> list[Tensor]:
     return list(counts.split(sizes.tolist()))
 
 
-def _codes_with_indicators(counts: Tensor, rows: int, indices: bool) -> Tensor:
+def _codes_with_indicators(counts: Tensor, indices: bool) -> Tensor:
     if indices and len(counts) > INDEXED_FROM:
-        return (counts >= max(2, COMMON_SHARE * rows)).nonzero()[:, 0]
+        # Beside its indicator, a category's out-of-fold effect would give away the targets of the row's own fold.
+        return counts[:0]
     commonest = counts.argsort(descending=True, stable=True)[:MOST_INDICATORS]
     if len(counts) > MANY_CATEGORIES and counts.max() > 1:
         commonest = commonest[counts[commonest] > 1]

@@ -1,7 +1,8 @@
 """From a path or from data in memory to a data set: learn a schema from the training split, then read every split."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 
 from nystrom.core.errors import InputError, check_choice
-from nystrom.core.messages import counted, listed, notice, warn
+from nystrom.core.messages import counted, hushed, listed, notice, warn
+from nystrom.core.tallies import summed_warnings
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import PREDICTED_SPLITS, find_splits, read_in_parts
 from nystrom.data.formats.memory import as_training_split, name_splits, separate_targets, with_targets
@@ -21,7 +23,7 @@ from nystrom.data.reading.roles import NO_ROLES, Roles
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
 from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices
-from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.tables.table import TARGET_NAMES, AmbiguousError, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.tasks import TASKS, TaskName
@@ -102,27 +104,43 @@ def read_dataset(
 def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
     """Return the rows to predict, and any table that they are: the test split, else unlabeled, val or train."""
     readers = _find_splits(data, None, schema)
-    [whole] = _encode_unseen([next(readers[name] for name in PREDICTED_SPLITS if name in readers)()], schema, roles)
+    raw = next(readers[name] for name in PREDICTED_SPLITS if name in readers)()
+    [whole] = _encode_unseen([raw], schema.encode, schema, roles)
     return whole
 
 
 def read_unseen_in_parts(path: str | os.PathLike[str], schema: Schema) -> Iterator[tuple[Rows, Table | None]]:
     """Yield the same rows, those of a CSV or Parquet table in parts that take little memory."""
-    parts = read_in_parts(path, _expected_names(None, schema))
+    read_parts = partial(read_in_parts, path, _expected_names(None, schema))
+    parts = read_parts()
     if parts is None:
         yield read_unseen(path, schema)
-    else:
-        readings: dict[str, str] = {}
-        yield from _encode_unseen((replace(part, readings=readings) for part in parts), schema, NO_ROLES)
+        return
+    readings: dict[str, str] = {}
+
+    def encode(part: Table) -> Rows:
+        try:
+            return schema.encode(replace(part, readings=readings))
+        except AmbiguousError:
+            # Any other part may show what a comma means, or whether the day comes first.
+            with hushed(), summed_warnings():
+                for other in read_parts() or ():
+                    with suppress(AmbiguousError):
+                        schema.encode(replace(other, readings=readings))
+            return schema.encode(replace(part, readings=readings))
+
+    yield from _encode_unseen(parts, encode, schema, NO_ROLES)
 
 
-def _encode_unseen(parts: Iterable[RawSplit], schema: Schema, roles: Roles) -> Iterator[tuple[Rows, Table | None]]:
+def _encode_unseen(
+    parts: Iterable[RawSplit], encode: Callable[[Any], Rows], schema: Schema, roles: Roles
+) -> Iterator[tuple[Rows, Table | None]]:
     count = end = 0
     for raw in parts:
         if len(raw):
             count += len(raw)
             end = int(raw.places[-1]) + 1 if isinstance(raw, Table | RawSparse) else count
-            yield roles.name_rows(schema.encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
+            yield roles.name_rows(encode(raw), raw, schema.id_column), raw if isinstance(raw, Table) else None
     if not count:
         raise InputError(f"{raw.source} has no rows. Give --data.path data to predict.")
     if end > count:

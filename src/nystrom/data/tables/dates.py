@@ -16,16 +16,12 @@ from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import filled_sample, is_text, matches, starts_with_numbers
 from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
-from nystrom.data.tables.table import Table
+from nystrom.data.tables.table import AmbiguousError, Table
 from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, parse_timestamps, timestamps_of_numbers
 
 #: A column holds dates if this fraction of its cells do. The rest may be words such as "unknown".
 _LEAST_READABLE = 0.8
 _PLAIN_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
-
-
-class UnclearOrderError(InputError):
-    """A column's dates do not show whether the day or the month comes first."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +119,7 @@ def _read(table: Table, index: int, training_order: str | None = None) -> tuple[
     if order := stamps.order(training_order):
         return stamps, order
     row = int((stamps.readable & (stamps.seconds["dmy"] != stamps.seconds["mdy"])).argmax())
-    raise UnclearOrderError(
+    raise AmbiguousError(
         f"{table.describe(index, row)}, and its other cells do not settle whether the day or the month comes first. "
         "Write the dates as 2024-01-31."
     )

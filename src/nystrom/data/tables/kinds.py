@@ -16,12 +16,12 @@ from nystrom.data.tables.categories import CategoryColumn, count_categories
 from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
 from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
-from nystrom.data.tables.dates import DateColumn, UnclearOrderError, holds_dates
+from nystrom.data.tables.dates import DateColumn, holds_dates
 from nystrom.data.tables.durations import DurationColumn, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
 from nystrom.data.tables.ids import FEW_DISTINCT, is_numeric_id, is_plain_id, is_string_id
 from nystrom.data.tables.numbers import NumberColumn
-from nystrom.data.tables.table import TEXT_COLUMN, Table
+from nystrom.data.tables.table import TEXT_COLUMN, AmbiguousError, Table
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
@@ -88,7 +88,7 @@ def _learn(table: Table, index: int, kind: str | None, *, blocks: bool = True) -
     if holds_dates(table, index):
         try:
             return _Decision(DateColumn.learn(table, index))
-        except UnclearOrderError as error:
+        except AmbiguousError as error:
             warn(f"{error} As they are, they are read as text.")
             return _learn_categories(table, index)
     numbers = table.numbers(index)

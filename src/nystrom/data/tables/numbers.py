@@ -49,11 +49,12 @@ class NumberColumn(Column):
         return cls(table.names[index], decimal, thousands, smallest, largest, whole, has_gaps)
 
     def encode(self, table: Table, index: int) -> Encoded:
-        separator = self._decimal_separator(table, index)
+        separator = self._decimal_separator(table, index) or table.decimals[index]
+        separator = separator or (table.readings or {}).get(table.names[index])
         values = finite_numbers(table, index, table.numbers(index, separator))
         if any(table.decimal_hints[index]):
             fix = "Save the numbers with a decimal point and no thousands separator."
-            table.keep_reading(index, separator or table.decimals[index] or ".", fix)
+            table.keep_reading(index, separator or ".", fix)
         return Encoded(values, imputed=0 if self.has_gaps else int(np.isnan(values).sum()))
 
     def encode_value(self, value: object) -> Sequence[float] | None:

@@ -36,6 +36,10 @@ class StoredColumns(Sequence[pa.Array]):
         return self.read(self.indices[index])
 
 
+class AmbiguousError(InputError):
+    """A column's cells do not show what their commas mean, or whether the day or the month comes first."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns of numbers, or of trimmed text in which an empty cell is ``""``.
@@ -141,7 +145,7 @@ class Table:
         separator = (decimal or self.decimals[index]) if is_text(cells) else "."
         if separator is None:
             row = int(matches(cells, r"\d,\d{3}").argmax())
-            raise InputError(
+            raise AmbiguousError(
                 f"{self.describe(index, row)}, where the comma may mark decimals or thousands. "
                 "Save the numbers with a decimal point and no thousands separator."
             )
