@@ -35,6 +35,12 @@ def test_a_large_category_stays_one_column(model):
     assert r2_score(new.target, model.predict(new).prediction) > 0.9
 
 
+def test_the_effects_of_noise_do_not_flatter_the_estimate():
+    frame = sales(3000).assign(shop=lambda rows: (rows.shop % 40).map("s{}".format))
+    frame["target"] = np.random.default_rng(1).normal(size=len(frame))
+    assert nystrom.fit(frame[["shop", "size", "target"]], val_fraction=0.3).estimate.value < 0.01
+
+
 def test_a_dict_and_a_small_frame_answer_as_the_whole_table_does(model):
     new = sales(2000, seed=1).drop(columns="target")
     whole = model.predict(new).prediction

@@ -77,6 +77,8 @@ InputSpec = NumberFormat | ImageFormat | TextFormat | MixedFormat
 
 #: The factor on a category's index among features. It keeps the index exact, and out of every distance between rows.
 INDEX_SCALE = 2.0**-40
+#: Beside the index, a category that has this share of the rows keeps its indicator.
+COMMON_SHARE = 0.01
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.clock import seconds_left
-from nystrom.core.inputs import INDEX_SCALE
+from nystrom.core.inputs import COMMON_SHARE, INDEX_SCALE
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.slots import SlotModule
 from nystrom.core.sources import Mapped, SideBySide
@@ -68,11 +68,16 @@ class RandomEffects(SlotModule):
         residuals, weights = _residuals(plain), data.dense_weights().cpu().double().numpy()
         model = self._fit(data, _Backfitting([], residuals, weights / weights.mean()))
 
-        numbers = data.fold_numbers(FOLDS).numpy()
+        # A target that is held back must not reach its own prediction through the other rows' features.
+        numbers, usable = data.fold_numbers(FOLDS).numpy(), data.usable.numpy()
+        of_all_folds = model.tables(usable, FOLD_SWEEPS)
+        common = [np.bincount(codes) >= max(2, COMMON_SHARE * len(data)) for codes in model.codes[: len(self.indexed)]]
         features = torch.zeros(len(data), len(self._features(self.table.new_zeros(1, *self._term_shape)).T))
         for fold in range(data.world.rank, numbers.max() + 1, data.world.size):
-            # A target that is held back must not reach its own prediction through the other rows' features.
-            tables = model.tables((numbers != fold) & data.usable.numpy(), FOLD_SWEEPS if seconds_left() > 0 else 1)
+            tables = model.tables((numbers != fold) & usable, FOLD_SWEEPS if seconds_left() > 0 else 1)
+            # Beside a category's indicator, an effect that differed by fold would give away the fold's own targets.
+            for table, whole, has_indicator in zip(tables, of_all_folds, common, strict=False):
+                table[has_indicator] = whole[has_indicator]
             for rows in torch.from_numpy(np.flatnonzero(numbers == fold)).split(2**16):
                 found = np.stack([table[codes[rows]] for table, codes in zip(tables, model.codes, strict=True)], 1)
                 features[rows] = self._features(torch.from_numpy(found).float())
