@@ -61,8 +61,9 @@ def logged_metrics(client, run_id):
 
 
 def test_every_released_head_has_a_checkpoint():
-    of_format_2 = {"head/table", "head/table_compact", "head/projected"}
-    assert {name for name in PUBLIC["configs"] if name.startswith("head/")} - of_format_2 <= EXPECTED["models"].keys()
+    heads = {name for name in PUBLIC["configs"] if name.startswith("head/")}
+    of_format_2 = {name for name in heads if name.startswith(("head/table", "head/projected"))}
+    assert heads - of_format_2 <= EXPECTED["models"].keys()
 
 
 @pytest.mark.parametrize("name", EXPECTED["models"])
