@@ -107,7 +107,7 @@ def test_stored_trees_give_lightgbms_outputs(classes, monkeypatch):
     head = BoostedTreesHead(rounds=10, folds=2).initialize(x, x[:, :classes].argmax(1) if classes else wave(x))
     assert all(isinstance(model, lightgbm.Booster) for model, _ in models)
     wanted = np.mean([model.predict(new.numpy(), num_iteration=rounds, raw_score=True) for model, rounds in models], 0)
-    scores = head.scores(new)
+    scores = head.scores(new).detach()
     np.testing.assert_allclose(scores.diff() if classes == 2 else scores, wanted.reshape(100, -1), atol=1e-5)
 
 
