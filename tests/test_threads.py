@@ -1,5 +1,8 @@
+import os
 import threading
+import time
 
+import psutil
 import pytest
 import torch
 
@@ -21,11 +24,24 @@ def test_a_fit_keeps_to_a_cpu_quota_and_gives_the_threads_back(two_threads, monk
     assert torch.get_num_threads() == 2
 
 
-def test_the_idle_teams_end_with_the_fit_even_if_it_fails(two_threads):
-    before = set(threading.enumerate())
-    with pytest.raises(KeyError), sharing_cores():
-        started = set(threading.enumerate()) - before
-        raise KeyError
-    for thread in started:
-        thread.join(5)
-    assert not any(thread.is_alive() for thread in started)
+def has_idle_teams(wanted):
+    deadline = time.monotonic() + 10
+    while any(thread.name == "idle team" for thread in threading.enumerate()) != wanted:
+        if time.monotonic() > deadline:
+            return not wanted
+        time.sleep(0.02)
+    return wanted
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="One core has no partner to wait for.")
+def test_threads_sleep_only_while_the_machine_is_busy_and_the_fit_lasts(two_threads, monkeypatch):
+    load = [100.0]
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda: load[0])
+    with sharing_cores():
+        assert has_idle_teams(True)
+        load[0] = 0.0
+        assert not has_idle_teams(False)
+        load[0] = 100.0
+        assert has_idle_teams(True)
+    assert not has_idle_teams(False)

@@ -7,38 +7,62 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import psutil
 import torch
+
+#: How often the machine's load is checked, and how many cores other processes may take from a fit unnoticed.
+WATCH_SECONDS, TOLERATED_CORES = 0.2, 0.3
 
 
 @contextmanager
 def sharing_cores() -> Iterator[None]:
-    """Within the block, torch keeps to any CPU quota, and its waiting threads sleep.
+    """Within the block, torch keeps to any CPU quota, and its waiting threads sleep while the machine is busy.
 
     They would otherwise spin, and beside another process each small operation would wait a time slice for its partner.
-    GNU OpenMP reads its wait policy only when torch is imported, but it stops spinning whenever it has more threads
-    than there are cores. So idle teams are kept for the block. That changes no result.
+    On an idle machine they do spin, since waking a thread can take longer than such an operation.
     """
     with ExitStack() as stack:
-        if (threads := torch.get_num_threads()) > 1 and (allowed := _allowed_cores()) < threads:
-            stack.callback(torch.set_num_threads, threads)
-            torch.set_num_threads(threads := allowed)
-        done = threading.Event()
-        stack.callback(done.set)
-        for _ in range((os.cpu_count() or 1) // (threads - 1) if threads > 1 else 0):
-            threading.Thread(target=_keep_idle_team, args=(done,), daemon=True).start()
+        if (threads := torch.get_num_threads()) > 1:
+            from joblib import cpu_count
+
+            cores, done = cpu_count(), threading.Event()
+            stack.callback(done.set)
+            if cores < threads:
+                stack.callback(torch.set_num_threads, threads)
+                torch.set_num_threads(threads := cores)
+            if threads > 1:
+                threading.Thread(target=_sleep_while_busy, args=(threads, cores, done), daemon=True).start()
         yield
 
 
-def _allowed_cores() -> int:
-    from joblib import cpu_count
+def _sleep_while_busy(threads: int, cores: int, done: threading.Event) -> None:
+    """Keep idle OpenMP teams for as long as other processes need our cores. That changes no result.
 
-    return cpu_count()
+    GNU OpenMP reads its wait policy only when torch is imported, but it stops spinning whenever it has more threads
+    than there are cores.
+    """
+    process, all_cores, calm = psutil.Process(), os.cpu_count() or 1, threading.Event()
+
+    def cores_of_others() -> float:
+        return (psutil.cpu_percent() * all_cores - process.cpu_percent()) / 100
+
+    calm.set()
+    # Each reading covers the time since the last.
+    cores_of_others()
+    while not done.wait(WATCH_SECONDS):
+        if cores_of_others() < cores - threads + TOLERATED_CORES:
+            calm.set()
+        elif calm.is_set():
+            calm = threading.Event()
+            for _ in range(all_cores // (threads - 1)):
+                threading.Thread(target=_keep_idle_team, args=(calm,), name="idle team", daemon=True).start()
+    calm.set()
 
 
-def _keep_idle_team(done: threading.Event) -> None:
+def _keep_idle_team(calm: threading.Event) -> None:
     # A thread gets its own team with its first parallel operation, and keeps it until it ends.
     torch.ones(2**17)
-    done.wait()
+    calm.wait()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
