@@ -55,7 +55,8 @@ class GrowingHead(Head):
     does. If the error still falls at ``max_landmarks``, every row becomes one: in a single solve, or in leaves.
 
     Args:
-        steps: The most steps of metric learning. They end sooner once the leave-one-out loss stops falling.
+        steps: The most steps of metric learning, which end sooner once the leave-one-out loss stops falling.
+            A table of more than 16,384 rows may take up to three times as many.
         batches: The batches in a step.
         batch_size: The rows in a batch, which costs the cube of that.
         anchors: A batch holds the nearest neighbours of this many random rows.

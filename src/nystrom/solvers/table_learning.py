@@ -35,6 +35,8 @@ ROUND_STEPS = 10
 PROBED_STEPS, PATIENCE, LEAST_GAIN = 2, 3, 0.001
 #: No row is drawn more often than this, on average.
 MOST_PASSES = 40
+#: More rows than this repay more steps, by the root of their ratio, up to this many times as many.
+USUAL_ROWS, MOST_STRETCH = 2**14, 3
 
 
 class _Parameters(NamedTuple):
@@ -73,8 +75,9 @@ class TableLearning:
         pool = _Pool(kernel, data, usable, self)
         objective = _Objective(kernel, data, likelihood, pool, self)
         passes = math.ceil(MOST_PASSES * len(pool.x) / (pool.batches * pool.batch_size))
+        steps = self.steps * min(max(1, math.sqrt(len(usable) / USUAL_ROWS)), MOST_STRETCH)
         # Each rank draws batches of its own, and their mean gradient is worth more than one's.
-        planned = math.ceil(min(self.steps, passes) / math.sqrt(data.world.size))
+        planned = math.ceil(min(steps, passes) / math.sqrt(data.world.size))
         point, adam = objective.start.clone(), _Adam(objective.rates)
         average, probe, losses = point.clone(), None, []
         began = time.perf_counter()
