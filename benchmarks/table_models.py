@@ -85,8 +85,10 @@ class Table:
         columns = {}
         for name, known in self.train.drop(columns=self.target).items():
             if name in self.codes:
-                values = sorted({*known.astype(str), ""})
-                columns[name] = pd.Categorical(rows[name].astype(str).where(rows[name].isin(known), ""), values)
+                values = sorted({*known.dropna().astype(str), ""})
+                columns[name] = pd.Categorical(
+                    rows[name].astype(str).where(rows[name].isin(known.dropna()), ""), values
+                )
             elif pd.api.types.is_numeric_dtype(known):
                 columns[name] = rows[name].astype(float)
             elif known.dropna().str.fullmatch(r"\d{4}-\d\d-\d\d.*").all():

@@ -18,6 +18,8 @@ USUAL_FRACTION, SMALL_DATA_FRACTION = 0.1, 0.2
 MOST_HELD_OUT, MOST_GROUPS_HELD_OUT = 5000, 30
 #: Leave-one-out is not trusted once this share of the rows is in a group with others.
 LEAKY_SHARE = 0.2
+#: With one long stretch of time for each fold, a fold's model would miss a whole season, or the newest categories.
+STRETCHES_A_FOLD = 8
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,11 @@ class Splitter:
         return draw_folds(self.strata, count, seed)
 
     def fold_numbers(self, count: int, seed: int) -> Tensor:
-        """Return a fold for every row, for cross-fitting. With times the folds are stretches of time."""
+        """Return a fold for every row, for cross-fitting. With times the folds take turns at stretches of time."""
         if self.times is not None:
-            times = self._start_times()
-            borders = times.sort().values[torch.arange(1, count) * len(times) // count]
-            return torch.bucketize(times, borders, right=True).unique(return_inverse=True)[1]
+            times, stretches = self._start_times(), count * STRETCHES_A_FOLD
+            borders = times.sort().values[torch.arange(1, stretches) * len(times) // stretches]
+            return torch.bucketize(times, borders, right=True).unique(return_inverse=True)[1] % count
         groups = torch.arange(len(self.strata)) if self.groups is None else self.groups
         return torch.randperm(int(groups.max()) + 1, generator=torch.Generator().manual_seed(seed))[groups] % count
 
