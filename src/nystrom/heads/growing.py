@@ -52,7 +52,7 @@ class GrowingHead(Head):
     """Learns a kernel for a table, then doubles its landmarks for as long as the leave-one-out error falls.
 
     It starts from the additive model that the kernel's linear term is, and draws landmarks as ``ResidualCholesky``
-    does. If the error still falls at ``max_landmarks``, every row becomes one: in a single solve, or in leaves.
+    does. If the error is still falling after that, it tries every row as a landmark: in one solve, or in leaves.
 
     Args:
         steps: The most steps of metric learning, which end sooner once the leave-one-out loss stops falling.
@@ -168,7 +168,9 @@ class GrowingHead(Head):
             ridge.add_rows(others)
             best = self._of_ridge(ridge, *ridge.solve(SCORED_ROWS))
         affordable = world.broadcast(16 * cost * len(data) / size < seconds_left())
-        if not (falling and affordable and self.all_rows and len(data) <= MOST_ROWS_IN_LEAVES):
+        # Under a very local kernel each doubling gains little, and yet all the rows gain much.
+        promising = falling or world.broadcast(last_gain > 0 and ridge.unexplained > 1)
+        if not (promising and affordable and self.all_rows and len(data) <= MOST_ROWS_IN_LEAVES):
             return best
         del ridge
         whole = self._solve_whole(data) if len(data) <= EXACT_ROWS else self._solve_in_leaves(data, additive)

@@ -110,6 +110,11 @@ class NestedRidge:
         self.gram += others.world.sum(gram.result())
         self.cross += others.world.sum(cross)
 
+    @property
+    def unexplained(self) -> float:
+        """The variance that the landmarks leave of the kernel, over that of the noise."""
+        return float((self.diagonal * self.precisions).mean())
+
     def solve(self, exact_rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """Return the weights of the plain columns, those of the kernel values, and each row's leave-one-out mean.
 
@@ -118,7 +123,7 @@ class NestedRidge:
         if not len(self.gram):
             return self.targets[:0], self.targets[:0], torch.zeros_like(self.targets)
         # What the landmarks leave of the kernel acts as more noise.
-        penalty = 1 + float((self.diagonal * self.precisions).mean())
+        penalty = 1 + self.unexplained
         system = self.gram.clone()
         system.diagonal().mul_(1 + 2e-6).add_(penalty)
         # Only rounding can make this fail, where the targets have next to no noise, so a retry is no news.
