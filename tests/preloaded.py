@@ -16,7 +16,6 @@ MODULES = [
     "sklearn.cluster",
     "torch._dynamo",
     "torch.distributed.run",
-    "torchmetrics.functional",
 ]
 
 gc.disable()

@@ -3,8 +3,8 @@ model:
   head:
     class_path: nystrom.heads.PartitionedHead
     init_args:
-      parts: 64
-      overlap: 1.0
+      parts: 96
+      overlap: 2.0
       expert:
         class_path: nystrom.heads.LinearHead
         init_args:
@@ -14,7 +14,7 @@ model:
               kernel:
                 class_path: nystrom.kernels.Gaussian
                 init_args:
-                  scale: 1.0
+                  scale: 2.0
               transform: hadamard
               seeds: 16
               rows: 8

@@ -4,7 +4,7 @@ model:
     class_path: nystrom.heads.PartitionedHead
     init_args:
       parts: 32
-      overlap: 0.5
+      overlap: 2.0
       expert:
         class_path: nystrom.heads.DistilledHead
         init_args:
@@ -18,7 +18,8 @@ model:
                     class_path: nystrom.kernels.Gaussian
                     init_args:
                       scale: 1.0
-                  n_pseudo: 528
+                  max_landmarks: 64
+                  n_pseudo: 512
               solver:
                 class_path: nystrom.solvers.Ridge
           kernel:

@@ -13,7 +13,7 @@ from torch import nn
 
 from nystrom.api.model import Model, python_errors
 from nystrom.core.errors import InputError, nearest
-from nystrom.core.messages import hushed, in_python_terms, log, notice, warn
+from nystrom.core.messages import in_python_terms, log, notice, quiet_loggers, warn
 from nystrom.core.sampling import isolated_rng
 from nystrom.core.signals import Interrupted
 from nystrom.core.spec import Configurable, describe
@@ -146,7 +146,7 @@ def _as_a_library(verbose: bool) -> Iterator[None]:
         with ExitStack() as stack:
             for context in (
                 isolated_rng(),
-                hushed(*_LIGHTNING_LOGGERS),
+                quiet_loggers(*_LIGHTNING_LOGGERS),
                 warnings.catch_warnings(),
                 torch.enable_grad(),
             ):

@@ -81,6 +81,11 @@ INDEX_SCALE = 2.0**-40
 COMMON_SHARE = 0.01
 
 
+def least_common_count(rows: float) -> float:
+    """Return the count from which a category keeps its indicator."""
+    return max(2, COMMON_SHARE * rows)
+
+
 @dataclass(frozen=True)
 class Field:
     """One number in a row of a table's input tensor.

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 MAX_LISTED = 6
 PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "micro_f1", "calibration_error", "recall"))
@@ -22,6 +23,7 @@ _IN_QUERY = re.compile(r"((?:password|pwd|secret|token)=)[^&\s'\"]+", re.IGNOREC
 log = logging.getLogger("nystrom")
 # Without a handler Python would print a warning twice: once from the log, and once from ``warnings``.
 log.addHandler(logging.NullHandler())
+_speaks = ContextVar("speaks", default=True)
 
 
 class NystromWarning(UserWarning):
@@ -30,12 +32,13 @@ class NystromWarning(UserWarning):
 
 def notice(message: str) -> None:
     """Tell the user of a harmless choice that was made for them. Python shows it only with ``verbose``."""
-    log.info("%s", message)
+    if _speaks.get():
+        log.info("%s", message)
 
 
 def warn(message: str) -> None:
     """Tell the user of something that can mean a wrong answer. The command prints the log, and Python warns."""
-    if log.isEnabledFor(logging.WARNING):
+    if _speaks.get() and log.isEnabledFor(logging.WARNING):
         log.warning("%s", message)
         warnings.warn(in_python_terms(message), NystromWarning, stacklevel=_depth_of_caller())
 
@@ -66,9 +69,19 @@ def in_python_terms(message: str) -> str:
 
 
 @contextmanager
-def hushed(*names: str) -> Iterator[None]:
-    """Within the block, drop all but errors from the named loggers, or else our notices and warnings."""
-    loggers = [logging.getLogger(name) for name in names or ["nystrom"]]
+def hushed() -> Iterator[None]:
+    """Within the block, drop our notices and warnings. Other threads keep theirs."""
+    token = _speaks.set(False)
+    try:
+        yield
+    finally:
+        _speaks.reset(token)
+
+
+@contextmanager
+def quiet_loggers(*names: str) -> Iterator[None]:
+    """Within the block, drop all but errors from the named loggers."""
+    loggers = [logging.getLogger(name) for name in names]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.ERROR)

@@ -2,13 +2,17 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import torch
+
+Result = TypeVar("Result")
 
 #: How often the machine's load is checked, and how many cores other processes may take from a fit unnoticed.
 WATCH_SECONDS, TOLERATED_CORES = 0.2, 0.3
@@ -21,18 +25,39 @@ def sharing_cores() -> Iterator[None]:
     They would otherwise spin, and beside another process each small operation would wait a time slice for its partner.
     On an idle machine they do spin, since waking a thread can take longer than such an operation.
     """
-    with ExitStack() as stack:
-        if (threads := torch.get_num_threads()) > 1:
-            from joblib import cpu_count
+    from joblib import cpu_count
 
-            cores, done = cpu_count(), threading.Event()
-            stack.callback(done.set)
-            if cores < threads:
-                stack.callback(torch.set_num_threads, threads)
-                torch.set_num_threads(threads := cores)
-            if threads > 1:
-                threading.Thread(target=_sleep_while_busy, args=(threads, cores, done), daemon=True).start()
+    cores, done = cpu_count(), threading.Event()
+    threads = min(cores, torch.get_num_threads())
+    if threads > 1:
+        threading.Thread(target=_sleep_while_busy, args=(threads, cores, done), daemon=True).start()
+    try:
+        with _torch_threads(threads):
+            yield
+    finally:
+        done.set()
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    """Give so many threads to torch's operations, in this thread and in those that start within the block."""
+    with ExitStack() as stack:
+        if count != (before := torch.get_num_threads()):
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(count)
         yield
+
+
+def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run the jobs at once, each on its share of torch's threads. That suits operations too short to divide."""
+    workers = min(len(jobs), torch.get_num_threads())
+    pool = ThreadPoolExecutor(workers)
+    with _torch_threads(torch.get_num_threads() // workers), one_blas_thread():
+        try:
+            futures = [pool.submit(copy_context().run, job) for job in jobs]
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _sleep_while_busy(threads: int, cores: int, done: threading.Event) -> None:

@@ -93,13 +93,7 @@ class Feed:
         positions, outputs = self._gathered(split, predicted)
         data = self.examples(split, encoded=False).select(positions)
         weights = torch.ones(len(data)) if data.weights is None else data.weights
-        # Counting on a CPU is deterministic anyway, and torchmetrics' deterministic way takes n·c² memory.
-        mode = torch.get_deterministic_debug_mode()
-        torch.set_deterministic_debug_mode("default")
-        try:
-            scores = self.network.task.score(outputs, data.require_targets(), weights)
-        finally:
-            torch.set_deterministic_debug_mode(mode)
+        scores = self.network.task.score(outputs, data.require_targets(), weights)
         return replace(scores, positions=positions, outputs=outputs)
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nystrom.core.clock import seconds_left
-from nystrom.core.inputs import COMMON_SHARE, INDEX_SCALE
+from nystrom.core.inputs import INDEX_SCALE, least_common_count
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.slots import SlotModule
 from nystrom.core.sources import Mapped, SideBySide
@@ -71,7 +71,7 @@ class RandomEffects(SlotModule):
         # A target that is held back must not reach its own prediction through the other rows' features.
         numbers, usable = data.fold_numbers(FOLDS).numpy(), data.usable.numpy()
         of_all_folds = model.tables(usable, FOLD_SWEEPS)
-        common = [np.bincount(codes) >= max(2, COMMON_SHARE * len(data)) for codes in model.codes[: len(self.indexed)]]
+        common = [np.bincount(codes) >= least_common_count(len(data)) for codes in model.codes[: len(self.indexed)]]
         features = torch.zeros(len(data), len(self._features(self.table.new_zeros(1, *self._term_shape)).T))
         for fold in range(data.world.rank, numbers.max() + 1, data.world.size):
             tables = model.tables((numbers != fold) & usable, FOLD_SWEEPS if seconds_left() > 0 else 1)

@@ -1,7 +1,9 @@
 """The default for tables: random effects for large categories, and a blend of kernel heads and boosted trees."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,6 +14,7 @@ from nystrom.core.clock import seconds_left, share_of_time
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.folding import frozen_copy
 from nystrom.core.slots import SlotModule, parts_of
+from nystrom.core.threads import side_by_side
 from nystrom.examples import Examples
 from nystrom.heads.base import Head, fit_calibrated
 from nystrom.heads.effects import RandomEffects
@@ -70,6 +73,14 @@ class TableHead(Head):
         judges = features.validation if dependent else None
         candidates = self.shares.nonzero()[:, 0].tolist() if settled else self._candidates(features)
 
+        def fit_member(number: int) -> OutOfFold | None:
+            seeded = replace(features, seed=data.seed + number, order_seed=data.seed)
+            return fit_calibrated(self.members[number], seeded)
+
+        fitted = {}
+        if self._fits_side_by_side(features):
+            results = side_by_side([partial(fit_member, number) for number in candidates])
+            fitted = dict(zip(candidates, results, strict=True))
         predictions: dict[int, OutOfFold] = {}
         judged: dict[int, OutOfFold] = {}
         for turn, number in enumerate(candidates):
@@ -81,7 +92,7 @@ class TableHead(Head):
                 break
             # Trees cost less than kernels do, so an equal share leaves the others some of theirs.
             with share_of_time(1 / max(1, min(self.n_first, len(candidates)) - turn)):
-                predicted = fit_calibrated(member, replace(features, seed=data.seed + number, order_seed=data.seed))
+                predicted = fitted[number] if fitted else fit_member(number)
             if predicted is None:
                 raise InputError(f"{type(member).__name__} predicts nothing out of fold. Give validation rows.")
             predictions[number] = predicted
@@ -97,6 +108,11 @@ class TableHead(Head):
         mixed = mix([each.to(shares) for each in outputs], self.shares[self.used], self.log_outputs)
         rows = replace(rows, source=data.source, validation=None)
         return OutOfFold.of(rows, mixed, "leave_one_out") if rows else None
+
+    def _fits_side_by_side(self, data: Examples) -> bool:
+        """Whether the rows are so few that a member cannot use several threads. Ranks and time limits need an order."""
+        alone = data.first.is_cpu and data.world.size == 1 and math.isinf(seconds_left())
+        return alone and len(data) <= self.spare_rows and torch.get_num_threads() > 1
 
     def _candidates(self, data: Examples) -> list[int]:
         count = len(self.members) if len(data) <= self.spare_rows else self.n_first

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.threads import one_blas_thread
+from nystrom.ops import lapack
 from nystrom.ops.linalg import THREADED_ROWS, large_zeros, products
 
 #: The share by which the diagonal is raised, so that a float32 factorisation succeeds. A failure multiplies it by 10.
@@ -27,12 +28,9 @@ def _inverse_root(gram: Tensor, noise: Tensor) -> Tensor:
 def _invert_in_place(system: Tensor) -> Tensor | None:
     if system.is_cpu:
         # LAPACK inverts a triangle in a third of the work of a triangular solve, and needs no copy.
-        from scipy.linalg import get_lapack_funcs
-
-        factorize, invert = get_lapack_funcs(("potrf", "trtri"), (system.numpy(),))
         with one_blas_thread() if len(system) < THREADED_ROWS else nullcontext():
-            factor, failed = factorize(system.numpy().T, lower=1, overwrite_a=1)
-            return None if failed else torch.from_numpy(invert(factor, lower=1, overwrite_c=1)[0])
+            failed = lapack.in_place("potrf", system.T, b"L") or lapack.in_place("trtri", system.T, b"L", b"N")
+        return None if failed else system.triu_().T
     factor, failed = torch.linalg.cholesky_ex(system.mT)
     return None if failed else torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
 

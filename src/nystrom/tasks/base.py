@@ -1,5 +1,6 @@
 """The contract of a task: the statistics of one kind of target. How answers are shown is no part of it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -216,6 +217,18 @@ class Task(ABC):
 
 def weighted_mean(values: Tensor, weights: Tensor) -> float:
     return float((values * weights).sum() / weights.double().sum())
+
+
+def ranking_score(metric: str, outputs: Tensor, truth: Tensor) -> float:
+    """Return the mean "auc" or "average_precision" of the columns of ``truth`` that some rows have and some lack."""
+    # scikit-learn is slow to import, and prediction needs none of it.
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    varied = truth.any(0) & ~truth.all(0)
+    if not varied.any() or outputs.isnan().any():
+        return math.nan
+    function = roc_auc_score if metric == "auc" else average_precision_score
+    return float(function(truth[:, varied].squeeze(1).cpu(), outputs[:, varied].squeeze(1).cpu()))
 
 
 def _per_class(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, pad
 
-from nystrom.tasks.base import Scores, Task, weighted_mean
+from nystrom.tasks.base import Scores, Task, ranking_score, weighted_mean
 from nystrom.tasks.likelihoods import Likelihood, SoftmaxLikelihood
 
 #: Added to every held-out error, so that a search for relative gains ends once the classes are as good as separated.
@@ -144,7 +144,8 @@ class Classification(Task):
                 counts = confusion_matrix(outputs, targets).double()
                 value = (2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))).nanmean()
             case "auc" | "average_precision":
-                value = self._one_against_rest(metric, outputs, targets)
+                chosen = [self.positive] if self.n_outputs == 2 else slice(None)
+                return ranking_score(metric, self.link(outputs)[:, chosen], self.dense(targets)[:, chosen] > 0)
             case "loss":
                 value = cross_entropy(outputs, targets)
             case "brier":
@@ -154,20 +155,6 @@ class Classification(Task):
                 bins = (confidences.nan_to_num() * CALIBRATION_BINS).long()
                 value = bins.bincount(confidences - (predicted == targets).double()).abs().sum() / len(targets)
         return float(value)
-
-    def _one_against_rest(self, metric: str, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Score how the positive class's rows are ranked or, among more classes, the mean over those that have rows."""
-        # torchmetrics is slow to import, and prediction needs none of it.
-        from torchmetrics.functional.classification import binary_auroc, binary_average_precision
-
-        function = binary_auroc if metric == "auc" else binary_average_precision
-        present = targets.unique().tolist()
-        if len(present) < 2:
-            return torch.tensor(math.nan)
-        probabilities = self.link(outputs)
-        chosen = [self.positive] if self.n_outputs == 2 else present
-        values = [function(probabilities[:, each], (targets == each).long(), validate_args=False) for each in chosen]
-        return torch.stack(values).mean()
 
     def _brier_scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (self.link(outputs.double()) - self.dense(targets)).square().sum(1)

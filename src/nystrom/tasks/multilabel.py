@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from nystrom.tasks.base import Scores, Task, weighted_mean
+from nystrom.tasks.base import Scores, Task, ranking_score, weighted_mean
 from nystrom.tasks.classification import Classification
 from nystrom.tasks.likelihoods import Likelihood, SigmoidLikelihood
 
@@ -94,7 +94,7 @@ class MultiLabel(Task):
             case "accuracy":
                 value = (truth == found).all(1).double().mean()
             case "auc" | "average_precision":
-                return _ranking(metric, outputs.double(), truth)
+                return ranking_score(metric, outputs.double(), truth)
             case "loss":
                 value = self.losses(outputs.double(), targets).mean()
             case "brier":
@@ -131,14 +131,3 @@ def _paired(scores: Tensor) -> Tensor:
 
 def _brier_scores(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs.double().sigmoid() - (targets > 0).double()).square().mean(1)
-
-
-def _ranking(metric: str, outputs: Tensor, truth: Tensor) -> float:
-    """Return the mean over the labels that some rows have and some lack."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    varied = truth.any(0) & ~truth.all(0)
-    if not varied.any():
-        return math.nan
-    function = roc_auc_score if metric == "auc" else average_precision_score
-    return float(function(truth[:, varied].squeeze(1), outputs[:, varied].squeeze(1)))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nystrom.backbones.columns.profile import LARGEST, Profile, profile_of
-from nystrom.core.inputs import COMMON_SHARE, Field
+from nystrom.core.inputs import Field, least_common_count
 from nystrom.core.slots import SlotModule
 from nystrom.examples import Examples
 
@@ -169,7 +169,7 @@ def count_categories(data: Examples, fields: Sequence[Field]) -> list[Tensor]:
 
 def _codes_with_indicators(counts: Tensor, indices: bool) -> Tensor:
     if indices and len(counts) > INDEXED_FROM:
-        return (counts >= max(2, COMMON_SHARE * counts.sum().item())).nonzero()[:, 0]
+        return (counts >= least_common_count(counts.sum().item())).nonzero()[:, 0]
     commonest = counts.argsort(descending=True, stable=True)[:MOST_INDICATORS]
     if len(counts) > MANY_CATEGORIES and counts.max() > 1:
         commonest = commonest[counts[commonest] > 1]
