@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir
 from pathlib import Path
 from typing import NamedTuple
@@ -105,6 +107,11 @@ def ranks(data: Path) -> Iterator[str]:
         cost, results = fit("train.csv", *flags, "--trainer.devices", count, OMP_NUM_THREADS="1")
         times = f"{results['metrics']['fit/seconds']:.1f} s, the command {cost.seconds:.1f} s"
         yield f"`flights` on {count} ranks of one thread | {times}, error {error(table, results):.4f}"
+    # Where two virtual cores share a real one, not even separate fits run twice as fast.
+    with ThreadPoolExecutor(2) as pool:
+        command = "-m", "nystrom", "fit", "--data.path", "train.csv", *flags
+        costs = list(pool.map(lambda _: python(*command, OMP_NUM_THREADS="1"), range(2)))
+    yield f"Two separate commands of one thread, at once | {max(cost.seconds for cost in costs):.1f} s"
 
 
 def busy_machine(data: Path) -> Iterator[str]:
@@ -126,6 +133,7 @@ def main() -> None:
     parser.add_argument("data", type=lambda text: Path(text).absolute())
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
     options = parser.parse_args()
+    warnings.simplefilter("ignore")
     print("| Work | Cost |\n|---|---|")
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):

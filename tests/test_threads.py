@@ -6,7 +6,8 @@ import psutil
 import pytest
 import torch
 
-from nystrom.core.threads import sharing_cores
+from nystrom.core.clock import seconds_left, time_limit
+from nystrom.core.threads import sharing_cores, side_by_side
 
 
 @pytest.fixture
@@ -45,3 +46,17 @@ def test_threads_sleep_only_while_the_machine_is_busy_and_the_fit_lasts(two_thre
         load[0] = 100.0
         assert has_idle_teams(True)
     assert not has_idle_teams(False)
+
+
+def test_jobs_side_by_side_overlap_keep_the_time_limit_and_give_the_threads_back(two_threads):
+    meeting = threading.Barrier(2, timeout=10)
+
+    def job():
+        meeting.wait()
+        return torch.get_num_threads(), seconds_left() < 60
+
+    with time_limit(60):
+        assert side_by_side([job, job]) == [(1, True), (1, True)]
+    with pytest.raises(ZeroDivisionError):
+        side_by_side([int, lambda: 1 / 0])
+    assert torch.get_num_threads() == 2

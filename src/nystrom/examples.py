@@ -210,9 +210,17 @@ class Examples:
         validation = self.validation and self.validation.with_targets(function)
         return replace(self, targets=function(self.require_targets()), validation=validation)
 
+    def hashes(self) -> Tensor:
+        """Return a hash of each row, on the CPU."""
+        # A list of thousands of small results would fragment the heap, and keep each chunk's memory from being reused.
+        hashes = torch.empty(len(self), dtype=torch.long)
+        for positions, x in self.chunks():
+            hashes[positions] = hash_rows(x).cpu()
+        return hashes
+
     def distinct(self) -> Examples:
         """Return the first of each set of rows that have the same inputs."""
-        firsts = np.unique(self.apply(hash_rows).cpu().numpy(), return_index=True)[1]
+        firsts = np.unique(self.hashes().numpy(), return_index=True)[1]
         return self.select(torch.from_numpy(firsts).sort().values)
 
     def merged(self, *, by_targets: bool) -> Examples:
@@ -226,7 +234,7 @@ class Examples:
         """
         data = self if self.weights is None else self.select(self.weights > 0)
         targets = data.require_targets()
-        keys = data.apply(hash_rows).cpu()
+        keys = data.hashes()
         labelled_keys = hash_rows(torch.stack([keys, hash_rows(targets)], 1))
         copies = keys.unique(return_inverse=True)[1]
         discrete = are_discrete(Picked(Mapped(data.source, data._by_column), data.rows), copies)

@@ -201,3 +201,13 @@ def test_when_time_is_up_every_stage_still_gives_a_model():
     assert head.used == [1]
     assert head.members[1].chosen_settings()["landmarks"] == 0
     assert r2(head, new.source, truth) > 0.9
+
+
+def test_members_side_by_side_give_the_model_of_one_thread():
+    x, before, outputs = draw(300, 3), torch.get_num_threads(), []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        head = TableHead([BoostedTreesHead(20), quick(steps=5)], [quick(steps=5)])
+        outputs.append(head.initialize(x, wave(x))(x))
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*outputs)

@@ -12,7 +12,6 @@ from nystrom.backbones import Identity
 from nystrom.core.checkpoints import is_finite
 from nystrom.core.clock import seconds_left, share_of_time, time_limit
 from nystrom.core.errors import InputError
-from nystrom.core.hashing import hash_rows
 from nystrom.core.messages import counted, hushed, notice
 from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
@@ -260,7 +259,7 @@ def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData 
     if len(train) < LEAST_ROWS or len(train.unlabeled) or not network.backbone.untouched:
         return False
     # A validation row must not be merged with a training row.
-    return not torch.isin(feed.inputs["val"].apply(hash_rows), train.apply(hash_rows)).any()
+    return not torch.isin(feed.inputs["val"].hashes(), train.hashes()).any()
 
 
 def _solve_with_validation(settings: ModelSettings, feed: Feed, inputs: Examples) -> OutOfFold | None:
@@ -272,7 +271,7 @@ def _solve_with_validation(settings: ModelSettings, feed: Feed, inputs: Examples
     assert own is not None
     # Copies were merged into one row, whose output they share. Outliers were left out, and are predicted as new rows.
     held = own.select(~own.data.usable)
-    hashes, known = validation.apply(hash_rows), replace(validation, rows=held.data.rows).apply(hash_rows)
+    hashes, known = validation.hashes(), replace(validation, rows=held.data.rows).hashes()
     outputs = held.outputs.new_zeros(len(validation), network.task.n_outputs)
     found = torch.isin(hashes, known)
     outputs[found] = held.outputs[known.argsort()[torch.searchsorted(known.sort().values, hashes[found])]]

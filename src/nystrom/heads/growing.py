@@ -33,6 +33,8 @@ GROWTH_ROWS, GROWTH_NUMBERS = 2**16, 2**27
 GROWN_SHARE = 0.1
 #: More rows than the first number are solved in leaves of the second. Leaves store every row, and so have a limit.
 EXACT_ROWS, LEAF_ROWS, MOST_ROWS_IN_LEAVES = 8000, 1024, 500_000
+#: About how many times as long as the last doubling those two solves take.
+EXACT_COST, LEAVES_COST = 16, 6
 #: Kernel values are computed for this many rows at a time, so that their several passes stay in the cache.
 BLOCK_ROWS = 256
 
@@ -120,11 +122,11 @@ class GrowingHead(Head):
         means, output_map = likelihood.fit(partial(self._solve, observed), noise, 0)
         for name, value in output_map._asdict().items():
             self.fill(name, value)
-        scored = torch.arange(min(len(data), SCORED_ROWS))
+        scored = torch.arange(min(len(means), SCORED_ROWS))
         return OutOfFold(data.select(scored), output_map(means[scored]).cpu(), "leave_one_out")
 
     def _solve(self, data: Examples, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Fill the slots, and return each row's leave-one-out mean. The variances are left at zero."""
+        """Fill the slots, and return the leave-one-out means of at least the first rows. The variances stay zero."""
         data = replace(data, targets=targets.cpu(), weights=noise.reciprocal().cpu())
         few = len(data) <= max(FIRST_LANDMARKS / GROWN_SHARE, self.kernel.basis.width)
         solution = self._solve_whole(data) if few and self.all_rows else self._grow(data)
@@ -132,11 +134,7 @@ class GrowingHead(Head):
             self.fill(name, getattr(solution, name))
         # A head without landmarks keeps one row, which tells its inputs' shape.
         self.rows.create(data.select(solution.landmarks if len(solution.landmarks) else torch.arange(1)))
-        means = solution.means
-        if len(means) < len(data):
-            # Among so many rows, leaving one out changes nothing.
-            means = torch.cat([means, data.select(torch.arange(len(means), len(data))).apply_shared(self._means)])
-        return means, torch.zeros_like(noise)
+        return solution.means, torch.zeros_like(noise)
 
     def _grow(self, data: Examples) -> _Solution:
         """Double the landmarks while that pays, and then try all the rows if it still does."""
@@ -167,7 +165,8 @@ class GrowingHead(Head):
         if others:
             ridge.add_rows(others)
             best = self._of_ridge(ridge, *ridge.solve(SCORED_ROWS))
-        affordable = world.broadcast(16 * cost * len(data) / size < seconds_left())
+        doublings = EXACT_COST if len(data) <= EXACT_ROWS else LEAVES_COST
+        affordable = world.broadcast(doublings * cost * len(data) / size < seconds_left())
         # Under a very local kernel each doubling gains little, and yet all the rows gain much.
         promising = falling or world.broadcast(last_gain > 0 and ridge.unexplained > 1)
         if not (promising and affordable and self.all_rows and len(data) <= MOST_ROWS_IN_LEAVES):

@@ -65,8 +65,9 @@ def answer_frame(network: Network, inputs: Any, question: Question = PREDICTIONS
     if columns is None:
         rows, table = read_rows(network.schema, inputs)
         columns = Answerer(network, question).answer(rows, table)
-    values = {name: _python_values(name, column) for name, column in columns.items()}
+    values = dict(enumerate(map(_python_values, columns, columns.values())))
     frame = pd.DataFrame(values, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None, copy=False)
+    frame.columns = _pandas_index(*columns).view()
     if network.classes == ["False", "True"]:
         frame["prediction"] = frame["prediction"] == "True"
     if isinstance(inputs, pd.DataFrame) and table is not None:
@@ -311,6 +312,14 @@ def _refuse_not_finite(scores: Tensor, ids: Column) -> None:
 
 def _joined(names: Sequence[str], indices: Tensor) -> list[str]:
     return [valid_text("|".join(names[index] for index in row)) for row in indices.tolist()]
+
+
+@lru_cache
+def _pandas_index(*names: str) -> Any:
+    """Return the names as an index. Making one of texts takes longer than predicting a row does."""
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 @lru_cache(typed=True)

@@ -15,7 +15,6 @@ from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
 from nystrom.backbones.columns.stage import ColumnStage
 from nystrom.core.checkpoints import FORMAT, KEY, NETWORK_PREFIX, stored_state
 from nystrom.core.errors import InputError
-from nystrom.core.hashing import hash_rows
 from nystrom.core.precision import with_users_precision
 from nystrom.core.slots import SlotModule, parts_of
 from nystrom.core.sources import Source
@@ -153,14 +152,12 @@ class Network(SlotModule):
 
     def keep_validation(self, inputs: Examples, outputs: Tensor) -> None:
         """Store the ``outputs`` for validation rows that the head is about to be fitted to."""
-        self.fill("validation_hashes", inputs.apply(hash_rows).to(self.device))
+        self.fill("validation_hashes", inputs.hashes().to(self.device))
         self.fill("validation_outputs", outputs)
 
     def kept_outputs(self, inputs: Examples) -> Tensor | None:
         """Return the outputs of ``keep_validation``, if ``inputs`` are those very rows."""
-        same = len(inputs) == len(self.validation_hashes) and self.validation_hashes.cpu().equal(
-            inputs.apply(hash_rows)
-        )
+        same = len(inputs) == len(self.validation_hashes) and self.validation_hashes.cpu().equal(inputs.hashes())
         return self.validation_outputs if same else None
 
     def _check_shape(self, x: Tensor) -> None:

@@ -13,6 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from nystrom.core.threads import one_blas_thread
 
 #: Fits (n, c) targets that have (n,) noise variances, and returns each row's leave-one-out mean and variance.
+#: If no further round follows, it may return those of the first rows alone.
 Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -42,7 +43,8 @@ class Likelihood(ABC):
         self.dense, self.weights = dense, weights
 
     def _mean(self, values: Tensor) -> Tensor:
-        return self.weights @ values / self.weights.sum()
+        weights = self.weights[: len(values)]
+        return weights @ values / weights.sum()
 
     @abstractmethod
     def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
@@ -74,7 +76,7 @@ class GaussianLikelihood(Likelihood):
     def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
         means, _ = solve(self.observed, noise / self.weights)
         # The square of a mean root falls short of the mean by the root's variance.
-        variance = self._mean(((means - self.observed) * self.gain).square())
+        variance = self._mean(((means - self.observed[: len(means)]) * self.gain).square())
         return means, OutputMap(self.gain, self.level, self.squared, self.origin + variance)
 
 
@@ -126,8 +128,8 @@ class SoftmaxLikelihood(Likelihood):
         # Importing torch's own L-BFGS takes longer than a small fit does.
         from scipy.optimize import minimize
 
-        every = math.ceil(len(means) / self.CALIBRATED_ROWS)
-        means, dense, weights = means[::every], self.dense[::every], self.weights[::every]
+        rows = slice(0, len(means), math.ceil(len(means) / self.CALIBRATED_ROWS))
+        means, dense, weights = means[rows], self.dense[rows], self.weights[rows]
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             point = means.new_tensor(values)
@@ -169,12 +171,12 @@ class SigmoidLikelihood(Likelihood):
         x = torch.stack([means.T, torch.ones_like(means.T)], 2)
         start = torch.stack([torch.full_like(self.prior_logits, 2.0), self.prior_logits], 1)[:, :, None]
         point = start * start.new_tensor([[0.0], [1.0]])
+        present, weights = self.present[: len(means)].T[:, :, None], self.weights[: len(means), None]
+        prior = self.PRIOR * torch.eye(2).to(x)
         for _ in range(self.STEPS):
             probabilities = (x @ point).sigmoid()
-            gradient = x.mT @ ((probabilities - self.present.T[:, :, None]) * self.weights[:, None])
-            hessian = x.mT @ (x * probabilities * (1 - probabilities) * self.weights[:, None]) + self.PRIOR * torch.eye(
-                2
-            ).to(x)
+            gradient = x.mT @ ((probabilities - present) * weights)
+            hessian = x.mT @ (x * probabilities * (1 - probabilities) * weights) + prior
             point = point - torch.linalg.solve(hessian, gradient + self.PRIOR * (point - start)).clamp(-1, 1)
         gain, level = point[:, :, 0].T
         return means, OutputMap(gain, level, torch.zeros_like(level).bool(), torch.zeros_like(level))

@@ -108,7 +108,7 @@ class OwnData(DataModule):
 
     @cached_property
     def _hashes(self) -> dict[str, Tensor]:
-        return {name: self.examples(name).apply(hash_rows) for name in ("train", "val")}
+        return {name: self.examples(name).hashes() for name in ("train", "val")}
 
 
 def _set_up(own: LightningDataModule) -> Loaders:
