@@ -172,6 +172,11 @@ class Examples:
             self, **{name: each[positions] for name in _ALIGNED if (each := getattr(self, name)) is not None}
         )
 
+    def positions_of(self, rows: Tensor) -> Tensor:
+        """Return where some of its ``rows`` of the source are."""
+        ordered, order = self.rows.sort()
+        return order[torch.searchsorted(ordered, rows)]
+
     def shuffled(self) -> Examples:
         """Return the examples in random order, with any that are held back first. Each start of it is a sample."""
         seed = self.seed if self.order_seed is None else self.order_seed

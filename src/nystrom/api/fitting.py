@@ -101,7 +101,7 @@ def fit_data(
         model_settings, splits, resolved = prepare_as(ModelSettings, data_class, merged, allow_import)
         if is_own:
             model_settings.parts = own, model_settings.parts[1]
-            splits.read_for(own)
+            splits.read_for(own, model_settings.objective)
         splits.in_memory = None if in_file else data
         splits.validation = validation
         prepared = model_settings, splits, resolved

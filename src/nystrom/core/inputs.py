@@ -93,10 +93,10 @@ class Field:
     Attributes:
         column: The index of the table's column that it comes from.
         role: A "quantity"; a "time", which is a quantity without a natural zero; a "cycle", which lies in [0, 1] and
-            is empty only together with an earlier field; the "code" of a category; or "ignored".
+            is empty only together with an earlier field; the "code" of a category; an "exposure"; or "ignored".
         n_categories: How many codes there are.
     """
 
     column: int
-    role: Literal["quantity", "time", "cycle", "code", "ignored"] = "quantity"
+    role: Literal["quantity", "time", "cycle", "code", "exposure", "ignored"] = "quantity"
     n_categories: int = 0

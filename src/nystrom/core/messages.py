@@ -13,7 +13,8 @@ PERCENTAGES = frozenset(("accuracy", "balanced_accuracy", "macro_f1", "micro_f1"
 #: A user's quoted text, which stays as it is, or else a flag with any value that follows it.
 _QUOTED_OR_FLAG = re.compile(
     r"""(?<!\w)(?:'[^']*'|"[^"]*")|--(?P<section>data|model|trainer)\.(?P<name>\w+)"""
-    r"(?: (?:(?P<literal>true|false|\d[\d.]*\b)|(?P<word>balanced|classification|regression|multilabel)))?"
+    r"(?: (?:(?P<literal>true|false|\d[\d.]*\b)|(?P<word>balanced|classification|regression|multilabel"
+    r"|poisson|gamma|tweedie|squared_error)))?"
 )
 #: The packages whose frames may stand between a user's line and a warning of ours.
 _IN_BETWEEN = ("nystrom.", "contextlib", "torch.", "lightning.")

@@ -94,11 +94,15 @@ class Dataset:
     schema: Schema
     splits: dict[str, Split]
 
-    def with_rarest_class(self) -> Dataset:
-        """Note in the schema which class has the fewest training rows; the last one of those that tie."""
+    def with_target_summary(self) -> Dataset:
+        """Note in the schema which targets are never negative, or the last of the classes that have the fewest rows."""
         classes = self.schema.classes
         train = self.splits.get("train")
-        if train is None or train.targets is None or not self.schema.to_task().are_labels(train.targets):
+        if train is None or train.targets is None:
+            return self
+        if self.schema.task == "regression":
+            return replace(self, schema=replace(self.schema, nonnegative=(train.targets >= 0).all(0).tolist()))
+        if not self.schema.to_task().are_labels(train.targets):
             return self
         counts = train.targets.bincount(minlength=len(classes))
         return replace(self, schema=replace(self.schema, rarest=len(classes) - 1 - int(counts.flip(0).argmin())))
@@ -133,4 +137,4 @@ def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> D
         for name, split in dataset.splits.items()
     }
     schema = replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes))
-    return Dataset(schema, splits).with_rarest_class()
+    return Dataset(schema, splits).with_target_summary()

@@ -32,7 +32,8 @@ from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encod
 from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.table import TARGET_NAMES, Table
 from nystrom.data.targets.tasks import DEFAULT_TASK, TaskName
-from nystrom.tasks import MultiLabel, Task, make_task
+from nystrom.tasks import MultiLabel, Regression, Task, make_task
+from nystrom.tasks.tweedie import Objective
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Schema:
         thresholds: For several labels a row, the probability from which each is predicted.
         dtype: The dtype of the rows. Only a user's own tensors, such as token ids, keep another than float32.
         array_columns: The names given to the columns of a training array. Later arrays hold such cells, not codes.
+        objective: The loss that was asked for, for regression.
+        nonnegative: For each regression target, whether it was never below zero in training.
     """
 
     kind: Literal["table", "features", "images", "mixed"]
@@ -79,6 +82,8 @@ class Schema:
     thresholds: list[float] = field(default_factory=list)
     dtype: str = "float32"
     array_columns: list[str] = field(default_factory=list)
+    objective: Objective | None = None
+    nonnegative: list[bool] = field(default_factory=list)
 
     @property
     def has_column_stage(self) -> bool:
@@ -112,19 +117,30 @@ class Schema:
         return [index for index, width in enumerate(widths) for _ in range(width)]
 
     @property
+    def exposure_feature(self) -> int | None:
+        """The place of any exposure among the features, whose first ones are the fields that are no codes."""
+        roles = [each.role for column in self.columns for each in column.fields(0) if each.role != "code"]
+        return roles.index("exposure") if "exposure" in roles else None
+
+    @property
     def inputs(self) -> InputSpec:
         return MixedFormat(tuple(self.blocks)) if self.blocks else self.image or NumberFormat(self.shape)
 
     def to_task(self) -> Task:
         if self.task == MultiLabel.name:
             return MultiLabel(tuple(self.classes), tuple(self.thresholds))
-        return make_task(self.classes, self.n_targets, self.rarest)
+        task = make_task(self.classes, self.n_targets, self.rarest, self.objective)
+        if not isinstance(task, Regression):
+            return task
+        named = isinstance(self.target, list) and len(self.target) == self.n_targets
+        names = map(str, self.target if named else range(self.n_targets)) if self.n_targets > 1 else ()  # type: ignore[arg-type]
+        return replace(task, names=tuple(names), nonnegative=tuple(self.nonnegative))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
         stored = {**asdict(self), "shape": list(self.shape), "columns": list(map(column_to_dict, self.columns))}
-        # Only data in memory sets these two. Without them, every reader of format 2 opens the checkpoint.
-        usual = {"dtype": "float32", "array_columns": []}
+        # Studies and exported files hold schemas too, so one that uses none of these keeps its earlier form.
+        usual = {"dtype": "float32", "array_columns": [], "objective": None, "nonnegative": []}
         return {key: value for key, value in stored.items() if key not in usual or value != usual[key]}
 
     @classmethod

@@ -116,7 +116,7 @@ class HeadEstimator(BaseEstimator):
         classes = self.classes_.tolist() if hasattr(self, "classes_") else []
         task = make_task(classes, len(self.head_.output_scale))
         schema = Schema("features", task.name, classes, (self.n_features_in_,), n_targets=task.n_outputs)
-        return Network(Identity(), self.head_, schema).eval()
+        return Network(Identity(), self.head_, replace(schema, objective=getattr(self, "objective", None))).eval()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "_predictor"}

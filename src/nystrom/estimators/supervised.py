@@ -1,7 +1,8 @@
 """Classifiers and a regressor."""
 
 import warnings
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -10,8 +11,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
-from nystrom.core.errors import InputError, check_count
-from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator
+from nystrom.api.model import python_errors
+from nystrom.core.errors import InputError, check_choice, check_count
+from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.objectives import check_targets
+from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator, checked_weights
 from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
 from nystrom.examples import Examples
 from nystrom.features import FastNystrom, Nystrom
@@ -20,6 +24,8 @@ from nystrom.heads.defaults import PROJECTED_SCALE, projected_refinement
 from nystrom.kernels import Gaussian, Kernel, Projection
 from nystrom.landmarks import Given
 from nystrom.solvers import Refinement, Ridge, Solver
+from nystrom.tasks import make_task
+from nystrom.tasks.tweedie import POWERS, Objective
 
 
 def _partitioned(head: Head, parts: int) -> Head:
@@ -40,7 +46,7 @@ class _NystromModel(HeadEstimator):
     coef0: float
     projection: int | None
 
-    def _fit(self, X: Any, data: Examples, solver: Solver) -> None:
+    def _fit(self, X: Any, data: Examples, solver: Solver, **options: Any) -> None:
         check_count("n_components", self.n_components)
         check_count("projection", self.projection)
         count, learn = self.n_components, self._learns
@@ -69,7 +75,8 @@ class _NystromModel(HeadEstimator):
         )
         refinement = projected_refinement() if self.projection else Refinement()
         expert = LinearHead(features, refinement=refinement) if learn else LinearHead(features, solver)
-        self._fit_head(_partitioned(expert, self.n_partitions), data, torch.float64 if X.dtype == np.float64 else None)
+        dtype = torch.float64 if X.dtype == np.float64 else None
+        self._fit_head(_partitioned(expert, self.n_partitions), data, dtype, **options)
 
     def _kernel(self) -> Kernel:
         kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
@@ -166,9 +173,14 @@ class NystromRegressor(RegressorMixin, _NystromModel):
 
     Args:
         fit_intercept: Fit a constant, as Ridge does. Without it, and with every row a landmark, this is KernelRidge.
+        objective: "poisson" for counts, "gamma" for amounts above zero, or "tweedie" for amounts that are often zero.
+            ``alpha`` is then the penalty beside the summed deviance of the targets divided by their mean.
 
     The other parameters are those of NystromClassifier.
     """
+
+    #: What older pickles have.
+    objective = "squared_error"
 
     def __init__(
         self,
@@ -185,23 +197,46 @@ class NystromRegressor(RegressorMixin, _NystromModel):
         degree: int = 3,
         coef0: float = 1.0,
         projection: int | None = None,
+        objective: str = "squared_error",
     ) -> None:
-        self.projection = projection
+        self.projection, self.objective = projection, objective
         self.n_components, self.kernel, self.gamma, self.alpha = n_components, kernel, gamma, alpha
         self.landmarks, self.learn_landmarks, self.n_partitions = landmarks, learn_landmarks, n_partitions
         self.random_state, self.fit_intercept, self.degree, self.coef0 = random_state, fit_intercept, degree, coef0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to rows and their targets."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+        """Fit to rows and their targets, which may be proportional to each row's ``exposure``."""
+        check_choice("objective", self.objective, get_args(Objective))
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True)
         self._flat = y.ndim == 1
-        data = self._examples(X, np.asarray(y, dtype=np.float64), self._precision)
-        self._fit(X, self._weighted(data, sample_weight), Ridge(self.alpha, self.fit_intercept))
+        y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
+        with python_errors():
+            check_targets(Labels.of_array(y, "y"), self.objective, training=True)
+        if exposure is not None:
+            exposure = self._checked_exposure(exposure, len(y))
+            weights = 1 if sample_weight is None else checked_weights(sample_weight, len(y))
+            y, sample_weight = y / exposure, weights * exposure[:, 0] ** (2 - POWERS[self.objective])
+        data = replace(self._examples(X, y, self._precision), task=make_task((), y.shape[1], None, self.objective))
+        solver = Ridge(self.alpha, self.fit_intercept)
+        self._fit(X, self._weighted(data, sample_weight), solver, objective=self.objective)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the targets, shaped like those in ``fit``."""
-        values = self._predicted(X, "scores")
+    def _checked_exposure(self, exposure: Any, count: int) -> np.ndarray:
+        if self.objective not in POWERS:
+            raise InputError("An exposure needs a log link. Give objective='poisson', 'gamma' or 'tweedie'.")
+        values = np.asarray(exposure, dtype=np.float64).reshape(-1, 1)
+        if len(values) != count:
+            raise InputError(f"There are {len(values):,} exposures for {count:,} rows. Give one a row.")
+        if len(wrong := np.flatnonzero(~((values > 0) & np.isfinite(values)))):
+            raise InputError(f"The exposure of row {wrong[0]} is {values[wrong[0], 0]}. Give a number above 0.")
+        return values
+
+    def predict(self, X: Any, *, exposure: Any = None) -> np.ndarray:
+        """Return the targets, shaped like those in ``fit``. Without an ``exposure`` they are for one unit of it."""
+        scores = torch.from_numpy(self._predicted(X, "scores"))
+        values = make_task((), scores.shape[1], None, self.objective).link(scores).numpy()
+        if exposure is not None:
+            values = values * self._checked_exposure(exposure, len(values))
         return values[:, 0] if self._flat else values
 
     def __sklearn_tags__(self) -> Tags:

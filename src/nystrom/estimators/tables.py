@@ -28,8 +28,8 @@ from nystrom.model.unusual import report_far_rows
 #: The name of the targets while they stand beside the columns of X.
 _TARGET = "(target)"
 #: The parameters that are settings of ``nystrom.fit`` by the same name, and what older pickles get for the others.
-_DATA_SETTINGS = ("kinds", "drop", "time", "split_by", "id", "val_fraction")
-_SETTINGS = (*_DATA_SETTINGS, "metric", "refit", "assess", "backbone", "head", "preset", "time_limit")
+_DATA_SETTINGS = ("kinds", "drop", "time", "split_by", "id", "val_fraction", "exposure")
+_SETTINGS = (*_DATA_SETTINGS, "metric", "refit", "assess", "backbone", "head", "preset", "time_limit", "objective")
 _ADDED = dict.fromkeys((*_SETTINGS, "settings")) | {"refit": True, "assess": True, "config": (), "verbose": False}
 
 
@@ -49,6 +49,9 @@ class _ArrayData(SplitData):
         choices = replace(self.choices, required=False)
         targets = [_TARGET] if y.ndim == 1 else [f"{_TARGET}{index}" for index in range(y.shape[1])]
         options: dict[str, Any] = {"target": targets, "task": "regression", "choices": choices, "roles": self.roles}
+        if classes and self._objective:
+            raise InputError(f"objective {self._objective!r} is for numbers. Use TableRegressor.")
+        options["objective"] = "squared_error" if classes else self._objective
         dataset = read_dataset((X, y.astype(float)), validation=self.validation, **options)
         splits = dict(dataset.splits)
         if weights is not None:
@@ -59,13 +62,16 @@ class _ArrayData(SplitData):
         for name, split in splits.items():
             assert split.targets is not None
             splits[name] = replace(split, targets=split.targets[:, 0].long())
-        return Dataset(replace(schema, task="classification", classes=classes), splits).with_rarest_class()
+        schema = replace(schema, task="classification", classes=classes, objective=None, nonnegative=[])
+        return Dataset(schema, splits).with_target_summary()
 
 
 class _TableModel(HeadEstimator):
     """What the classifier and the regressor have in common."""
 
     network_: Model
+    objective: str | None = None
+    exposure: str | None = None
 
     def __init__(
         self,
@@ -87,7 +93,10 @@ class _TableModel(HeadEstimator):
         verbose: bool = False,
         preset: str | None = None,
         time_limit: float | None = None,
+        objective: str | None = None,
+        exposure: str | None = None,
     ) -> None:
+        self.objective, self.exposure = objective, exposure
         self.kinds, self.drop, self.random_state = kinds, drop, random_state
         self.time, self.split_by, self.id = time, split_by, id
         self.metric, self.val_fraction, self.refit, self.assess = metric, val_fraction, refit, assess
@@ -234,7 +243,14 @@ class TableClassifier(HeadClassifier, _TableModel):
 
 
 class TableRegressor(RegressorMixin, _TableModel):
-    """A regressor of such tables, for one target or several. The parameters are those of TableClassifier."""
+    """A regressor of such tables, for one target or several.
+
+    Args:
+        objective: "poisson" for counts, "gamma" for amounts above zero, or "tweedie" for amounts that are often zero.
+        exposure: The column of X to which such targets are proportional.
+
+    The other parameters are those of TableClassifier.
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation: tuple[Any, Any] | None = None) -> Self:
         """Fit to a DataFrame or an array of any dtype, and its targets. ``validation`` is another pair of those."""
@@ -248,7 +264,8 @@ class TableRegressor(RegressorMixin, _TableModel):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the targets, shaped like those in ``fit``."""
-        values = self._predicted(X, "scores")
+        scores = self._predicted(X, "scores")
+        values = self.model_.task.predictive_mean(torch.from_numpy(scores)).numpy()
         return values[:, 0] if self._flat else values
 
     def __sklearn_tags__(self) -> Tags:

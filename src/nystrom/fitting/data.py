@@ -31,6 +31,7 @@ from nystrom.fitting.encoder import Encoder
 from nystrom.fitting.feed import Feed
 from nystrom.model.network import Network
 from nystrom.tasks import PerClass
+from nystrom.tasks.tweedie import Objective
 
 SIGNED_ROWS = 256
 #: With fewer held-out rows than this, a score or a coverage is too uncertain to act on.
@@ -68,6 +69,7 @@ class SplitData(Configurable):
         time: A table's column of dates or numbers. The latest rows are held out.
         id: A table's column that names each row, in predictions and reports. It is no input.
         labels: A table of id and label, which labels training and unlabelled rows where they lie.
+        exposure: A table's column, such as years insured, to which counts or amounts are proportional.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class SplitData(Configurable):
         time: str | None = None,
         id: str | None = None,
         labels: str | None = None,
+        exposure: str | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -105,9 +108,11 @@ class SplitData(Configurable):
         self.choices = ColumnChoices(kinds or {}, () if drop is None else drop)
         if path is None:
             self.choices.refuse_for(str(name))
-        self.roles = Roles(weight, split_by, time, id)
+        self.roles = Roles(weight, split_by, time, id, exposure)
         if path is None and self.roles != NO_ROLES:
-            raise InputError(f"data.weight, split_by, time and id name columns, but {name} has none. Leave them out.")
+            raise InputError(
+                f"data.weight, split_by, time, id and exposure name columns, but {name} has none. Leave them out."
+            )
         if path is None and labels is not None:
             raise InputError(f"data.labels is {labels}, but {name} has its own. Leave it out.")
         self.labels = labels
@@ -134,6 +139,7 @@ class SplitData(Configurable):
         self.in_memory: Any = None
         self.validation: Any = None
         self._keeps_tensors = False
+        self._objective: Objective | None = None
         # For a fold of a few shots: all the shots, so that every fold finds the same features in the cache.
         self._all_shots: Tensor | None = None
         #: The cached features that are open, which data modules that read from each other share.
@@ -155,6 +161,8 @@ class SplitData(Configurable):
 
     def read_dataset(self, schema: Schema | None, labels_optional: bool) -> Dataset:
         if self.path is None:
+            if self._objective:
+                raise InputError(f"model.objective is {self._objective}, but {self.name} has classes. Leave it out.")
             return read_named(self.name or "", self.root, schema=schema)
         return read_dataset(
             self.path if self.in_memory is None else self.in_memory,
@@ -162,6 +170,7 @@ class SplitData(Configurable):
             keep_tensors=self._keeps_tensors,
             target=self.target,
             task=self.task,
+            objective=self._objective,
             schema=schema,
             labels_optional=labels_optional,
             choices=self.choices,
@@ -169,8 +178,11 @@ class SplitData(Configurable):
             label_file=LabelFile.read(self.labels) if self.labels else None,
         )
 
-    def read_for(self, backbone: nn.Module | None) -> None:
-        """Leave a table's texts and images out if the user's backbone has no way to encode them."""
+    def read_for(self, backbone: nn.Module | None, objective: Objective | None = None) -> None:
+        """Read the targets for an objective, and leave out texts and images that the user's backbone cannot encode."""
+        self._objective = objective
+        if self._dataset and objective and self._dataset.schema.objective != objective:
+            self._dataset = None
         self.choices = replace(self.choices, blocks=reads_blocks(backbone))
         self._keeps_tensors = not isinstance(backbone, Backbone | None)
         if self._dataset and self._dataset.schema.blocks and not self.choices.blocks:

@@ -213,6 +213,7 @@ def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
     """Fit a head in place to examples that need no backbone and no scaling. The keywords are ``ModelSettings``."""
     task = features.task
     schema = Schema("features", task.name, list(task.classes), (features.width,), n_targets=task.n_outputs)
+    schema = replace(schema, objective=settings.get("objective"))
     splits = {"train": features, "val": features.validation} if features.validation else {"train": features}
     model_settings = ModelSettings(**settings)
     encoder = Encoder(Network(Identity(), head, schema), features.first.device)

@@ -10,10 +10,11 @@ from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.spec import Configurable, describe
 from nystrom.fitting.data import SplitData
-from nystrom.heads import Head, default_head
+from nystrom.heads import Head, OffsetHead, default_head
 from nystrom.heads.defaults import Preset, preset_head
 from nystrom.model.network import Network
 from nystrom.tasks import Task
+from nystrom.tasks.tweedie import Objective
 
 
 class ModelSettings(Configurable):
@@ -35,10 +36,13 @@ class ModelSettings(Configurable):
         use_unlabeled: Spread the labels over unlabelled rows, where there are any.
         refit: After scoring, a table's head also learns from the rows that were held out by default.
         metric: What chooses the epoch, and what tune and compare go by: accuracy, balanced_accuracy, macro_f1, auc,
-            average_precision, loss or brier; for regression r2, rmse, mae or loss; for several labels also micro_f1.
+            average_precision, loss or brier; for regression r2, rmse, mae or loss, and deviance under its objectives;
+            for several labels also micro_f1.
         assess: End by keeping what estimates, coverage, novelty and explanations need, which includes training rows.
         preset: What a table's default head may spend: fast, balanced or best.
         time_limit: After about this many seconds, end with the best model so far.
+        objective: The loss for numbers: squared_error, poisson for counts, gamma for amounts above zero, or tweedie for
+            amounts that are often zero. Any of them makes the task regression.
     """
 
     #: A frozen backbone of these settings that another fit has built, so that its weights are fetched once.
@@ -61,6 +65,7 @@ class ModelSettings(Configurable):
         assess: bool = True,
         preset: Literal["fast", "balanced", "best"] = "balanced",
         time_limit: float | None = None,
+        objective: Literal["squared_error", "poisson", "gamma", "tweedie"] | None = None,
     ) -> None:
         super().__init__()
         check_positive("model.learning_rate", learning_rate)
@@ -70,7 +75,9 @@ class ModelSettings(Configurable):
         check_count("model.patience", patience)
         check_choice("model.preset", preset, get_args(Preset))
         check_positive("model.time_limit", time_limit)
-        self.preset, self.time_limit = preset, time_limit
+        if objective is not None:
+            check_choice("model.objective", objective, get_args(Objective))
+        self.preset, self.time_limit, self.objective = preset, time_limit, objective
         # In a tuple they stay out of a KernelModule's state dict.
         self.parts = backbone, head
         self.refit, self.metric, self.assess = refit, metric, assess
@@ -82,14 +89,19 @@ class ModelSettings(Configurable):
 
     def blank_network(self, data: SplitData, backbone: nn.Module | None = None) -> Network:
         """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""
-        data.read_for(self.parts[0])
+        data.read_for(self.parts[0], self.objective)
         given = self.parts[0] if backbone is None else backbone
         schema = data.dataset.schema
         if given is not None and not isinstance(given, Backbone):
             given = Custom.of(given, schema.dtype)
         backbone = backbone_for(given, schema.inputs).initialize_for(schema.inputs)
         data.use_format(backbone.image_format, backbone.blocks_for(schema.blocks))
-        return Network(backbone, self.parts[1] or self.usual_head(data), data.dataset.schema)
+        head = self.parts[1] or self.usual_head(data)
+        if (feature := schema.exposure_feature) is not None:
+            if not (schema.blocks or type(backbone) is Identity):
+                raise InputError("--data.exposure cannot pass through a backbone for the whole table. Leave one out.")
+            head = OffsetHead(head, feature)
+        return Network(backbone, head, data.dataset.schema)
 
     def blank_copy(self, data: SplitData, shared: Backbone | None = None) -> Network:
         """Return a blank network of copies of the parts, which stay blank for other fits, or with a ``shared`` one."""

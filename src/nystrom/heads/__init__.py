@@ -9,6 +9,7 @@ from nystrom.heads.gaussian_process import GaussianProcessHead
 from nystrom.heads.growing import GrowingHead
 from nystrom.heads.linear import LinearHead
 from nystrom.heads.local import LocalDeepKernel
+from nystrom.heads.offset import OffsetHead
 from nystrom.heads.partitioned import PartitionedHead
 from nystrom.heads.prototypes import Prototypes
 from nystrom.heads.robust import RobustHead
@@ -25,6 +26,7 @@ __all__ = [
     "Head",
     "LinearHead",
     "LocalDeepKernel",
+    "OffsetHead",
     "PartitionedHead",
     "Prototypes",
     "RobustHead",

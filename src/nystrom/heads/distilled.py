@@ -10,7 +10,7 @@ from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.kernels import Gaussian, Kernel
 from nystrom.solvers.out_of_fold import OutOfFold, predict_validation_or_in_sample
-from nystrom.tasks import Regression
+from nystrom.tasks import Regression, Tweedie
 
 
 class DistilledHead(Head):
@@ -36,6 +36,8 @@ class DistilledHead(Head):
             raise InputError("The teacher needs a positive definite kernel. Choose another form of chi2.")
 
     def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold:
+        if isinstance(data.task, Tweedie):
+            raise InputError("DistilledHead copies a teacher of least squares. Leave out --model.objective.")
         data = data.at_most(self.max_rows)
         kernel = self._teacher[0].initialize(data)
         x, targets = data.read(data.rows).flatten(1).double(), data.dense_targets().double()

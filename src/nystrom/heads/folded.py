@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from nystrom.core.inputs import INDEX_SCALE
 from nystrom.features import FeatureMap
 from nystrom.ops.dispatch import is_traced
 
@@ -122,6 +123,24 @@ def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: 
     if not len(slopes):
         return inner(inside)
     return inner(inside) + torch.cat([(x - inside).clamp(max=0), (x - inside).clamp(min=0)], 1) @ slopes
+
+
+def split_exposure(x: Tensor, feature: int) -> tuple[Tensor, Tensor]:
+    """Return features with zeros in place of the exposure, and its (n, 1) logarithm."""
+    others = torch.arange(x.shape[1], device=x.device) != feature
+    return x * others, (x[:, feature : feature + 1] / INDEX_SCALE).log()
+
+
+class Offset(nn.Module):
+    """``inner`` of the other features, plus the logarithm of the exposure."""
+
+    def __init__(self, inner: nn.Module, feature: int) -> None:
+        super().__init__()
+        self.inner, self.feature = inner, feature
+
+    def forward(self, x: Tensor) -> Tensor:
+        others, logs = split_exposure(x, self.feature)
+        return self.inner(others) + logs
 
 
 def soft_log(x: Tensor) -> Tensor:

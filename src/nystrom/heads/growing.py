@@ -119,14 +119,18 @@ class GrowingHead(Head):
             self.kernel.create_basis(observed.select(usable))
             noise = self.learning.run(self.kernel, data, likelihood, usable)
         data.world.broadcast_state(self.kernel)
-        means, output_map = likelihood.fit(partial(self._solve, observed), noise, 0)
+        means, output_map = likelihood.fit(partial(self._solve, observed, likelihood.reweights), noise, 0)
         for name, value in output_map._asdict().items():
             self.fill(name, value)
         scored = torch.arange(min(len(means), SCORED_ROWS))
         return OutOfFold(data.select(scored), output_map(means[scored]).cpu(), "leave_one_out")
 
-    def _solve(self, data: Examples, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Fill the slots, and return the leave-one-out means of at least the first rows. The variances stay zero."""
+    def _solve(self, data: Examples, all_means: bool, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Fill the slots, and return the leave-one-out means of at least the first rows. The variances stay zero.
+
+        Args:
+            all_means: Add the other rows' means in sample. Among so many rows, leaving one out changes little.
+        """
         data = replace(data, targets=targets.cpu(), weights=noise.reciprocal().cpu())
         few = len(data) <= max(FIRST_LANDMARKS / GROWN_SHARE, self.kernel.basis.width)
         solution = self._solve_whole(data) if few and self.all_rows else self._grow(data)
@@ -134,7 +138,11 @@ class GrowingHead(Head):
             self.fill(name, getattr(solution, name))
         # A head without landmarks keeps one row, which tells its inputs' shape.
         self.rows.create(data.select(solution.landmarks if len(solution.landmarks) else torch.arange(1)))
-        return solution.means, torch.zeros_like(noise)
+        others = data.select(torch.arange(len(solution.means), len(data)))
+        means = (
+            torch.cat([solution.means, others.apply_shared(self._means)]) if all_means and others else solution.means
+        )
+        return means, torch.zeros_like(noise)
 
     def _grow(self, data: Examples) -> _Solution:
         """Double the landmarks while that pays, and then try all the rows if it still does."""

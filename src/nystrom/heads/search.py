@@ -12,6 +12,7 @@ from nystrom.kernels import ScaledKernel
 from nystrom.kernels.base import SAMPLE_ROWS
 from nystrom.ops.linalg import with_jitter
 from nystrom.solvers.base import Solution
+from nystrom.solvers.reweighted import as_least_squares
 from nystrom.solvers.ridge import Ridge
 from nystrom.solvers.search import line_search
 
@@ -26,7 +27,7 @@ def search_kernels(features: FeatureMap, data: Examples) -> None:
     undecided = [kernel for kernel in features.kernels() if kernel.normalize is None and kernel.normalizes]
     if data.backbone_trainable or not data.search_kernels or not (scaled or undecided):
         return
-    pilot, sample = data.at_most(PILOT_ROWS), data.sample(SAMPLE_ROWS).flatten(1)
+    pilot, sample = as_least_squares(data.at_most(PILOT_ROWS)), data.sample(SAMPLE_ROWS).flatten(1)
 
     def configure(step: int, normalize: bool, *, whiten: bool) -> None:
         for kernel in {*scaled, *undecided}:

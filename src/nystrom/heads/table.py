@@ -181,7 +181,7 @@ def _error_products(predictions: list[OutOfFold]) -> np.ndarray:
     rows, outputs = _aligned(predictions)
     targets = rows.task.dense(rows.require_targets()).double()
     roots = (rows.dense_weights().cpu() * rows.usable).double().sqrt()[:, None]
-    errors = torch.stack([((rows.task.link(each.double()) - targets) * roots).flatten() for each in outputs])
+    errors = torch.stack([(rows.task.residuals(each.double(), targets) * roots).flatten() for each in outputs])
     products = (errors @ errors.T).numpy()
     return products + np.eye(len(products)) * products.diagonal().min() * SHRINKAGE * rows.n_columns / len(rows)
 

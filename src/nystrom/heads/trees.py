@@ -14,7 +14,7 @@ from nystrom.examples import Examples
 from nystrom.heads.base import Head
 from nystrom.ops.dispatch import is_traced
 from nystrom.solvers.out_of_fold import SCORED_ROWS, OutOfFold
-from nystrom.tasks import Classification, MultiLabel, Regression, Task
+from nystrom.tasks import Classification, MultiLabel, Regression, Task, Tweedie
 
 #: The trees see at most this many rows, and numbers.
 MOST_ROWS, MOST_NUMBERS = 2**18, 2**25
@@ -85,7 +85,7 @@ class BoostedTreesHead(Head):
     @staticmethod
     def suits(task: Task) -> bool:
         """Whether LightGBM has the task's loss. A subclass of a task has a loss of its own."""
-        return type(task) in (Classification, MultiLabel, Regression)
+        return type(task) in (Classification, MultiLabel, Regression, Tweedie)
 
     def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
         if not self.suits(data.task):
@@ -169,7 +169,11 @@ class _Booster:
         self.options |= {"num_threads": 1, "verbose": -1, "min_data_in_leaf": min(20, max(2, len(x) // 50))}
         dense, weights = data.dense_targets().cpu().numpy(), data.dense_weights().cpu().numpy()
         self.rows, weights = np.arange(len(x)), weights / weights.mean()
-        if isinstance(data.task, Regression):
+        if isinstance(data.task, Tweedie):
+            objective = {1: "poisson", 2: "gamma"}.get(data.task.power, "tweedie")  # type: ignore[call-overload]
+            # LightGBM refuses a fold whose targets are all zero.
+            self.options["objective"], self.labels = objective, dense.T + 1e-9
+        elif isinstance(data.task, Regression):
             self.options["objective"], self.labels = "regression", dense.T
         elif isinstance(data.task, MultiLabel):
             self.options["objective"], self.labels = "cross_entropy", ((dense.T + 1) / 2).clip(0, 1)

@@ -84,9 +84,7 @@ class OutOfFold:
         return OutOfFold(self.data.select(positions), self.outputs[positions], self.method)
 
     def positions_of(self, rows: Tensor) -> Tensor:
-        """Return where some of its ``rows`` of the source are."""
-        ordered, order = self.data.rows.sort()
-        return order[torch.searchsorted(ordered, rows)]
+        return self.data.positions_of(rows)
 
 
 def predict_validation(model: Callable[[Tensor], Tensor], validation: Examples | None) -> OutOfFold | None:

@@ -11,8 +11,10 @@ from nystrom.examples import Examples
 from nystrom.solvers.base import Solution, Solver
 from nystrom.solvers.conjugate import conjugate_gradients
 from nystrom.solvers.moments import Moments, feature_variance, gather_moments
+from nystrom.solvers.reweighted import solve_reweighted
 from nystrom.solvers.ridge_scoring import HeldOutScorer
 from nystrom.solvers.search import line_search
+from nystrom.tasks import Tweedie
 
 #: The penalty from which the search starts, as a share of the features' variance.
 START = 1.0
@@ -25,6 +27,8 @@ CG_MIN_WIDTH = 8192
 
 class Ridge(Solver):
     """Least squares on one-hot classes or on targets. Memory is O(m²), whatever the number of rows.
+
+    Under the Poisson, gamma and Tweedie objectives it is repeated with new weights, until the deviance stops falling.
 
     Args:
         alpha: The penalty, as in scikit-learn's Ridge. Left out, it is chosen on the validation rows, or by exact
@@ -46,6 +50,12 @@ class Ridge(Solver):
         self.intercept, self.method = intercept, method
 
     def solve(self, data: Examples, penalty: Tensor | None = None) -> Solution:
+        if isinstance(data.task, Tweedie):
+
+            def least_squares(rows: Examples, alpha: float) -> Solution:
+                return Ridge(alpha, self.intercept, self.method).solve(rows, penalty)
+
+            return solve_reweighted(least_squares, data, penalty, self.alpha)
         iterate = self.method == "cg" or (self.method == "auto" and CG_MIN_WIDTH <= data.width <= len(data) / 32)
         summed = data.at_most(PRECONDITIONER_ROWS * data.width) if iterate else data
         single = data.first.dtype == torch.float32 and len(summed) * data.width**2 > FLOAT32_MIN_PRODUCTS

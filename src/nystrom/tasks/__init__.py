@@ -9,13 +9,17 @@ from nystrom.tasks.base import PerClass, Scores, Task
 from nystrom.tasks.classification import Classification
 from nystrom.tasks.multilabel import MultiLabel
 from nystrom.tasks.regression import Regression
+from nystrom.tasks.tweedie import POWERS
+from nystrom.tasks.tweedie import Tweedie as Tweedie
 
 __all__ = ["Classification", "MultiLabel", "PerClass", "Regression", "Scores", "Task", "make_task", "task_of"]
 
 
-def make_task(classes: Sequence[Any], n_targets: int, rarest: int | None = None) -> Task:
+def make_task(classes: Sequence[Any], n_targets: int, rarest: int | None = None, objective: str | None = None) -> Task:
     """Return the task of telling ``classes`` apart or, where there are none, of predicting ``n_targets`` numbers."""
-    return Classification(tuple(classes), rarest) if classes else Regression(n_targets)
+    if classes:
+        return Classification(tuple(classes), rarest)
+    return Tweedie(n_targets, power=POWERS[objective]) if objective in POWERS else Regression(n_targets)
 
 
 def task_of(targets: Tensor) -> tuple[Task, Tensor]:

@@ -95,8 +95,12 @@ class Task(ABC):
         return like.new_ones(self.n_outputs), like.new_zeros(self.n_outputs)
 
     def standardize(self, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        """Return targets or outputs in the units in which the loss is taken. A temperature belongs in the loss."""
+        """Return targets in the units in which the loss is taken."""
         return values
+
+    def standardize_outputs(self, outputs: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        """Do the same for outputs. A temperature belongs in the loss, and so stays."""
+        return self.standardize(outputs, scale, shift)
 
     def require_classes(self, what: str) -> None:
         """Refuse ``what``, a setting that counts or weighs classes, unless each row has one."""
@@ -150,9 +154,13 @@ class Task(ABC):
         """Return the factor that turns scores into calibrated outputs."""
         return 1.0
 
+    def residuals(self, outputs: Tensor, dense: Tensor) -> Tensor:
+        """Return (n, c) signed errors after the link, whose squares models are chosen and blended by."""
+        return self.link(outputs) - dense
+
     def held_out_errors(self, outputs: Tensor, dense: Tensor) -> Tensor:
-        """Return each row's squared error after the link. For classes it follows accuracy, but moves smoothly."""
-        return (self.link(outputs) - dense).square().sum(1)
+        """Return each row's squared error. For classes it follows accuracy, but moves smoothly."""
+        return self.residuals(outputs, dense).square().sum(1)
 
     def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
         """Return the (c,) shift of calibrated held-out outputs under which ``decode`` suits a metric, if any."""

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from nystrom.core.threads import one_blas_thread
 
 #: Fits (n, c) targets that have (n,) noise variances, and returns each row's leave-one-out mean and variance.
-#: If no further round follows, it may return those of the first rows alone.
+#: Unless the likelihood ``reweights`` or is asked for rounds, it may return those of the first rows alone.
 Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -38,6 +38,8 @@ class Likelihood(ABC):
     """
 
     observed: Tensor
+    #: Whether ``fit`` always solves again, with noises that follow from the last means.
+    reweights = False
 
     def __init__(self, dense: Tensor, weights: Tensor) -> None:
         self.dense, self.weights = dense, weights
@@ -46,9 +48,10 @@ class Likelihood(ABC):
         weights = self.weights[: len(values)]
         return weights @ values / weights.sum()
 
-    @abstractmethod
     def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
         """Return the loss of the leave-one-out ``means`` of ``rows``. ``calibration`` is c + 1 numbers to train."""
+        weights = self.weights[rows] / self.weights[rows].sum()
+        return 0.5 * (weights @ (means - self.observed[rows]).square().mean(1) + 1e-8).log()
 
     @abstractmethod
     def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
@@ -68,10 +71,6 @@ class GaussianLikelihood(Likelihood):
         self.level = self._mean(values)
         self.gain = self._mean((values - self.level).square()).sqrt().clamp(min=1e-12)
         self.observed = (values - self.level) / self.gain
-
-    def left_out_loss(self, means: Tensor, rows: Tensor, calibration: Tensor) -> Tensor:
-        weights = self.weights[rows] / self.weights[rows].sum()
-        return 0.5 * (weights @ (means - self.observed[rows]).square().mean(1) + 1e-8).log()
 
     def fit(self, solve: Solve, noise: Tensor, rounds: int) -> tuple[Tensor, OutputMap]:
         means, _ = solve(self.observed, noise / self.weights)

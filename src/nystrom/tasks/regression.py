@@ -1,6 +1,6 @@
 """One or more real-valued targets a row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -19,9 +19,15 @@ class Regression(Task):
 
     Another distribution is a subclass with its own ``losses``, ``link``, ``units`` and ``baseline``, and for the
     Gaussian process its ``likelihood``. Predictions, intervals and metrics are all taken after the link.
+
+    Attributes:
+        names: What several targets are called in their own metrics.
+        nonnegative: For each target, whether it was never below zero in training. Its answers then are not either.
     """
 
     n_targets: int
+    names: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    nonnegative: tuple[bool, ...] = field(default=(), kw_only=True, compare=False)
 
     name = "regression"
     directions: ClassVar[dict[str, int]] = {"r2": 1, "rmse": -1, "mae": -1, "loss": -1}
@@ -53,8 +59,17 @@ class Regression(Task):
     def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
         return GaussianLikelihood(dense, weights, square_root)
 
+    def floored(self, values: Tensor) -> Tensor:
+        """Return (..., c) values with zero in place of those that a ``nonnegative`` target cannot have."""
+        if not any(self.nonnegative):
+            return values
+        return values.maximum(values.new_tensor([0.0 if floor else -torch.inf for floor in self.nonnegative]))
+
+    def predictive_mean(self, outputs: Tensor) -> Tensor:
+        return self.floored(self.link(outputs))
+
     def decode(self, outputs: Tensor, threshold: float | None = None) -> tuple[Tensor, Tensor]:
-        return self.link(outputs), outputs.new_full((len(outputs),), torch.nan)
+        return self.predictive_mean(outputs), outputs.new_full((len(outputs),), torch.nan)
 
     def values(self, targets: Tensor) -> list[Any]:
         return targets.squeeze(1).tolist()
@@ -63,26 +78,30 @@ class Regression(Task):
         return [" ".join(map(str, row)) for row in targets.numpy()]
 
     def nonconformity(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (self.link(outputs) - targets).abs()
+        return (self.predictive_mean(outputs) - targets).abs()
 
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
-        means = self.link(outputs)
-        return {"lower": means - radius, "upper": means + radius}
+        means = self.predictive_mean(outputs)
+        return {"lower": self.floored(means - radius), "upper": means + radius}
 
     def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
         return self.score(outputs, targets, torch.ones(len(targets))).metrics[metric]
 
     def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
         outputs, targets = outputs.double(), targets.double()
-        residuals = self.link(outputs) - targets
+        residuals = self.predictive_mean(outputs) - targets
         errors = residuals.square().mean(0)
         variation = targets.var(0, correction=0)
+        explained = torch.where(variation > 0, 1 - errors / variation, (errors == 0).double())
         metrics = {
             "rmse": float(errors.mean().sqrt()),
             "mae": float(residuals.abs().mean()),
-            "r2": float(torch.where(variation > 0, 1 - errors / variation, (errors == 0).double()).mean()),
+            "r2": float(explained.mean()),
             "loss": weighted_mean(self.losses(outputs, targets), weights),
         }
+        # Targets in different units have no error in common.
+        for metric, values in (("rmse", errors.sqrt()), ("mae", residuals.abs().mean(0)), ("r2", explained)):
+            metrics |= {f"{metric}/{name}": value for name, value in zip(self.names, values.tolist(), strict=False)}
         return Scores({**metrics, "samples": len(targets)})
 
     def baseline(self, targets: Tensor) -> Tensor:

@@ -30,6 +30,8 @@ DEFAULT_EXPERIMENT = "nystrom"
 #: Tags: who is writing a run, when its newest fit began, and which splits that fit's data has.
 PROCESS, SAVES, SPLITS = "nystrom.process", "nystrom.saves", "nystrom.splits"
 PARENT = "mlflow.parentRunId"
+#: MLflow takes only some characters in a metric's name, and would read a class or a target such as ".." as a path.
+_METRIC_NAME = re.compile(r"[\w .-]+(/[\w .-]+(/-?\w[\w .-]{0,200})?)?")
 
 
 def import_mlflow() -> Any:
@@ -123,7 +125,12 @@ class Run:
     def log_metrics(self, *steps: tuple[int, Mapping[str, float]]) -> None:
         """Log the metrics of several steps in one write."""
         entry, now = self.store.mlflow.entities.Metric, int(time.time() * 1000)
-        metrics = [entry(name, float(value), now, step) for step, values in steps for name, value in values.items()]
+        metrics = [
+            entry(name, float(value), now, step)
+            for step, values in steps
+            for name, value in values.items()
+            if _METRIC_NAME.fullmatch(name)
+        ]
         self.client.log_batch(self.id, metrics=metrics)
 
     def expect_checkpoints(self, splits: Iterable[str]) -> None:

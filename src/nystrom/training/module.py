@@ -101,7 +101,7 @@ class KernelModule(ModelSettings, LightningModule):
     def _start_or_serve(self, stage: str) -> None:
         fresh = not hasattr(self, "network")
         if fresh:
-            self.data.read_for(self.parts[0])
+            self.data.read_for(self.parts[0], self.objective)
             self.data.rows("train")
             self.network = self.blank_network(self.data)
         self.headline_for(self.network.task)
@@ -188,7 +188,7 @@ class KernelModule(ModelSettings, LightningModule):
         if self.feed.augment:
             batch = batch._replace(inputs=augment(batch.inputs, flip=self.feed.mirrors))
         assert batch.targets is not None
-        outputs = task.standardize(self.feed.outputs(batch), head.output_scale, head.output_shift)
+        outputs = task.standardize_outputs(self.feed.outputs(batch), head.output_scale, head.output_shift)
         targets = task.standardize(batch.targets, head.output_scale, head.output_shift)
         loss = head.task_loss(outputs, targets, batch.weights, task)
         self._losses.append(loss.detach())

@@ -66,7 +66,7 @@ class OwnData(DataModule):
 
     def read_dataset(self, schema: Schema | None, labels_optional: bool) -> Dataset:
         loaders = {name: _single(name, loader) for name, loader in self.loaders().items() if loader not in (None, [])}
-        return read_loaders(loaders, schema=schema, prepare=self._after_hooks)
+        return read_loaders(loaders, schema=schema, objective=self._objective, prepare=self._after_hooks)
 
     def read_unseen(self, schema: Schema) -> tuple[Rows, Table | None]:
         if self._unseen is None and self.own and is_overridden("predict_dataloader", self.own):

@@ -1,6 +1,5 @@
 """``test`` and ``validate``: scoring a checkpoint, and recording that."""
 
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -31,16 +30,14 @@ def evaluate(
         return Outcome(module.feed, data, metrics, saved.run_id, saved.path)
     store, report = Store(), None
     fitted = store.find_run(saved.run_id)
-    # MLflow takes only some characters in a metric's name, and would read a class such as ".." as a path.
-    logged = {name: value for name, value in metrics.items() if re.fullmatch(r"\w+/\w+(/-?\w[\w .-]{0,200})?", name)}
     with ExitStack() as endings:
-        if fitted and takes_scores(fitted, saved.path, split, logged, own_data=scored.own_data):
+        if fitted and takes_scores(fitted, saved.path, split, metrics, own_data=scored.own_data):
             run = fitted
         else:
             command = "test" if split == "test" else "validate"
             run = endings.enter_context(store.start_run(f"{command} {run_name(data)}", fitted))
             notice(f"These scores are recorded apart from the fit's own, as run {run.id}.")
-        log_scores(run, split, logged, saved.content.get("epoch", 0) + 1)
+        log_scores(run, split, metrics, saved.content.get("epoch", 0) + 1)
         run.tag({f"{split}.data": data.path or data.name, f"{split}.checkpoint": saved.path.name})
         if scored.scores:
             draw_confusion(run.folder, split, scored.scores, module.network.task)

@@ -93,7 +93,7 @@ def prepare_as(
     else:
         data = construct(data_class, described)
         described = arguments(data)
-    data.read_for(settings.parts[0])
+    data.read_for(settings.parts[0], settings.objective)
     trainer = {key: value for key, value in config.get("trainer", {}).items() if value is not None}
     return settings, data, {"seed_everything": seed, "model": model, "data": described, "trainer": trainer}
 

@@ -44,12 +44,15 @@ class Profile(NamedTuple):
     tail_scale: float = 1.0
 
 
-def profile_of(column: np.ndarray) -> Profile:
+def profile_of(column: np.ndarray, role: str = "quantity") -> Profile:
     """Return the profile of a column, in which NaN is a gap."""
     values = np.sort(column[np.isfinite(column)]).astype(np.float64)
     distinct = np.unique(values)
     if len(distinct) < 2:
         return Profile(values[0] if len(values) else 0.0)
+    if role == "exposure":
+        # Predictions are proportional to it, so no value may be changed.
+        return Profile(values[(len(values) - 1) // 2], distinct[0], distinct[-1])
     start = _count_outliers(-distinct[::-1])
     stop = len(distinct) - _count_outliers(distinct)
     if stop - start < 2:
@@ -67,6 +70,9 @@ def profile_of(column: np.ndarray) -> Profile:
     # A heavy tail on one side must not widen the fence on the other, where values pass uncompressed.
     low_fence = least - OUTLIER_WIDTHS * (min(most, high_knee) - least)
     high_fence = most + OUTLIER_WIDTHS * (most - max(least, low_knee))
+    if role == "time":
+        # Later rows are what a model is for. As outliers they would fall back to the middle of the training period.
+        high_fence = LARGEST
     if least >= 0:
         low_fence = max(low_fence, NONNEGATIVE_FENCE)
     if start:

@@ -42,9 +42,11 @@ def stage_scaling(data: Examples, stage: ColumnStage, fields: Sequence[Field], *
         mean, std = torch.cat([mean, frequencies]), torch.cat([std, (frequencies * (1 - frequencies)).sqrt()])
         binary = torch.cat([binary, torch.ones_like(frequencies).bool()])
     sources = stage.sources[: len(mean)]
-    cycle, ignored, time = (with_role(fields, role).to(device)[sources] for role in ("cycle", "ignored", "time"))
+    roles = ("cycle", "ignored", "time", "exposure")
+    cycle, ignored, time, exposure = (with_role(fields, role).to(device)[sources] for role in roles)
     scale = torch.where(binary | cycle, 1.0, 1 / std).masked_fill(ignored | (std < _LEAST_STD), 0)
     floor = torch.where(time & ~binary & (scale > 0), stage.low_fence[sources], 0)
+    mean, scale = mean.masked_fill(exposure, 0), scale.masked_fill(exposure, INDEX_SCALE)
     indices = (0, len(stage.indexed))
     return Scaling(pad(mean if centred else floor.to(mean), indices), pad(scale, indices, value=INDEX_SCALE))
 

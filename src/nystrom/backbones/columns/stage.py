@@ -73,7 +73,7 @@ class ColumnStage(SlotModule):
         """
         sample, has_nan = _sample_with_extremes(data)
         profiles = [
-            _FIXED_PROFILES.get(field.role) or profile_of(column)
+            _FIXED_PROFILES.get(field.role) or profile_of(column, field.role)
             for field, column in zip(fields, sample.T.contiguous().numpy(), strict=True)
         ]
         found = dict(zip(Profile._fields, torch.tensor(profiles, dtype=torch.float32).T, strict=True))

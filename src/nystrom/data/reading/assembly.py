@@ -26,7 +26,9 @@ from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices
 from nystrom.data.tables.table import TARGET_NAMES, AmbiguousError, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.objectives import check_targets, suggest_objective
 from nystrom.data.targets.tasks import TASKS, TaskName
+from nystrom.tasks.tweedie import POWERS, Objective
 
 
 def read_dataset(
@@ -41,6 +43,7 @@ def read_dataset(
     choices: ColumnChoices = NO_CHOICES,
     roles: Roles = NO_ROLES,
     label_file: LabelFile | None = None,
+    objective: Objective | None = None,
 ) -> Dataset:
     """Read data from a path or from memory. A source without splits gives "train".
 
@@ -53,13 +56,19 @@ def read_dataset(
         labels_optional: Accept data without any labels, which gives only "unlabeled".
         keep_tensors: Take no array for a table or for images, and keep integers, as a user's own backbone needs.
         choices: The kinds of a training table's columns, and those to leave out. A ``schema`` has settled both.
-        roles: A table's columns of weights, groups, times and ids.
+        roles: A table's columns of weights, groups, times, ids and exposures.
         label_file: Labels for training and unlabelled rows, by their ids.
+        objective: The loss for regression, whose targets are then checked. A ``schema`` has settled it.
     """
     if task is not None:
         check_choice("--data.task", task, TASKS)
     if schema and task and task != schema.task:
         raise InputError(f"--data.task is {task}, but the model was trained for {schema.task}. Leave it out.")
+    if objective and task not in (None, "regression"):
+        raise InputError(f"--model.objective {objective} is for numbers, but --data.task is {task}. Leave one out.")
+    if roles.exposure and not schema and objective not in POWERS:
+        raise InputError("--data.exposure needs a log link. Add --model.objective poisson, or gamma or tweedie.")
+    task = "regression" if objective and not schema else task
     target = target_names(target) or None
     raw_splits = _read_splits(_find_splits(data, target, schema, keep_tensors), roles)
     first = raw_splits.get("train") or raw_splits.get("unlabeled") or next(iter(raw_splits.values()))
@@ -80,7 +89,7 @@ def read_dataset(
     if schema is None:
         schema = describe_inputs(raw_splits, target, roles.choose_inputs(first, choices), keep_tensors=keep_tensors)
         version = min(choices.version, schema.version)
-        schema = replace(schema, task=task or schema.task, version=version, id_column=roles.id)
+        schema = replace(schema, task=task or schema.task, version=version, id_column=roles.id, objective=objective)
     rows = _encode_inputs(raw_splits, schema, roles)
     if label_file:
         given = label_file.apply(rows, labels, sets=schema.task == "multilabel")
@@ -89,6 +98,9 @@ def read_dataset(
     if is_new and training_labels:
         task, classes, n_targets = describe_targets(training_labels, task, unfinished=labels_optional)
         schema = replace(schema, task=task, classes=classes, n_targets=n_targets)
+        check_targets(training_labels, objective, training=True)
+        if task == "regression" and objective is None:
+            suggest_objective(training_labels)
     elif is_new:
         # Without training labels there are no classes by which to read those of other splits.
         labels = {}
@@ -98,7 +110,7 @@ def read_dataset(
         raise no_labels_error(first, schema.target)
     if validation is not None:
         splits["val"] = _read_validation(validation, target, schema, roles)
-    return Dataset(schema, splits).with_rarest_class() if is_new else Dataset(schema, splits)
+    return Dataset(schema, splits).with_target_summary() if is_new else Dataset(schema, splits)
 
 
 def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:
@@ -209,6 +221,7 @@ def _split_by_labels(
         rows = encoded[name]
         labelled = torch.zeros(len(raw), dtype=torch.bool)
         if found := labels.get(name):
+            check_targets(found, schema.objective)
             targets, labelled = encode_targets(
                 found, schema.task, classes=schema.classes, groups=schema.groups, n_targets=schema.n_targets
             )

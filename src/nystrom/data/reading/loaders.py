@@ -17,7 +17,10 @@ from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.frames import as_array
 from nystrom.data.formats.raw import RawArray
 from nystrom.data.schema import Schema
+from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.objectives import check_targets
 from nystrom.data.targets.tasks import TASKS
+from nystrom.tasks.tweedie import Objective
 
 #: A class index above both this and the number of rows is a measurement or an id.
 MAX_CLASS_INDEX = 30_000
@@ -49,6 +52,7 @@ def read_loaders(
     task: str | None = None,
     schema: Schema | None = None,
     prepare: Callable[[Any], Any] | None = None,
+    objective: Objective | None = None,
 ) -> Dataset:
     """Read every row of each loader into memory. Under DDP all ranks must call this, and all get the same rows.
 
@@ -57,16 +61,20 @@ def read_loaders(
         task: Left out, floats are regression targets, integers are classes, and columns of them are several labels.
         schema: A trained model's, which the inputs and targets must then fit.
         prepare: Applied to each batch, without gradients. The schema describes what it returns.
+        objective: The loss for regression, whose targets are then checked.
     """
     if task is not None:
         check_choice("task", task, TASKS)
     pairs = {name: _read_loader(name, loader, prepare) for name, loader in loaders.items()}
-    known = schema or _describe(pairs, task)
+    known = schema or replace(_describe(pairs, "regression" if objective else task), objective=objective)
     splits = {}
     for name, (inputs, targets) in pairs.items():
         rows = known.array_rows(RawArray(f"The {name} loader", as_array(inputs)))
-        splits[name] = Split(rows, encode_batch_targets(targets, known))
-    return Dataset(known, splits) if schema else Dataset(known, splits).with_rarest_class()
+        splits[name] = Split(rows, encoded := encode_batch_targets(targets, known))
+        if known.objective:
+            labels = Labels.of_array(as_array(encoded), f"The {name} loader")
+            check_targets(labels, known.objective, training=name == "train")
+    return Dataset(known, splits) if schema else Dataset(known, splits).with_target_summary()
 
 
 def _read_loader(name: str, loader: Iterable[Any], prepare: Callable[[Any], Any] | None) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""The columns that tell how a row is used: its weight, its group, its time and its id."""
+"""The columns that tell how a row is used: its weight, its group, its time, its id and its exposure."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -25,15 +25,16 @@ USUAL_MEAN_WEIGHTS = (0.1, 10.0)
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns named by ``--data.weight``, ``--data.split_by``, ``--data.time`` and ``--data.id``.
+    """The columns named by ``--data.weight``, ``--data.split_by``, ``--data.time`` and so on.
 
-    Only the table that a model is fitted on must have them.
+    Only the table that a model is fitted on must have them, but for the exposure, which is an input.
     """
 
     weight: str | None = None
     split_by: str | None = None
     time: str | None = None
     id: str | None = None
+    exposure: str | None = None
 
     def check(self, training: RawSplit, targets: Collection[str]) -> None:
         """Refuse a column that the training data lacks, that is empty, or that is its target."""
@@ -60,8 +61,18 @@ class Roles:
         index = _filled_column(training, self.time)
         if index is not None and index not in choices.by_index(training) and _is_numeric(training, index):
             kinds[training.names[index]] = "number"
+        roles = {
+            each: role
+            for role in ("time", "exposure")
+            if (each := _filled_column(training, getattr(self, role))) is not None
+        }
         hidden = [name for name in (self.weight, self.split_by, self.id) if name is not None]
-        return replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden])
+        choices = replace(choices, kinds=kinds, drop=[*choices.dropped, *hidden], roles=roles)
+        if choices.by_index(training).get(_filled_column(training, self.exposure), "number") != "number":  # type: ignore[arg-type]
+            raise InputError(
+                f"--data.exposure is {quoted(self.exposure)}, which has another use too. Give it only one."
+            )
+        return choices
 
     def without_zero_weights(self, raw_splits: Mapping[str, RawSplit]) -> dict[str, RawSplit]:
         """Remove the rows of weight 0 before anything is learned, so that they set no class, median or landmark."""

@@ -27,6 +27,7 @@ class ColumnChoices:
         version: The version of the encoding. A study that the first release began keeps 1.
         blocks: Whether the model can take texts and images.
         required: Whether a table in which no column can be used is refused.
+        roles: The columns of the "time" and of the "exposure", by their indices.
     """
 
     kinds: Mapping[str | int, str] = field(default_factory=dict)
@@ -34,6 +35,7 @@ class ColumnChoices:
     version: int = VERSION
     blocks: bool = True
     required: bool = True
+    roles: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, kind in self.kinds.items():

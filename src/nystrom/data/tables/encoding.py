@@ -20,13 +20,14 @@ from nystrom.data.tables.columns import Column, IgnoredColumn
 from nystrom.data.tables.dates import DateColumn
 from nystrom.data.tables.durations import DurationColumn
 from nystrom.data.tables.format1 import ImputedColumn
-from nystrom.data.tables.numbers import NumberColumn
+from nystrom.data.tables.numbers import ExposureColumn, NumberColumn, TimeColumn
 from nystrom.data.tables.table import Table
 
 #: In fewer rows than this, a column may well be empty by chance.
 _ENOUGH_ROWS = 20
 _CLASSES: dict[str, type[Column]] = {
-    each.kind: each for each in (NumberColumn, CategoryColumn, DateColumn, DurationColumn, IgnoredColumn)
+    each.kind: each
+    for each in (NumberColumn, TimeColumn, ExposureColumn, CategoryColumn, DateColumn, DurationColumn, IgnoredColumn)
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,12 @@ from nystrom.data.tables.dates import DateColumn, holds_dates
 from nystrom.data.tables.durations import DurationColumn, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
 from nystrom.data.tables.ids import FEW_DISTINCT, is_numeric_id, is_plain_id, is_string_id
-from nystrom.data.tables.numbers import NumberColumn
+from nystrom.data.tables.numbers import ExposureColumn, NumberColumn, TimeColumn
 from nystrom.data.tables.table import TEXT_COLUMN, AmbiguousError, Table
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
-_HEADINGS |= {"text": "Texts", "image": "Images"}
+_HEADINGS |= {"text": "Texts", "image": "Images", "time": "Numbers", "exposure": "Exposure"}
 _IDS, _CONSTANT, _EMPTY = "as ids or names", "as constant", "as empty"
 _MOST_SHOWN = 12
 
@@ -51,7 +52,7 @@ def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices
         imputed = [learn_imputed_column(table, index) for index in inputs if chosen.get(index) != DROPPED]
         return [column for column in imputed if column], []
 
-    decisions = {index: _learn(table, index, chosen.get(index), blocks=choices.blocks) for index in inputs}
+    decisions = {index: _learn_for_role(table, index, chosen.get(index), choices) for index in inputs}
     ids = [index for index in inputs if decisions[index].left_out == _IDS]
     if all(decision.left_out for decision in decisions.values()):
         # With nothing else to learn from, a running number is the measurement.
@@ -63,6 +64,16 @@ def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices
     _summarize(table, decisions)
     found = [decision.column for decision in decisions.values()]
     return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
+
+
+def _learn_for_role(table: Table, index: int, kind: str | None, choices: ColumnChoices) -> _Decision:
+    role = choices.roles.get(index)
+    if role == "exposure":
+        return _Decision(ExposureColumn.learn(table, index, finite_numbers(table, index, table.numbers(index))))
+    decision = _learn(table, index, kind, blocks=choices.blocks)
+    if role == "time" and isinstance(decision.column, NumberColumn):
+        return _Decision(TimeColumn(**asdict(decision.column)))
+    return decision
 
 
 def _learn(table: Table, index: int, kind: str | None, *, blocks: bool = True) -> _Decision:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
+from nystrom.core.errors import InputError
+from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers, plain_number
@@ -16,6 +18,8 @@ from nystrom.data.tables.table import Table
 
 #: A size is likely within the first factor of the training column's range, and possible within the second.
 _LIKELY, _POSSIBLE = 3, 30
+#: A smaller exposure would round to zero among the features.
+_LEAST_EXPOSURE = 1e-24
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,36 @@ class NumberColumn(Column):
         sizes = np.abs(values)
         alike = (sizes >= self.smallest / slack) & (sizes <= self.largest * slack)
         return bool((alike & (sizes == sizes.round()) if self.whole else alike).mean() > 0.5)
+
+
+@dataclass(frozen=True)
+class TimeColumn(NumberColumn):
+    """The numbers that ``--data.time`` names, such as years."""
+
+    kind = "time"
+
+    def fields(self, index: int) -> list[Field]:
+        return [Field(index, "time")]
+
+
+@dataclass(frozen=True)
+class ExposureColumn(NumberColumn):
+    """The numbers that ``--data.exposure`` names. Every row needs one above zero."""
+
+    kind = "exposure"
+
+    def fields(self, index: int) -> list[Field]:
+        return [Field(index, "exposure")]
+
+    def encode(self, table: Table, index: int) -> Encoded:
+        encoded = super().encode(table, index)
+        if (wrong := ~(encoded.values >= _LEAST_EXPOSURE)).any():
+            raise InputError(
+                f"{table.describe(index, int(wrong.argmax()))}, but an exposure is a number above 0. "
+                "Correct it, or remove the row."
+            )
+        return encoded
+
+    def encode_value(self, value: object) -> Sequence[float] | None:
+        found = plain_number(value, gaps=False)
+        return found if found and found[0] >= _LEAST_EXPOSURE else None

@@ -50,11 +50,30 @@ def _are_classes(labels: Labels) -> bool:
     # A few words among many different numbers are typing errors, which reading them as regression targets will report.
     if len(values) <= 2 or words > counts.sum() or (words and len(values) <= FEW_VALUES // 2):
         return True
+    if labels.hint != "indices" and not words and (_are_counts(values, counts) or _are_mostly_zero(values, counts)):
+        return False
     if (values % 1 != 0).any():
         return len(values) <= FEW_VALUES // 2 and counts.mean() >= 5
     if len(values) <= FEW_VALUES:
         return counts.mean() >= 2 or values[-1] - values[0] < FEW_VALUES
     return _are_indices(values, counts, expected=labels.hint == "indices")
+
+
+def _are_counts(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether whole numbers rise to one peak, within their noise, and then thin out to almost no rows."""
+    if (values % 1 != 0).any() or values[0] < 0 or (values[0] > 0 and len(values) <= FEW_VALUES // 2):
+        return False
+    peak = int(counts.argmax())
+    falling = (counts[peak:], counts[peak::-1])
+    one_peak = all((side[1:] <= side[:-1] + 3 * np.sqrt(side[:-1] + 1)).all() for side in falling)
+    rare = max(counts.sum() / 100, 2 if len(values) > 4 else 0)
+    return one_peak and counts[-1] <= min(rare, counts[peak] / 5)
+
+
+def _are_mostly_zero(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether most rows have 0, and the others have amounts that seldom recur."""
+    amounts = (len(values) > 3 and values[-1] >= 2 * len(values)) or (values % 1 != 0).any()
+    return bool(values[0] == 0 and 2 * counts[0] > counts.sum() and amounts and counts[1:].mean() < 2)
 
 
 def _are_indices(values: np.ndarray, counts: np.ndarray, *, expected: bool) -> bool:

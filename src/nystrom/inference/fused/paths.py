@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nystrom.heads.folded import Logged
+from nystrom.heads.folded import Logged, Offset, split_exposure
 from nystrom.inference.folding import Folded, blocks_of, check_width
 from nystrom.inference.fused.columns import FusedColumns
 from nystrom.inference.fused.learned import with_fused_parts
@@ -22,8 +22,12 @@ class FusedPaths:
 
     def __init__(self, module: Folded) -> None:
         self.table = self.whole = self.margin = self.partly = self.columns = self.link = None
+        self.rates: FusedPaths | None = None
         self.width = module.input_width()
         if module.backbone is not None or not module.like.is_cpu:
+            return
+        if isinstance(module.scorer, Offset):
+            self._fuse_rates(module, module.scorer)
             return
         with torch.no_grad():
             self.table, self.dtype = FusedTable.of(module), module.like.numpy().dtype
@@ -44,7 +48,18 @@ class FusedPaths:
         if self.partly:
             self.partly.columns = None
 
+    def _fuse_rates(self, module: Folded, offset: Offset) -> None:
+        """Fuse the head within an offset. A scale of zero hides the exposure from it."""
+        if module.columns is None or module.scale is None:
+            return
+        rates = Folded(offset.inner, split_exposure(module.scale[None], offset.feature)[0][0], module.shift, None)
+        rates.columns, self.exposure = module.columns, int(module.columns.numbers[offset.feature])
+        self.rates, self.usual_exposure = FusedPaths(rates), float(module.columns.median[self.exposure])
+
     def scores(self, x: np.ndarray) -> np.ndarray | None:
+        if self.rates and (logs := self.rates.scores(x)) is not None:
+            exposures = x[:, self.exposure, None].astype(logs.dtype)
+            return logs + np.log(np.where(np.isnan(exposures), self.usual_exposure, exposures))
         if self.table and len(x):
             check_width(x, self.width)
             parts = [self.table(block) for block in blocks_of(x, _BLOCK_ROWS, self.dtype)]
