@@ -29,6 +29,8 @@ SHUFFLED_ROWS = 2**18
 LEAST_EMBEDDED = 16
 #: The fields that have an entry for each row.
 _ALIGNED = ("rows", "targets", "weights", "importance", "groups", "times", "held_back")
+#: Those that have one for each feature.
+_BY_FEATURE = ("column_ids", "index_features", "time_features")
 NO_TARGETS = Regression(n_targets=0)
 
 
@@ -61,6 +63,7 @@ class Examples:
         times: Each row's time, if later rows are to be predicted from earlier ones.
         held_back: Marks rows that may be solved on but must choose nothing, since they will score the model.
         index_features: For the features of a table, marks those that hold a category's index, times ``INDEX_SCALE``.
+        time_features: For the features of a table, marks those that count time.
         order_seed: Seeds ``shuffled`` in place of ``seed``, so that the members of a blend score the same rows.
         encode: Turns raw inputs, such as the user's own landmarks, into features.
     """
@@ -85,6 +88,7 @@ class Examples:
     held_back: Tensor | None = None
     index_features: Tensor | None = None
     order_seed: int | None = None
+    time_features: Tensor | None = None
 
     @classmethod
     def of(cls, features: Source | Examples | DataLoader, targets: Tensor | None = None, *, seed: int = 0) -> Examples:
@@ -275,11 +279,11 @@ class Examples:
         """Return the same examples, seen through ``function``."""
         validation = self.validation.mapped(function) if self.validation else None
         source, encode = Mapped(self.source, function), lambda x: function(self.encode(x))
-        return replace(self, source=source, validation=validation, encode=encode, column_ids=None, index_features=None)
+        return replace(self, source=source, validation=validation, encode=encode, **dict.fromkeys(_BY_FEATURE))
 
     def mapped_by_feature(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Do ``mapped`` for a function that leaves each feature in its place."""
-        return replace(self.mapped(function), column_ids=self.column_ids, index_features=self.index_features)
+        return replace(self.mapped(function), **{name: getattr(self, name) for name in _BY_FEATURE})
 
     def flat(self) -> Examples:
         return self.mapped_by_feature(lambda x: x.flatten(1))

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from nystrom.core.checkpoints import KEY, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
-from nystrom.core.messages import in_python_terms, listed, quoted
+from nystrom.core.messages import hushed, in_python_terms, listed, quoted
 from nystrom.data import Split, read_dataset
+from nystrom.data.formats.frames import is_frame
 from nystrom.data.reading.roles import Roles
 from nystrom.data.tables.choices import Names
-from nystrom.data.tables.columns import IgnoredColumn
 from nystrom.inference import export
-from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer, Question, answer_frame
-from nystrom.inference.influence import Influence
+from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer, Question, answer_frame, read_rows
+from nystrom.inference.contributions import Contributions
+from nystrom.inference.drift import drift_frame
 from nystrom.model.network import Network, restore_network
 from nystrom.uncertainty.estimates import Estimate
 
@@ -77,6 +78,8 @@ class Model(Network):
         coverage: float | None = None,
         novelty: bool = False,
         explain: int = 0,
+        quantiles: float | Sequence[float] | None = None,
+        contributions: bool = False,
     ) -> "pd.DataFrame":
         """Return the columns that ``nystrom predict`` writes, under a DataFrame's own index.
 
@@ -96,8 +99,27 @@ class Model(Network):
             coverage: Add a set of classes, or bounds, that hold the truth this often.
             novelty: Add each row's novelty percentile among held-out rows, from 0 to 1.
             explain: Add this many similar training rows, and as many of a table's columns as reasons.
+            quantiles: Add these quantiles of the target, such as ``[0.1, 0.9]``.
+            contributions: Add a baseline and each of a table's columns' Shapley value, which add up to the prediction.
         """
-        return answer_frame(self, inputs, Question(keep, probabilities, threshold, coverage, novelty, explain))
+        question = Question(keep, probabilities, threshold, coverage, novelty, explain, quantiles, contributions)
+        return answer_frame(self, inputs, question)
+
+    @python_errors("rows")
+    def drift(self, rows: Any) -> "pd.DataFrame":
+        """Compare new rows, which need no labels, with the training rows. The most changed column comes first.
+
+        >>> import nystrom, sklearn.datasets
+        >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
+        >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
+        >>> model.drift(wine[1::2].assign(ash=wine.ash + 1)).query("drifted").index.tolist()
+        ['ash']
+
+        Returns:
+            For each column its ``score`` from 0 to 1, whether it has ``drifted``, the ``p_value``, and the shares of
+            ``gaps``, of ``training_gaps`` and of ``unseen`` categories.
+        """
+        return drift_frame(self, *read_rows(self.schema, rows))
 
     @python_errors("rows")
     def score(self, rows: Any) -> dict[str, float]:
@@ -112,13 +134,17 @@ class Model(Network):
         Args:
             rows: Labelled rows that the fit did not see, in any form that it takes. Of splits, the test split.
         """
-        split, targets, outputs = self._scored(rows)
-        scores = self.task.score(outputs, targets, torch.ones(len(targets)) if split.weights is None else split.weights)
+        split = self._split(rows)
+        if split.targets is None:
+            target = quoted(self.schema.target) if self.schema.target else "their targets"
+            raise InputError(f"The rows have no labels to be scored against. Add {target}, or call predict.")
+        weights = torch.ones(len(split.targets)) if split.weights is None else split.weights
+        scores = self.task.score(self._outputs(split), split.targets, weights)
         return scores.metrics | {f"recall/{name}": recall for name, recall in scores.recalls(self.classes).items()}
 
     @python_errors("rows")
     def report(self, rows: Any, path: str | os.PathLike[str] = "report.html") -> Path:
-        """Write the page of ``nystrom report`` about the rows that ``score`` takes, and return its path.
+        """Write the page of ``nystrom report`` about some rows, and return its path. Without labels it shows drift.
 
         >>> import nystrom, sklearn.datasets
         >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
@@ -130,21 +156,28 @@ class Model(Network):
         from nystrom.reports.pages import check_page_name
 
         check_page_name("path", Path(path))
-        split, targets, outputs = self._scored(rows)
-        predicted = Predicted(split.rows.ids, targets, outputs, split.rows, split.groups)
-        Findings(self, self._metric, predicted, f"Scored on {len(targets):,} rows.").write(Path(path), "Model report")
+        split, predicted, about = self._split(rows), None, ""
+        if split.targets is not None:
+            predicted = Predicted(split.rows.ids, split.targets, self._outputs(split), split.rows, split.groups)
+            about = f"Scored on {len(split.rows):,} rows."
+        with hushed():
+            new = (
+                read_rows(self.schema, rows)
+                if isinstance(rows, str | os.PathLike) or is_frame(rows)
+                else (split.rows, None)
+            )
+        Findings(self, self._metric, predicted, about, new=new).write(Path(path), "Model report")
         return Path(path)
 
-    def _scored(self, rows: Any) -> tuple[Split, Tensor, Tensor]:
-        """Return labelled rows with the weights and groups that the fit would give them, their targets and outputs."""
+    def _split(self, rows: Any) -> Split:
+        """Return rows with the weights and groups that the fit would give them."""
         roles = Roles(self._settings("data").get("weight"), self._settings("data").get("split_by"))
         splits = read_dataset(rows, schema=self.schema, roles=roles, labels_optional=True).splits
-        split = next(splits[name] for name in ("test", "val", "train", "unlabeled") if name in splits)
-        if split.targets is None:
-            target = quoted(self.schema.target) if self.schema.target else "their targets"
-            raise InputError(f"The rows have no labels to be scored against. Add {target}, or call predict.")
+        return next(splits[name] for name in ("test", "val", "train", "unlabeled") if name in splits)
+
+    def _outputs(self, split: Split) -> Tensor:
         batches = Answerer(self, PREDICTIONS_ONLY).measure_rows(split.rows)
-        return split, split.targets, torch.cat([batch["scores"] for batch in batches]).float()
+        return torch.cat([batch["scores"] for batch in batches]).float()
 
     def _settings(self, section: str) -> dict[str, Any]:
         """Return the "data" or "model" section of the fit's config, if it had one."""
@@ -162,7 +195,7 @@ class Model(Network):
 
     @python_errors()
     def importances(self) -> "pd.Series":
-        """Return each of a table's columns' share in the predictions, by shuffling it; the largest first.
+        """Return each of a table's columns' share in the mean size of the contributions, the largest first.
 
         >>> import nystrom, sklearn.datasets
         >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
@@ -172,8 +205,8 @@ class Model(Network):
         """
         import pandas as pd
 
-        influence = Influence(self, "importances")
-        shares = {influence.names[column]: share for column, share in influence.importances.items()}
+        names = self.schema.input_names
+        shares = {names[column]: share for column, share in Contributions(self, "importances").importances().items()}
         return pd.Series(shares, name="importance", dtype=float)
 
     def _repr_html_(self) -> str:
@@ -181,8 +214,7 @@ class Model(Network):
         from nystrom.reports.pages import render
 
         schema, estimate = self.schema, self.estimate
-        names = [column.name for column in schema.columns if not isinstance(column, IgnoredColumn)]
-        names += [block.name for block in schema.blocks]
+        names = [schema.input_names[index] for index in schema.used_inputs] if schema.columns or schema.blocks else []
         lines = {
             "Task": self.task.name,
             "Target": schema.target,
@@ -207,6 +239,7 @@ class Model(Network):
         raw: bool = False,
         coverage: float | None = None,
         novelty: bool | None = None,
+        quantiles: float | Sequence[float] | None = None,
     ) -> Path:
         """Write an ``.onnx`` or ``.pt2`` file, as ``nystrom.inference.export`` does.
 
@@ -218,7 +251,7 @@ class Model(Network):
         >>> program(model.preprocess(wine)).shape
         torch.Size([178, 3])
         """
-        return export(self, path, raw=raw, coverage=coverage, novelty=novelty)
+        return export(self, path, raw=raw, coverage=coverage, novelty=novelty, quantiles=quantiles)
 
 
 @python_errors()

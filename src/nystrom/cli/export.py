@@ -15,6 +15,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
         "--coverage", type=float, metavar="P", help="Also give a set or bounds; 0 for none. Left out, 0.9 in ONNX."
     )
     parser.add_switch("--novelty", "Also give each row's novelty. Left out, ONNX does.", default=None)
+    parser.add_quantiles_flag()
     parser.add_import_flag()
     options = parser.parse_args(arguments)
 
@@ -24,6 +25,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     quiet_lightning()
     network = restore_network(LoadedCheckpoint.find(options.ckpt_path).content, options.allow_import)
-    export(network, options.output, raw=options.raw, coverage=options.coverage, novelty=options.novelty)
+    asked = {name: getattr(options, name) for name in ("raw", "coverage", "novelty", "quantiles")}
+    export(network, options.output, **asked)
     takes = "one array a column" if options.raw else f"(n, {', '.join(map(str, network.schema.shape))})"
     print_summary(f"Wrote {short_path(options.output)}", {"bytes": options.output.stat().st_size}, input=takes)

@@ -41,6 +41,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--explain", type=int, default=0, metavar="K", help="Add K similar training rows, and a table's K main columns."
     )
+    parser.add_quantiles_flag()
+    parser.add_switch("--contributions", "Add a baseline, and what each of a table's columns adds to it.")
     request = parse_request(command, parser, arguments)
 
     from nystrom.data.formats.output import check_format, write_table

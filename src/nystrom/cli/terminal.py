@@ -35,6 +35,12 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(prog=f"nystrom {command}", description=description, allow_abbrev=False)
 
+    def add_quantiles_flag(self) -> None:
+        def levels(text: str) -> list[float]:
+            return [float(level) for level in text.strip("[] ").replace(",", " ").split()]
+
+        self.add_argument("--quantiles", type=levels, metavar="LEVELS", help="Add quantiles, such as '[0.1, 0.9]'.")
+
     def add_import_flag(self) -> None:
         self.add_argument(
             "--allow_import",

@@ -27,7 +27,7 @@ from nystrom.data.rows.base import Rows
 from nystrom.data.rows.images import ImageRows
 from nystrom.data.rows.mixed import read_blocks
 from nystrom.data.tables.choices import VERSION
-from nystrom.data.tables.columns import Column, is_unnamed
+from nystrom.data.tables.columns import Column, IgnoredColumn, is_unnamed
 from nystrom.data.tables.encoding import column_from_dict, column_to_dict, encode_columns
 from nystrom.data.tables.format1 import ImputedColumn
 from nystrom.data.tables.table import TARGET_NAMES, Table
@@ -115,6 +115,18 @@ class Schema:
         """For each number in a table's row, the index of the column that it comes from."""
         widths = [column.width for column in self.columns] or [1] * (0 if self.blocks else self.shape[0])
         return [index for index, width in enumerate(widths) for _ in range(width)]
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names of a table's columns, and then of its texts and images. Columns without names have numbers."""
+        named = [each.name for each in self.columns] + [each.name for each in self.blocks]
+        return named or [str(index + (self.index_base or 0)) for index in range(self.shape[0])]
+
+    @property
+    def used_inputs(self) -> list[int]:
+        """The places among those names of the columns that the model reads."""
+        ignored = {index for index, column in enumerate(self.columns) if isinstance(column, IgnoredColumn)}
+        return [index for index in range(len(self.input_names)) if index not in ignored]
 
     @property
     def exposure_feature(self) -> int | None:

@@ -83,7 +83,10 @@ def _keep_sample(feed: Feed, train: Examples) -> None:
     sample = train.at_most(count)
     values = stored.at_most(count).apply(lambda x: x.cpu())
     # Gaps are stored as the largest number, which is an outlier too, because a checkpoint may hold no NaN.
-    finite = values.nan_to_num(torch.finfo(torch.float32).max) if is_table else values.bfloat16()
+    gap = torch.finfo(torch.float32).max
+    finite = values.nan_to_num(gap) if is_table else values.bfloat16()
+    if network.schema.blocks and network.schema.columns:
+        kept.fill("plain_inputs", plain_columns(sample.source)[sample.rows].nan_to_num(gap))
     kept.sample.keep(_ids(sample), sample.require_targets(), finite)
     kept.fill("baseline", network.task.baseline(train.require_targets()))
     # In wide features that are no table's, directions tell the classes.
@@ -147,8 +150,9 @@ def _errors(part: OutOfFold) -> Tensor:
 
 
 def _errors_in_spreads(feed: Feed, parts: list[OutOfFold]) -> list[Tensor]:
-    """Fit the model of the errors' size, and return each part's errors in its units."""
-    spread = feed.network.evidence.conformal.spread
+    """Fit the models of the errors' size and shape, and return each part's errors in units of that size."""
+    kept, task = feed.network.evidence, feed.network.task
+    spread = kept.conformal.spread
     features = _features(feed, parts)
     outputs = torch.cat([part.outputs.float() for part in parts])
     errors = torch.cat([_errors(part) for part in parts])
@@ -158,6 +162,10 @@ def _errors_in_spreads(feed: Feed, parts: list[OutOfFold]) -> list[Tensor]:
     spreads = errors.clone()
     spreads[used] = spread.fit(features[used], outputs[used], errors[used])
     spreads[~used] = spread(features[~used], outputs[~used])
+    targets = torch.cat([part.data.require_targets() for part in parts])
+    residuals = (targets - task.predictive_mean(outputs)) / spreads
+    counts = feed.network.schema.objective == "poisson" and not (targets % 1).any()
+    kept.residuals.fit(outputs[unseen], residuals[unseen], len(parts[0].data), whole=counts)
     return list((errors / spreads).split([len(part.data) for part in parts]))
 
 

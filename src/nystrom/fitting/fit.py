@@ -227,8 +227,9 @@ def _solve(
     settings: ModelSettings, feed: Feed, features: Examples, keep_metric: bool = False, *, refits: bool = False
 ) -> OutOfFold | None:
     """Weigh the classes, spread the labels over any unlabelled rows, and fit the head to the result."""
-    head = feed.network.head
-    features = replace(features, column_ids=feed.network.column_ids, index_features=feed.network.index_features)
+    network, head = feed.network, feed.network.head
+    features = replace(features, column_ids=network.column_ids, index_features=network.index_features)
+    features = replace(features, time_features=network.time_features)
     features = features.weighted(settings.class_weight)
     soft = add_soft_labels(features, settings.class_prior, calibrate=head.solved)
     if soft is None:

@@ -1,6 +1,7 @@
 """The modules that trained heads fold into. They hold what prediction needs, and can be exported."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -101,28 +102,35 @@ class Mixture(nn.Module):
 
 
 class Extrapolated(nn.Module):
-    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` for the way beyond it."""
+    """``inner`` of the nearest point in the box from ``low`` to ``high``, plus ``slopes`` up to ``reach`` beyond."""
 
     low: Tensor
     high: Tensor
     slopes: Tensor
+    reach: Tensor
 
-    def __init__(self, inner: nn.Module, low: Tensor, high: Tensor, slopes: Tensor) -> None:
+    def __init__(self, inner: nn.Module, low: Tensor, high: Tensor, slopes: Tensor, reach: Tensor) -> None:
         super().__init__()
-        for name, value in (("low", low), ("high", high), ("slopes", slopes)):
+        for name, value in (("low", low), ("high", high), ("slopes", slopes), ("reach", reach)):
             self.register_buffer(name, value.clone())
         self.inner = inner
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A predictor that was pickled before format 3 has trends without an end.
+        self._buffers.setdefault("reach", self.low[:0])
+
     def forward(self, x: Tensor) -> Tensor:
-        return extrapolate(self.inner, x, self.low, self.high, self.slopes)
+        return extrapolate(self.inner, x, self.low, self.high, self.slopes, self.reach)
 
 
-def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: Tensor) -> Tensor:
+def extrapolate(inner: nn.Module, x: Tensor, low: Tensor, high: Tensor, slopes: Tensor, reach: Tensor) -> Tensor:
     x = x.flatten(1)
     inside = x.maximum(low).minimum(high)
     if not len(slopes):
         return inner(inside)
-    return inner(inside) + torch.cat([(x - inside).clamp(max=0), (x - inside).clamp(min=0)], 1) @ slopes
+    beyond = (x - inside).minimum(reach).maximum(-reach) if len(reach) else x - inside
+    return inner(inside) + torch.cat([beyond.clamp(max=0), beyond.clamp(min=0)], 1) @ slopes
 
 
 def split_exposure(x: Tensor, feature: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """What a kernel head needs to be safe on a table as people have it."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +12,11 @@ from nystrom.examples import Examples
 from nystrom.heads.base import Head, fit_calibrated, fit_head
 from nystrom.heads.folded import Extrapolated, extrapolate
 from nystrom.heads.table import TableHead
-from nystrom.solvers.moments import gather_moments
+from nystrom.heads.trend import fit_trend
 from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.splitting.copies import number_groups
 from nystrom.splitting.splitter import Splitter
 
-#: The trend is fitted to at most this many rows and columns, and its pieces are placed on a sample.
-TREND_ROWS, TREND_COLUMNS, TREND_SAMPLE = 20_000, 3000, 2048
-#: The share of a column's rows in each of its outer pieces, and the penalty on their slopes for each row.
-TAIL_SHARE, TREND_PENALTY = 0.2, 0.001
 WIDE_FOLDS = 3
 
 
@@ -27,7 +24,8 @@ class RobustHead(Head):
     """Fits ``head`` without outlying targets and with copies merged, and follows a linear trend beyond the data.
 
     A kernel falls back to the mean far from its landmarks. So ``head`` sees each input cut to its training range, and
-    for regression the slopes of the column's outer fifths carry on from there.
+    for regression the slopes of the column's outer fifths carry on from there. A trend in time carries on only as
+    steeply and as far as later training rows have borne it out.
 
     Args:
         head: The head that learns.
@@ -36,12 +34,20 @@ class RobustHead(Head):
     low: Tensor
     high: Tensor
     slopes: Tensor
+    #: How far beyond its range each input's trend goes on. Empty, as before format 3, it has no end.
+    reach: Tensor
 
     def __init__(self, head: Head) -> None:
         super().__init__()
         self.head = head
         for name in ("low", "high", "slopes"):
             self.slot(name)
+        self.slot("reach", optional=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "reach" not in self._buffers:
+            self.slot("reach", optional=True)
 
     def training_rows(self, data: Examples) -> Examples:
         # Outliers go before the other targets are standardised, which they would squeeze into a few float32 values.
@@ -64,7 +70,9 @@ class RobustHead(Head):
         flat = data.flat()
         if flat.validation:
             flat = replace(flat, validation=flat.validation.mapped(lambda x: x.clamp(self.low, self.high)))
-        self.fill("slopes", self._trend(flat.at_most(TREND_ROWS)) if data.task.follows_trends else ranges[:0, 0])
+        slopes, reach = fit_trend(flat, self.low, self.high) if data.task.follows_trends else (ranges[:0, 0],) * 2
+        self.fill("slopes", slopes)
+        self.fill("reach", reach)
         if not (_is_wide(data) and data.task.log_outputs):
             return fit_head(self.head, flat, keep_metric)
         # With more columns than rows, a metric fits any labels by chance, and leave-one-out under it is too sure.
@@ -80,41 +88,15 @@ class RobustHead(Head):
             folds.append(OutOfFold(data.select(held), data.select(held).apply(self.head), "validation"))
         return OutOfFold.pooled(folds) if folds else None
 
-    def _trend(self, data: Examples) -> Tensor:
-        """Return the (2d, c) slopes below and above each column's range, from a linear fit in three pieces a column.
-
-        One slope for a whole column would overshoot where the targets level off along a heavy tail.
-        """
-        slopes = self.low.new_zeros(2, data.width, data.n_outputs)
-        sample = data.sample(TREND_SAMPLE)
-        # An indicator cannot go beyond its range, so only numbers have pieces.
-        indexed = data.indexed.to(sample.device)
-        numbers = (((sample > self.low) & (sample < self.high)).any(0) & ~indexed).nonzero()[:, 0]
-        if not len(numbers) or data.width + 2 * len(numbers) > min(len(data), TREND_COLUMNS):
-            return slopes.flatten(0, 1)
-        lower, upper = sample[:, numbers].quantile(sample.new_tensor([TAIL_SHARE, 1 - TAIL_SHARE]), 0)
-        spreads = sample.std(0).where((sample.amax(0) > sample.amin(0)) & ~indexed, 1.0)
-
-        def pieces(x: Tensor) -> Tensor:
-            tails = (x[:, numbers] - x[:, numbers].clamp(lower, upper)) / spreads[numbers]
-            return torch.cat([tails.clamp(max=0), tails.clamp(min=0), x / spreads], 1)
-
-        moments = gather_moments(data.mapped(pieces))
-        factor = moments.factor(moments.total * (TREND_PENALTY + 1 / len(data)), None)
-        solution = torch.cholesky_solve(moments.cross, factor).to(slopes)
-        below, above, common = solution.split([len(numbers), len(numbers), data.width])
-        slopes[:, numbers] = (torch.stack([below, above]) + common[numbers]) / spreads[numbers, None]
-        return slopes.flatten(0, 1)
-
     def scores(self, x: Tensor) -> Tensor:
-        return extrapolate(self.head, x, self.low, self.high, self.slopes)
+        return extrapolate(self.head, x, self.low, self.high, self.slopes, self.reach)
 
     def space(self, x: Tensor) -> Tensor:
         return self.head.space(x)
 
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         slopes = self.slopes * factor if len(self.slopes) else self.slopes
-        return Extrapolated(self.head.fold(factor, offset), self.low, self.high, slopes)
+        return Extrapolated(self.head.fold(factor, offset), self.low, self.high, slopes, self.reach)
 
     @property
     def solved(self) -> bool:

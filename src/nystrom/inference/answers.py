@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nystrom.backbones import Identity
 from nystrom.core.errors import InputError, check_count
 from nystrom.core.messages import notice
-from nystrom.core.precision import float32_products, full_precision
+from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
 from nystrom.data import Rows, Schema
 from nystrom.data.formats.output import Column, Columns, Labels, as_texts, as_typed, valid_text
@@ -29,8 +29,11 @@ from nystrom.data.tables.choices import Names, named_columns
 from nystrom.data.tables.records import encode_records, records_of
 from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
-from nystrom.inference.influence import Influence
+from nystrom.inference.assessment import Assessment, quantile_levels
+from nystrom.inference.contributions import Contributions
+from nystrom.inference.drift import report_changed_columns
 from nystrom.inference.predictor import FoldedScorer
+from nystrom.inference.reasons import Reasons
 from nystrom.model.network import Network
 from nystrom.model.unusual import report_far_rows
 from nystrom.ops.distances import squared_distances
@@ -52,6 +55,8 @@ class Question:
     coverage: float | None = None
     novelty: bool = False
     explain: int = 0
+    quantiles: float | Sequence[float] | None = None
+    contributions: bool = False
 
 
 PREDICTIONS_ONLY = Question()
@@ -130,41 +135,6 @@ def ids_of(rows: Rows) -> Column:
     return as_typed(rows.ids) if rows.row_numbers is None else rows.row_numbers
 
 
-class Assessment(nn.Module):
-    """How sure a network is: a conformal ``set``, or ``lower`` and ``upper``, and the ``novelty`` percentile.
-
-    It is a module so that an exported file can hold it.
-    """
-
-    quantile: Tensor | None
-    anchors: Tensor | None
-
-    @torch.no_grad()
-    def __init__(self, network: Network, coverage: float | None, novelty: bool) -> None:
-        super().__init__()
-        evidence = network.evidence
-        evidence.require("novelty" if coverage is None else "coverage", held_out=True)
-        self.task = network.task
-        self.conformal = evidence.conformal
-        self.novelty = evidence.novelty if novelty else None
-        self.columns = network.columns if novelty and network.columns.fitted else None
-        self.register_buffer("quantile", None if coverage is None else self.conformal.quantile(coverage).clone())
-        by_neighbors = novelty and not evidence.novelty.by_classes
-        self.register_buffer("anchors", network.sample_features().flatten(1) if by_neighbors else None)
-
-    def forward(self, x: Tensor, features: Tensor, scores: Tensor) -> dict[str, Tensor]:
-        outputs: dict[str, Tensor] = {}
-        with full_precision(features):
-            if self.quantile is not None:
-                outputs |= self.task.region(scores, self.conformal.radius(self.quantile, features, scores))
-            if self.novelty is not None:
-                excess = 0.0 if self.columns is None else self.columns.excess(x)
-                outputs["novelty"] = self.novelty(
-                    self.novelty.signals(features.flatten(1), scores, self.anchors, excess)
-                )
-        return outputs
-
-
 class Answerer:
     """Answers one question, a batch at a time. Making it refuses a question that the network cannot answer."""
 
@@ -173,15 +143,17 @@ class Answerer:
         self.question = question
         self.scorer = FoldedScorer(network)
         self.network = network = self.scorer.network
-        self.assessment = self.influence = None
-        if question.coverage is not None or question.novelty:
-            self.assessment = Assessment(network, question.coverage, question.novelty)
+        self.assessment = self.reasons = None
+        levels = quantile_levels(question.quantiles)
+        if question.coverage is not None or question.novelty or levels:
+            self.assessment = Assessment(network, question.coverage, question.novelty, levels)
+        self.contributions = Contributions(network, "contributions") if question.contributions else None
         if question.explain:
             network.evidence.require("explain")
             with torch.no_grad():
                 self.neighbors = self._in_neighbor_space(network.sample_features())
             if network.schema.kind == "table":
-                self.influence = Influence(network, "explain")
+                self.reasons = Reasons(network)
 
     def answer(self, rows: Rows, table: Table | None) -> Columns:
         """Return the columns for rows, which may come from a table."""
@@ -189,11 +161,17 @@ class Answerer:
         return self.tabulate(ids_of(rows), self.measure_rows(rows), kept)
 
     def measure_rows(self, rows: Rows) -> list[dict[str, Tensor]]:
-        """Measure all the rows, and warn of those that lie far outside the training range."""
+        """Measure all the rows, and warn of those, and of important columns, that are unlike the training rows."""
         report_far_rows(self.network, Examples.of(rows))
+        report_changed_columns(self.scorer, rows)
         size = max(1, BATCH_NUMBERS // math.prod(self.network.schema.shape))
         # The predictor cuts rows into blocks of its own. A backbone and the other answers need small batches.
-        if self.assessment or self.question.explain or type(self.network.backbone) is not Identity:
+        if (
+            self.assessment
+            or self.contributions
+            or self.question.explain
+            or type(self.network.backbone) is not Identity
+        ):
             size = min(size, BATCH_ROWS)
         batches = track(torch.arange(len(rows)).split(size), "Predicting")
         return [self.measure(rows[indices].to(self.network.device)) for indices in batches]
@@ -202,7 +180,7 @@ class Answerer:
     def measure(self, x: Tensor) -> dict[str, Tensor]:
         """Return all that needs the model, on the CPU. Similar rows and reasons are indices."""
         count = int(self.question.explain)
-        if not (self.assessment or count):
+        if not (self.assessment or self.contributions or count):
             return {"scores": self.scorer(x).cpu()}
         features = self.scorer.features(x)
         scores = self.scorer(x, features)
@@ -213,8 +191,10 @@ class Answerer:
             with float32_products():
                 distances = squared_distances(self._in_neighbor_space(features), self.neighbors)
             measured["similar"] = distances.topk(min(count, len(self.neighbors)), largest=False).indices
-        if self.influence:
-            measured["reasons"] = self.influence.reasons(x.cpu(), scores.cpu(), count)
+        if self.reasons:
+            measured["reasons"] = self.reasons(x.cpu(), scores.cpu(), count)
+        if self.contributions:
+            measured["baseline"], measured["contributions"] = self.contributions(x, scores, features)
         return {name: values.cpu() for name, values in measured.items()}
 
     def _in_neighbor_space(self, features: Tensor) -> Tensor:
@@ -263,15 +243,19 @@ class Answerer:
             columns |= {f"probability:{name}": probabilities[:, index] for index, name in enumerate(task.classes)}
         if "set" in measured:
             columns["set"] = ["|".join(compress(names, row)) for row in measured["set"].tolist()]
-        if "lower" in measured:
-            columns |= {name: measured[name].squeeze(1).numpy() for name in ("lower", "upper")}
+        bounds = [name for name in measured if name in ("lower", "upper") or name.startswith("quantile:")]
+        columns |= {name: measured[name].squeeze(1).numpy() for name in bounds}
         if "novelty" in measured:
             # A row too far out for float32 is as novel as can be.
             columns["novelty"] = measured["novelty"].nan_to_num(1.0).numpy()
         if "similar" in measured:
             columns["similar"] = _joined(self.network.evidence.sample.ids, measured["similar"])
-        if self.influence:
-            columns["reasons"] = _joined(self.influence.names, measured["reasons"])
+        if self.reasons:
+            columns["reasons"] = _joined(self.network.schema.input_names, measured["reasons"])
+        if self.contributions:
+            columns["baseline"] = measured["baseline"].squeeze(1).numpy()
+            for name, values in zip(self.contributions.names, measured["contributions"].unbind(1), strict=True):
+                columns[f"contribution:{name}"] = values.squeeze(1).numpy()
         return columns
 
 
@@ -331,11 +315,11 @@ def _pandas_array(*values: Any) -> Any:
 
 
 def _python_values(name: str, column: Any) -> Any:
-    """Return a column as a DataFrame has it. Several targets are a list in a prediction, and text in a bound."""
+    """Return a column as a DataFrame has it. Several targets are a list, but text in a bound, as released."""
     if isinstance(column, Labels):
         return _pandas_array(*column.names).take(column.indices)
     if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
         return column
     if column.ndim == 1:
         return column.astype(np.float64)
-    return column.tolist() if name == "prediction" else as_texts(column)
+    return as_texts(column) if name in ("lower", "upper") else column.tolist()

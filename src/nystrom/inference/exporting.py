@@ -23,11 +23,12 @@ from nystrom.core.files import replacing
 from nystrom.core.folding import frozen_copy
 from nystrom.core.precision import full_precision
 from nystrom.data.rows.images import describe_steps
-from nystrom.inference.answers import Assessment
-from nystrom.inference.folding import fold_around_features, fold_network
+from nystrom.inference.assessment import Assessment, quantile_levels
+from nystrom.inference.folding import fold_around_features
 from nystrom.inference.probes import probes
 from nystrom.inference.raw_onnx import RawColumns
 from nystrom.model.network import Network
+from nystrom.tasks import Task
 
 #: Gives a file's outputs for a tensor of rows.
 Runner = Callable[[Tensor], Sequence[Tensor]]
@@ -47,6 +48,7 @@ def export(
     raw: bool = False,
     coverage: float | None = None,
     novelty: bool | None = None,
+    quantiles: float | Sequence[float] | None = None,
 ) -> Path:
     """Write the folded network as ONNX (``.onnx``) or as a ``torch.export`` program (``.pt2``), and return the path.
 
@@ -58,6 +60,7 @@ def export(
         coverage: After ``scores``, give a ``set``, or ``lower`` and ``upper``, that hold the truth this often; 0 gives
             none. Left out, ONNX gets them at 0.9 if the model has the rows for that.
         novelty: Give ``novelty`` last. Left out, ONNX gets it if the model has the rows for that.
+        quantiles: Before that, give ``quantile:LEVEL`` for each of these levels.
     """
     path, suffix = Path(path), Path(path).suffix.lower()
     if suffix not in (".onnx", ".pt2"):
@@ -75,8 +78,9 @@ def export(
     novelty = is_onnx and network.evidence.held_out.count > 0 if novelty is None else novelty
 
     rows = probes(network, sum(_BATCH_SIZES)).float()
-    module, expected = _module_and_outputs(network, rows, coverage or None, novelty)
-    columns = RawColumns(network.schema, list(expected)) if raw else None
+    columns = RawColumns(network.schema) if raw else None
+    rows = torch.from_numpy(columns.typable(rows.numpy())) if columns else rows
+    module, expected = _module_and_outputs(network, rows, coverage or None, novelty, quantile_levels(quantiles))
     about: dict[str, Any] = {
         "classes": network.classes,
         "preprocessing": network.schema.to_dict(),
@@ -99,35 +103,38 @@ def export(
     return path
 
 
-class _Assessed(nn.Module):
-    """A folded network that gives the outputs of its ``Assessment`` after its scores."""
+def _exported_scores(task: Task, outputs: Tensor) -> Tensor:
+    """Return logits, or the predicted targets."""
+    return outputs if task.classes else task.predictive_mean(outputs)
 
-    def __init__(self, network: Network, assessment: Assessment) -> None:
+
+class _Exported(nn.Module):
+    """A folded network that gives the outputs of any ``Assessment`` after its scores."""
+
+    def __init__(self, network: Network, assessment: Assessment | None) -> None:
         super().__init__()
-        self.folded = fold_around_features(network)
-        self.assessment = frozen_copy(assessment, assessment.conformal.scores)
+        self.folded, self.task = fold_around_features(network, absorb_scale=assessment is None), network.task
+        self.assessment = assessment and frozen_copy(assessment)
         self.eval()
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
         features = self.folded.features(x)
         with full_precision(features):
-            scores = self.folded.scorer(features)
-        return scores, *self.assessment(x, features, scores).values()
+            outputs = self.folded.scorer(features)
+        scores = _exported_scores(self.task, outputs)
+        return scores if self.assessment is None else (scores, *self.assessment(x, features, outputs).values())
 
 
 @torch.no_grad()
 def _module_and_outputs(
-    network: Network, rows: Tensor, coverage: float | None, novelty: bool
+    network: Network, rows: Tensor, coverage: float | None, novelty: bool, levels: Sequence[float]
 ) -> tuple[nn.Module, dict[str, Tensor]]:
     """Return what to trace, and what it should give for the rows."""
-    module: nn.Module
-    outputs = {"scores": network(rows)}
-    if coverage or novelty:
-        assessment = Assessment(network, coverage, novelty)
-        module = _Assessed(network, assessment)
-        outputs |= assessment(rows, network.embed(rows), outputs["scores"])
-    else:
-        module = fold_network(network)
+    assessment = Assessment(network, coverage, novelty, levels) if coverage or novelty or levels else None
+    module, scores = _Exported(network, assessment), network(rows)
+    outputs = {"scores": _exported_scores(network.task, scores)}
+    if assessment:
+        outputs |= assessment(rows, network.embed(rows), scores)
     for part in module.modules():
         if isinstance(part, ImageBackbone):
             part._run_until = partial(_run_past, part)  # type: ignore[method-assign]
@@ -179,7 +186,7 @@ def _write_onnx(
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    feed = columns.feed if columns else lambda rows: {"input": rows}
+    feed = partial(columns.feed, outputs=outputs) if columns else lambda rows: {"input": rows}
     return lambda x: list(map(torch.from_numpy, session.run(None, feed(x.numpy()))))
 
 
@@ -188,8 +195,9 @@ def _check(run: Runner, network: Network, rows: Tensor, expected: dict[str, Tens
     scores = expected["scores"]
     # An ill-conditioned read-out magnifies rounding. What it makes of a nudge to the input shows by how much.
     nudged = torch.where(rows == rows.round(), rows, rows * (1 + 2**-22))
-    rounding = (network(nudged) - scores).abs().amax(1).median()
-    allowed = float(_TOLERANCE * (scores - network.head.output_shift).abs().max() + 20 * rounding)
+    rounding = (_exported_scores(network.task, network(nudged)) - scores).abs().amax(1).median()
+    level = _exported_scores(network.task, network.head.output_shift)
+    allowed = float(_TOLERANCE * (scores - level).abs().max() + 20 * rounding)
     allowed += 1e-6 * float(scores.abs().max())
     batches = zip(*map(run, rows.split(list(_BATCH_SIZES))), strict=True)
     for (name, wanted), parts in zip(expected.items(), batches, strict=True):

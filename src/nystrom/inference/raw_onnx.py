@@ -1,6 +1,7 @@
 """Putting a table's named columns in front of an ONNX model that takes their tensor."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,21 @@ from nystrom.core.messages import listed
 from nystrom.data import Schema, as_table
 from nystrom.data.tables.categories import CategoryColumn
 from nystrom.data.tables.cells import MISSING
-from nystrom.data.tables.columns import IgnoredColumn
-from nystrom.data.tables.numbers import NumberColumn
+from nystrom.data.tables.columns import Column
+from nystrom.data.tables.dates import DateColumn
+from nystrom.data.tables.durations import DurationColumn
+from nystrom.data.tables.numbers import ExposureColumn, NumberColumn
+from nystrom.data.tables.timestamps import DAY, HOUR
+from nystrom.inference.onnx_nodes import OWN, Nodes, Value
+from nystrom.inference.onnx_times import date_fields, duration_fields
 
-#: Before every name of ours in the graph, so that none can be a column's.
-_OWN = "nystrom::"
 _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2
 
 
 class RawColumns:
     """One input of shape (n,) for each column that the model uses: float32 with NaN for a gap, or strings."""
 
-    def __init__(self, schema: Schema, outputs: list[str]) -> None:
+    def __init__(self, schema: Schema) -> None:
         if schema.blocks:
             names = listed(block.name for block in schema.blocks)
             raise InputError(f"raw cannot tokenize texts or decode images, as {names} would need. Export without it.")
@@ -29,64 +33,84 @@ class RawColumns:
             raise InputError("raw takes a table's named columns, but the model was fitted on none. Leave it out.")
         if not schema.has_column_stage:
             raise InputError("raw needs an encoding that models of the first release lack. Fit the model again.")
-        plain = (NumberColumn, CategoryColumn, IgnoredColumn)
-        if others := [f"{each.name} ({each.kind})" for each in schema.columns if not isinstance(each, plain)]:
-            raise InputError(
-                f"raw takes only numbers and categories, since ONNX cannot read {listed(others)}. "
-                "Fit again with those columns as numbers or under --data.drop, or export without raw."
-            )
-        self.columns = schema.columns
-        #: Each used column's input, by its index.
-        self.names = {
-            index: f"input:{column.name}" if column.name in outputs else column.name
-            for index, column in enumerate(self.columns)
-            if not isinstance(column, IgnoredColumn)
-        }
+        self.columns, owners = schema.columns, schema.column_of_each_input
+        #: Where the fields of each used column start.
+        self.starts = {index: owners.index(index) for index in schema.used_inputs}
+
+    def _name(self, index: int, outputs: Sequence[str]) -> str:
+        name = self.columns[index].name
+        return f"input:{name}" if name in outputs else name
 
     def prepend(self, model: Any) -> Any:
         """Return the ONNX model with these inputs in place of its one tensor."""
         from onnx import TensorProto, compose, helper
 
         outputs = [output.name for output in model.graph.output]
-        graph = compose.add_prefix_graph(model.graph, _OWN, inplace=True)
-        tensor = graph.input.pop().name
-        nodes = [helper.make_node("Constant", [], [f"{_OWN}:axis"], value_ints=[1])]
-        for index, name in self.names.items():
-            column, values = self.columns[index], name
-            is_text = isinstance(column, CategoryColumn)
-            kind = TensorProto.STRING if is_text else TensorProto.FLOAT
+        graph = compose.add_prefix_graph(model.graph, OWN, inplace=True)
+        tensor, nodes, fields = graph.input.pop().name, Nodes(), {}
+        for index in self.starts:
+            column, name = self.columns[index], self._name(index, outputs)
+            kind = TensorProto.FLOAT if isinstance(column, NumberColumn) else TensorProto.STRING
             graph.input.append(helper.make_tensor_value_info(name, kind, ["batch"]))
-            if isinstance(column, CategoryColumn):
-                values, codes = f"{_OWN}:codes{index}", _codes(column)
-                lookup: dict[str, Any] = {
-                    "keys_strings": list(codes),
-                    "values_floats": list(codes.values()),
-                    "default_float": math.nan,
-                }
-                nodes.append(helper.make_node("LabelEncoder", [name], [values], domain=_ML_DOMAIN, **lookup))
-            nodes.append(helper.make_node("Unsqueeze", [values, f"{_OWN}:axis"], [f"{_OWN}:column{index}"]))
-        # An ignored column may hold anything, so the first used one stands in.
-        indices = [index if index in self.names else min(self.names) for index in range(len(self.columns))]
-        nodes.append(helper.make_node("Concat", [f"{_OWN}:column{index}" for index in indices], [tensor], axis=1))
-        nodes += graph.node
+            fields[index] = [each.then("Unsqueeze", np.array([1])).name for each in _fields(Value(nodes, name), column)]
+        # An ignored column may hold anything, so the first field stands in.
+        names = [name for index in range(len(self.columns)) for name in fields.get(index, fields[min(fields)][:1])]
+        made = [*nodes.made, helper.make_node("Concat", names, [tensor], axis=1), *graph.node]
         for output, name in zip(graph.output, outputs, strict=True):
-            nodes.append(helper.make_node("Identity", [output.name], [name]))
+            made.append(helper.make_node("Identity", [output.name], [name]))
             output.name = name
         graph.ClearField("node")
-        graph.node.extend(nodes)
+        graph.node.extend(made)
         model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_OPSET))
         return model
 
-    def feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the inputs that stand for rows of the tensor, whose categories must all be known."""
-        inputs = {}
-        for index, name in self.names.items():
-            column, values = self.columns[index], np.ascontiguousarray(rows[:, index])
-            is_text = isinstance(column, CategoryColumn)
-            inputs[name] = (
-                np.array(getattr(column, "categories", ()), object)[values.astype(int)] if is_text else values
-            )
-        return inputs
+    def typable(self, rows: np.ndarray) -> np.ndarray:
+        """Return rows near the given ones that some strings stand for exactly."""
+        rows = rows.copy()
+        for index, start in self.starts.items():
+            if isinstance(column := self.columns[index], DateColumn | DurationColumn):
+                cells = _cells(column, rows[:, start])
+                values = column.encode(as_table(cells[:, None]), 0).values
+                rows[:, start : start + column.width] = values.reshape(len(rows), -1)
+        return rows
+
+    def feed(self, rows: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return the inputs that stand for ``typable`` rows of the tensor, whose categories must all be known."""
+        starts = self.starts.items()
+        return {self._name(index, outputs): _cells(self.columns[index], rows[:, start]) for index, start in starts}
+
+
+def _fields(cells: Value, column: Column) -> list[Value]:
+    if isinstance(column, DateColumn):
+        return date_fields(cells, column)
+    if isinstance(column, DurationColumn):
+        return duration_fields(cells, column)
+    if isinstance(column, CategoryColumn):
+        codes = _codes(column)
+        lookup = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": math.nan}
+        return [cells.then("LabelEncoder", domain=_ML_DOMAIN, **lookup)]
+    if isinstance(column, ExposureColumn):
+        # A bad index is the one way to fail that ONNX has.
+        wrong = cells.then("Greater", np.float32(0)).then("Not").cast(np.int64)
+        advice = f"Give an exposure above 0 in {column.name!r}"
+        return [cells + cells.nodes.add("Gather", np.zeros(1, np.float32), wrong, name=advice)]
+    return [cells]
+
+
+def _cells(column: Column, values: np.ndarray) -> np.ndarray:
+    """Return the cells whose first fields are these values, with dates at whole hours and times at whole seconds."""
+    if isinstance(column, CategoryColumn):
+        return np.array(column.categories, object)[values.astype(int)]
+    if isinstance(column, DateColumn):
+        hours = ((column.origin + values.astype(float) * DAY) / HOUR).round().astype("datetime64[h]")
+        return hours.astype("datetime64[s]").astype(str).astype(object)
+    if isinstance(column, DurationColumn):
+        clocks = [(each // HOUR, each // 60 % 60, each % 60) for each in abs(values).round().astype(int).tolist()]
+        texts = [
+            "-" * int(value < 0) + "{}:{:02}:{:02}".format(*each) for value, each in zip(values, clocks, strict=True)
+        ]
+        return np.array(texts, object)
+    return np.ascontiguousarray(values)
 
 
 def _codes(column: CategoryColumn) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from nystrom.tasks import Task
 from nystrom.uncertainty.conformal import Conformal
 from nystrom.uncertainty.estimates import Estimate, estimate
 from nystrom.uncertainty.novelty import Novelty
+from nystrom.uncertainty.quantiles import Residuals
 
 
 class KeptRows(SlotModule):
@@ -50,17 +52,26 @@ class CalibrationData(SlotModule):
         suspects: The training rows whose targets agree least with their outputs, the worst first.
         baseline: The (c,) outputs of the model that ignores its inputs.
         groups: For each ``held_out`` row, the group of rows that it depends on.
+        plain_inputs: For a table with texts or images, the other inputs of the ``sample``.
     """
 
     baseline: Tensor
     groups: Tensor
+    plain_inputs: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.sample, self.held_out, self.suspects = KeptRows(), KeptRows(), KeptRows()
-        self.conformal, self.novelty = Conformal(), Novelty()
-        self.slot("baseline", optional=True)
-        self.slot("groups", optional=True)
+        self.conformal, self.residuals, self.novelty = Conformal(), Residuals(), Novelty()
+        for name in ("baseline", "groups", "plain_inputs"):
+            self.slot(name, optional=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Before format 3, a pickled model kept neither.
+        if "residuals" not in self._modules:
+            self.residuals = Residuals()
+            self.slot("plain_inputs", optional=True)
 
     def estimate(self, task: Task, metric: str) -> Estimate | None:
         """Return the score on the held-out rows, if there are any."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nystrom import __version__
 from nystrom.backbones import Backbone, ColumnWise, Custom, Identity
 from nystrom.backbones.columns.scaling import plain_scaling, stage_scaling
-from nystrom.backbones.columns.stage import ColumnStage
+from nystrom.backbones.columns.stage import ColumnStage, with_role
 from nystrom.core.checkpoints import FORMAT, KEY, NETWORK_PREFIX, stored_state
 from nystrom.core.errors import InputError
 from nystrom.core.precision import with_users_precision
@@ -105,6 +105,15 @@ class Network(SlotModule):
         return marks
 
     @property
+    def time_features(self) -> Tensor | None:
+        """Marks the features that count time; None unless the head sees a table's columns."""
+        if not self.columns.fitted or (column_ids := self.column_ids) is None:
+            return None
+        marks = torch.zeros(len(column_ids), dtype=torch.bool)
+        marks[: len(self.columns.numbers)] = with_role(self.schema.fields, "time")[self.columns.numbers.cpu()]
+        return marks
+
+    @property
     def column_ids(self) -> Tensor | None:
         """For each feature that the head sees, the table's column that it comes from; None unless there is one."""
         if not self._head_sees_columns:
@@ -128,13 +137,20 @@ class Network(SlotModule):
         return with_users_precision(self.backbone, x)
 
     def sample_inputs(self) -> Tensor:
-        """Return the rows of a training table that the calibration data keeps."""
-        values = self.evidence.sample.values
+        """Return the rows of a training table that the calibration data keeps, without any texts and images."""
+        values = self.evidence.plain_inputs if self.schema.blocks else self.evidence.sample.values
         return values.masked_fill(values == torch.finfo(torch.float32).max, torch.nan)
 
     def sample_features(self) -> Tensor:
         """Return the features of the training rows that the calibration data keeps."""
         return self.embed(self.sample_inputs()) if self.schema.kind == "table" else self.evidence.sample.values.float()
+
+    def exact_sample_features(self) -> Tensor:
+        """Do the same without rounding the features of plain columns, which would turn one index into another."""
+        features = self.sample_features()
+        if not self.evidence.plain_inputs.numel():
+            return features
+        return torch.cat([self.scaled(self.sample_inputs()), features[:, len(self.input_scale) :]], 1)
 
     def anchored_maps(self) -> list[Nystrom]:
         """Return the maps whose landmarks are rows of the training data."""

@@ -10,30 +10,73 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 from PIL import Image
 
 from nystrom.core.checkpoints import read_checkpoint
-from nystrom.inference.answers import PREDICTIONS_ONLY, Answerer
+from nystrom.core.errors import InputError
+from nystrom.core.messages import listed, reason
+from nystrom.inference.answers import Answerer, Question
 from nystrom.model.network import restore_network
+
+
+class _BadRequest(MlflowException, InputError):
+    """MLflow's server passes on the messages of its own exceptions alone."""
 
 
 class _Served:
     def __init__(self, checkpoint: Path) -> None:
         self.network = restore_network(read_checkpoint(checkpoint))
 
-    def predict(self, inputs: Any, params: Any = None) -> pd.DataFrame:
+    def predict(self, inputs: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Answer named columns, an array, or for images one column of base64 files."""
-        if isinstance(inputs, pd.DataFrame) and self.network.schema.image and inputs.shape[1] == 1:
-            inputs = [Image.open(io.BytesIO(base64.b64decode(text))) for text in inputs.iloc[:, 0]]
-        elif isinstance(inputs, pd.DataFrame) and all(isinstance(name, int) for name in inputs.columns):
-            inputs = inputs.to_numpy()
-        # Not ``read_rows``, which would take a request's text for the path of a table on the server.
-        columns = Answerer(self.network, PREDICTIONS_ONLY).answer(*self.network.schema.read(inputs))
+        # A parameter that is not given comes as its default, which is false, 0 or empty.
+        question = Question(**{name: value for name, value in (params or {}).items() if np.any(value)})
+        try:
+            # Not ``read_rows``, which would take a request's text for the path of a table on the server.
+            rows, table = self.network.schema.read(self._unpacked(inputs))
+            if not len(rows):
+                raise InputError("The request has no rows. Send at least one.")
+            columns = Answerer(self.network, question).answer(rows, table)
+        except InputError as error:
+            raise _BadRequest(str(error), INVALID_PARAMETER_VALUE) from None
+        del columns["id"]
         if not self.network.classes:
-            return pd.DataFrame({"prediction": np.asarray(columns["prediction"]).tolist()})
+            del columns["confidence"]
         return pd.DataFrame(
-            {"prediction": columns["prediction"], "confidence": np.asarray(columns["confidence"], float)}
+            {name: each.tolist() if isinstance(each, np.ndarray) else list(each) for name, each in columns.items()}
         )
+
+    def _unpacked(self, inputs: Any) -> Any:
+        """Return the rows of a request, whichever form MLflow has given them."""
+        schema = self.network.schema
+        if isinstance(inputs, dict):
+            inputs = pd.DataFrame([{name: np.asarray(cells).tolist() for name, cells in inputs.items()}])
+        elif isinstance(inputs, list) and inputs and isinstance(inputs[0], dict):
+            inputs = pd.DataFrame([{name: np.asarray(cell).tolist() for name, cell in row.items()} for row in inputs])
+        if not isinstance(inputs, pd.DataFrame):
+            return _images(inputs.tolist()) if schema.image and np.asarray(inputs).dtype.kind == "U" else inputs
+        if not inputs.shape[1]:
+            raise InputError(
+                f"The request names none of the model's columns: {listed(schema.input_names)}. Send those."
+            )
+        # Columns that come as lists arrive as one row.
+        lists = [name for name in inputs if len(inputs) == 1 and isinstance(inputs[name].iloc[0], list)]
+        if len({len(inputs[name].iloc[0]) for name in lists}) > 1:
+            raise InputError("The request's columns differ in length. Send one value a row in each.")
+        inputs = inputs.explode(lists).infer_objects() if lists else inputs
+        if schema.image and inputs.shape[1] == 1:
+            cells = inputs.iloc[:, 0].tolist()
+            return _images(cells) if all(isinstance(cell, str) for cell in cells) else np.array(cells)
+        return inputs.to_numpy() if all(isinstance(name, int) for name in inputs.columns) else inputs
+
+
+def _images(texts: list[str]) -> list[Image.Image]:
+    try:
+        return [Image.open(io.BytesIO(base64.b64decode(text))) for text in texts]
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"An image cannot be read ({reason(error)}). Send each file's bytes as base64.") from error
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -23,27 +23,27 @@ class Conformal(SlotModule):
         self.fill("scores", scores.sort(0).values)
 
     def supports(self, coverage: float) -> bool:
-        return _rank(len(self.scores), coverage) <= len(self.scores)
+        return conformal_rank(len(self.scores), coverage) <= len(self.scores)
 
     def quantile(self, coverage: float) -> Tensor:
         """Return the ``⌈(n + 1) · coverage⌉``-th smallest score, which a new row's is within with that probability."""
         if not 0 < coverage < 1:
             raise InputError(f"coverage is {coverage}. Give a probability between 0 and 1, such as 0.9.")
         count = len(self.scores)
+        most = math.floor(1000 * count / (count + 1)) / 1000
+        self.require(coverage, f"A coverage of {coverage}", f"Ask for at most {most}")
+        return self.scores[conformal_rank(count, coverage) - 1]
+
+    def require(self, coverage: float, what: str, instead: str) -> None:
+        """Refuse ``what`` unless enough rows were held out for this coverage."""
         if not self.supports(coverage):
-            needed = math.ceil(round(coverage / (1 - coverage), 6))
-            most = f"Ask for at most {math.floor(1000 * count / (count + 1)) / 1000}, or fit" if count else "Fit"
+            needed, count = math.ceil(round(coverage / max(1 - coverage, 1e-300), 6)), len(self.scores)
             raise InputError(
-                f"A coverage of {coverage} needs {needed:,} held-out labelled rows, and the model has {count:,}. "
-                f"{most} again with more labels or a larger --data.val_fraction."
+                f"{what} needs {needed:,} held-out labelled rows, and the model has {count:,}. "
+                f"{f'{instead}, or fit' if count else 'Fit'} again with more labels or a larger --data.val_fraction."
             )
-        return self.scores[_rank(count, coverage) - 1]
-
-    def radius(self, quantile: Tensor, features: Tensor, outputs: Tensor) -> Tensor:
-        """Return how far from each row's outputs its region reaches."""
-        return quantile * self.spread(features, outputs) if self.spread.fitted else quantile
 
 
-def _rank(count: int, coverage: float) -> int:
+def conformal_rank(count: int, coverage: float) -> int:
     # Rounded, because 0.9 times 10 need not be 9 in floating point.
     return max(1, math.ceil(round((count + 1) * coverage, 6)))

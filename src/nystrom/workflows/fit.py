@@ -160,4 +160,4 @@ def _record_model(
     if scores:
         draw_confusion(run.folder, "val", scores, feed.network.task)
     draw_landmarks(run.folder, feed.network, feed.inputs["train"], features)
-    log_model(run, shipped_folder())
+    log_model(run, feed.network.schema, shipped_folder())

@@ -7,6 +7,7 @@ from pathlib import Path
 from nystrom.core.errors import InputError
 from nystrom.core.messages import hushed
 from nystrom.data import Rows
+from nystrom.data.tables.table import Table
 from nystrom.model.network import Network
 from nystrom.reports.model.findings import Findings, Predicted
 from nystrom.training import DataModule
@@ -26,6 +27,9 @@ def report(
     """
     module, data, _ = prepare(config, saved, allow_import)
     network, held = module.network, module.network.evidence.held_out
+    if named and not _has_labels(data, network):
+        Findings(network, module.headline, None, "", new=data.read_unseen(network.schema)).write(output, _title(data))
+        return True
     own = None if named else _own_data(saved, network)
     has_test = named or (own is not None and "test" in own.selections)
     if has_test or not held.count:
@@ -59,7 +63,20 @@ def write_report_of(scored: Evaluation, saved: LoadedCheckpoint, output: Path) -
     about += f" {FLATTERING}" * (trained_on and not scored.own_data)
     own = data if trained_on or not network.schema.has_items else _own_data(saved, network)
     predicted = Predicted(rows.ids, selection.targets, scores.outputs.float(), rows, selection.groups)
-    Findings(network, module.headline, predicted, about, _train(own)).write(output, _title(data))
+    new = None if trained_on and scored.split == "val" else _with_table(data, rows, network)
+    Findings(network, module.headline, predicted, about, _train(own), new).write(output, _title(data))
+
+
+def _has_labels(data: DataModule, network: Network) -> bool:
+    with hushed():
+        splits = data.read_dataset(network.schema, labels_optional=True).splits
+    return any(split.targets is not None for split in splits.values())
+
+
+def _with_table(data: DataModule, rows: Rows, network: Network) -> tuple[Rows, Table | None]:
+    """Return a table's rows whether or not they have labels. Only its cells tell a gap from an unseen category."""
+    with hushed():
+        return data.read_unseen(network.schema) if network.schema.columns else (rows, None)
 
 
 def _own_data(saved: LoadedCheckpoint, network: Network) -> DataModule | None:

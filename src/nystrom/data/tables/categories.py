@@ -54,6 +54,11 @@ class CategoryColumn(Column):
         codes = np.array(list(map(self.code, words)), dtype=np.float32)[rows]
         return Encoded(codes, unseen=int(np.isnan(codes).sum()))
 
+    def gaps(self, table: Table, index: int) -> np.ndarray:
+        """Return which cells are empty. If training had none, their code is that of any unseen category."""
+        words, rows = distinct_cells(table.cells(index))
+        return np.array([not _key(normalize_text(word)) for word in words])[rows]
+
     def encode_value(self, value: object) -> Sequence[float] | None:
         if type(value) not in (str, int, bool) and not is_gap(value):
             return None

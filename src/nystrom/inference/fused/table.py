@@ -27,7 +27,7 @@ _MOST_WIDTH = 4096
 @kernel
 def _clamp(x: np.ndarray, bounds: np.ndarray, slopes: np.ndarray, trend: np.ndarray) -> None:
     """Standardise rows in place and cut them to their range. Add to ``trend`` what the slopes give beyond it."""
-    shift, scale, low, high = bounds[0], bounds[1], bounds[2], bounds[3]
+    shift, scale, low, high, reach = bounds[0], bounds[1], bounds[2], bounds[3], bounds[4]
     for i in range(len(x)):
         row, outside = x[i], False
         for k in range(len(row)):
@@ -35,8 +35,9 @@ def _clamp(x: np.ndarray, bounds: np.ndarray, slopes: np.ndarray, trend: np.ndar
             outside |= (row[k] < low[k]) | (row[k] > high[k])
         for k in range(len(row) * outside):
             inside = min(max(row[k], low[k]), high[k])
+            beyond = min(max(row[k] - inside, -reach[k]), reach[k])
             for output in range(trend.shape[1] * (len(slopes) > 0)):
-                trend[i, output] += (row[k] - inside) * slopes[k + len(row) * (row[k] > inside), output]
+                trend[i, output] += beyond * slopes[k + len(row) * (row[k] > inside), output]
             row[k] = inside
 
 
@@ -90,7 +91,8 @@ class FusedTable:
         low = as_array(box.low)
         shift = np.zeros_like(low) if module.shift is None else as_array(module.shift)
         scale = np.ones_like(low) if module.scale is None else as_array(module.scale)
-        self.bounds = np.stack([shift.ravel(), scale.ravel(), low, as_array(box.high)])
+        reach = as_array(box.reach) if len(box.reach) else np.full_like(low, np.finfo(low.dtype).max)
+        self.bounds = np.stack([shift.ravel(), scale.ravel(), low, as_array(box.high), reach])
         self.shares, self.factor, self.offset = map(as_array, (blend.shares, blend.factor, blend.offset))
         self.slopes = as_array(box.slopes).reshape(-1, len(self.factor))
         self.log_outputs = bool(blend.log_outputs)

@@ -1,0 +1,161 @@
+"""Shapley values: how much each of a table's columns adds to a prediction, or takes from it."""
+
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from nystrom.core.errors import InputError
+from nystrom.inference.predictor import FoldedScorer, Predictor
+from nystrom.model.network import Network
+from nystrom.tasks import Classification
+
+#: A row takes about this many predictions, on at least so many background rows.
+PREDICTIONS, LEAST_BACKGROUND = 1024, 4
+#: The training rows whose contributions give the baseline and the importances, within a total of predictions.
+LEAST_TRAINING_ROWS, MOST_TRAINING_ROWS, TRAINING_PREDICTIONS = 16, 256, 2**18
+BLOCK_NUMBERS = 2**22
+#: Representative rows are chosen among this many.
+CANDIDATES = 2048
+
+#: What each model's training rows gave. A model that has changed has another predictor.
+_KEPT: WeakKeyDictionary[Predictor, tuple[Tensor, Tensor, Tensor]] = WeakKeyDictionary()
+
+
+class Contributions:
+    """Interventional Shapley values of the predictive mean, against the training rows.
+
+    Each background row is turned into the row to explain one column at a time, in one order and in its reverse. The
+    steps add up exactly. True Shapley values average zero over the background, so each column's mean is taken out.
+
+    A table with texts or images is explained by its features, so that each is encoded once.
+    """
+
+    def __init__(self, network: Network, what: str) -> None:
+        schema = network.schema
+        if schema.kind not in ("table", "mixed"):
+            raise InputError(f"{what} needs a table, but the model takes {schema.kind}. Ask for similar rows instead.")
+        network.evidence.require(what)
+        self.scorer = FoldedScorer(network)
+        self.network, self.task, self.by_features = self.scorer.network, network.task, bool(schema.blocks)
+        owners = network.column_ids if self.by_features else torch.tensor(schema.column_of_each_input)
+        assert owners is not None
+        #: The columns that the model reads, as indices in the schema's ``input_names``.
+        self.columns = schema.used_inputs
+        self.names = [schema.input_names[column] for column in self.columns]
+        # An ignored column may go with any other, since it changes nothing.
+        self.owners = torch.searchsorted(torch.tensor(self.columns, dtype=torch.long), owners)
+        self.owners = self.owners.clamp(max=max(0, len(self.columns) - 1))
+
+    def __call__(self, x: Tensor, outputs: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the (n, k) baselines and (n, columns, k) contributions of rows that have these outputs.
+
+        ``k`` is the number of regression targets, and otherwise 1: the positive class of two, or else the likeliest.
+        """
+        rows = (self.scorer.features(x) if features is None else features) if self.by_features else x
+        means = self.task.predictive_mean(outputs.float().cpu())
+        positions, training, baseline = self._training
+        background, parts = self._background(positions), []
+        for block in torch.arange(len(x)).split(256):
+            values = self._shapley(rows[block].float().cpu(), means[block], background) - training.mean(0)
+            parts.append(self._shown(values, means[block]))
+        return self._shown(baseline.expand_as(means)[:, None], means)[:, 0], torch.cat(parts)
+
+    def of_training_rows(self) -> tuple[Tensor, Tensor]:
+        """Return the positions of representative rows in the kept sample, and their (m, columns, c) contributions."""
+        positions, values, _ = self._training
+        return positions, values - values.mean(0)
+
+    def importances(self) -> dict[int, float]:
+        """Return each column's share in the mean size of the contributions, the largest first."""
+        sizes = self.of_training_rows()[1].abs().mean(0)
+        # Targets in different units count alike.
+        sizes = (sizes if self.task.classes else sizes / sizes.sum(0).clamp(min=1e-30)).sum(1)
+        shares = (sizes / sizes.sum().clamp(min=1e-30)).tolist()
+        return dict(sorted(zip(self.columns, shares, strict=True), key=lambda pair: -pair[1]))
+
+    def _shown(self, values: Tensor, means: Tensor) -> Tensor:
+        if not self.task.classes:
+            return values
+        if isinstance(self.task, Classification) and self.task.n_outputs == 2:
+            return values[:, :, self.task.positive, None]
+        return values.take_along_dim(means.argmax(1)[:, None, None], 2)
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        network = self.network
+        return (network.exact_sample_features() if self.by_features else network.sample_inputs()).float().cpu()
+
+    @property
+    def _n_background(self) -> int:
+        return max(LEAST_BACKGROUND, min(128, PREDICTIONS // (2 * max(1, len(self.columns) - 1))))
+
+    def _background(self, positions: Tensor) -> Tensor:
+        # Few training rows are each taken equally often, in other orders.
+        return self._sample[positions[: self._n_background].repeat(max(1, self._n_background // len(positions)))]
+
+    @property
+    def _training(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Representative rows' positions, their contributions before centring, and their mean prediction."""
+        if self.scorer.predictor not in _KEPT:
+            affordable = TRAINING_PREDICTIONS // (2 * self._n_background * max(1, len(self.columns)))
+            positions = self._representatives(max(LEAST_TRAINING_ROWS, min(MOST_TRAINING_ROWS, affordable)))
+            rows = self._sample[positions]
+            means = self._means(rows)
+            values = self._shapley(rows, means, self._background(positions))
+            _KEPT[self.scorer.predictor] = positions, values, means.mean(0)
+        return _KEPT[self.scorer.predictor]
+
+    def _representatives(self, count: int) -> Tensor:
+        """Choose rows by herding: every start of them has about the sample's mean prediction and mean column effects.
+
+        A column's effects in a row are those of giving that column alone to another row, and of taking it from there.
+        """
+        generator = torch.Generator().manual_seed(0)
+        most = max(count, min(CANDIDATES, TRAINING_PREDICTIONS // 4 // max(1, len(self.columns))))
+        positions = torch.randperm(len(self._sample), generator=generator)[:most]
+        rows = self._sample[positions]
+        means = self._means(rows)
+        effects = []
+        for column in range(len(self.columns)):
+            own, other = self.owners == column, rows[column % len(rows)]
+            effects += [means - self._means(other.where(own, rows)), self._means(rows.where(own, other))]
+        points = torch.cat([means, *effects], 1).double()
+        points -= points.mean(0)
+        products = points @ points.T
+        costs, chosen = products.diagonal().clone(), []
+        for _ in range(min(count, len(rows))):
+            chosen.append(int(costs.argmin()))
+            costs += 2 * products[chosen[-1]]
+            costs[chosen[-1]] = torch.inf
+        return positions[chosen]
+
+    @torch.no_grad()
+    def _means(self, rows: Tensor) -> Tensor:
+        if self.by_features:
+            outputs = torch.from_numpy(self.scorer.predictor.scores(rows.numpy()))
+        else:
+            outputs = self.scorer(rows.to(self.network.device))
+        return self.task.predictive_mean(outputs.float().cpu())
+
+    def _shapley(self, rows: Tensor, means: Tensor, background: Tensor) -> Tensor:
+        """Return (n, columns, c) values that add up to ``means`` less the background's mean."""
+        count, generator = len(self.columns), torch.Generator().manual_seed(0)
+        values = means.new_zeros(len(rows), count, means.shape[1])
+        if count < 2:
+            return values + (means - self._means(background).mean(0))[:, None]
+        turns = torch.rand(len(background), count, generator=generator).argsort(1)
+        turns, background = torch.cat([turns, count - 1 - turns]), background.repeat(2, 1)
+        starts, steps = self._means(background), torch.arange(1, count)[:, None]
+        paths_at_once = max(1, BLOCK_NUMBERS // (count * max(rows.shape[1], means.shape[1])))
+        for paths in torch.arange(len(background)).split(paths_at_once):
+            taken = turns[paths][:, None, self.owners] < steps
+            for block in torch.arange(len(rows)).split(paths_at_once // len(paths)):
+                shape = len(block), len(paths), -1, means.shape[1]
+                mixed = torch.where(taken, rows[block, None, None], background[paths, None])
+                between = self._means(mixed.flatten(0, 2)).view(shape)
+                ends = starts[paths, None].expand(shape), means[block, None, None].expand(shape)
+                gains = between.diff(dim=2, prepend=ends[0], append=ends[1])
+                values[block] += gains.take_along_dim(turns[paths][None, :, :, None], 2).sum(1)
+        return values / len(background)
