@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -279,7 +280,8 @@ class Examples:
         """Return the same examples, seen through ``function``."""
         validation = self.validation.mapped(function) if self.validation else None
         source, encode = Mapped(self.source, function), lambda x: function(self.encode(x))
-        return replace(self, source=source, validation=validation, encode=encode, **dict.fromkeys(_BY_FEATURE))
+        unknown: dict[str, Any] = dict.fromkeys(_BY_FEATURE)
+        return replace(self, source=source, validation=validation, encode=encode, **unknown)
 
     def mapped_by_feature(self, function: Callable[[Tensor], Tensor]) -> Examples:
         """Do ``mapped`` for a function that leaves each feature in its place."""

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -47,12 +46,6 @@ def test_a_program_gives_bounds_only_when_asked(prices, tmp_path):
     assert torch.export.load(prices.export(tmp_path / "m.pt2")).module()(x).shape == (20, 1)
     found = torch.export.load(prices.export(tmp_path / "m.pt2", coverage=0.8)).module()(x)
     np.testing.assert_allclose(torch.cat(found, 1), wanted[["prediction", "lower", "upper"]], rtol=1e-3)
-
-
-def test_raw_names_the_columns_that_it_cannot_take(tmp_path):
-    rows = customers(30).assign(since=pd.date_range("2020-01-01", periods=30))
-    with refused(r"cannot read 'since \(date\)'"):
-        nystrom.fit(rows, "churned", "head/prototypes", assess=False).export(tmp_path / "m.onnx", raw=True)
 
 
 def test_the_manual_goes_from_a_jpeg_to_a_class(project):

@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,21 +6,6 @@ from PIL import Image
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NYSTROM_CACHE", str(tmp_path_factory.mktemp("cache")))
-
-
-@pytest.fixture
-def notices():
-    """The notices given so far, whatever another test has done to the logger."""
-    messages = []
-    handler = logging.Handler()
-    handler.emit = lambda record: messages.append(record.getMessage())
-    logger = logging.getLogger("nystrom")
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    yield messages
-    logger.removeHandler(handler)
-    logger.setLevel(level)
 
 
 @pytest.fixture

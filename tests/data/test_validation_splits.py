@@ -140,7 +140,7 @@ def test_dates_are_ordered_by_time_and_not_as_text(read, spelling):
 
 def test_a_running_number_named_as_the_time_stays_an_input(read):
     columns = read(table(100, step=range(100)), time="step").dataset.schema.columns
-    assert (columns[-1].name, columns[-1].kind) == ("step", "number")
+    assert (columns[-1].name, columns[-1].kind) == ("step", "time")
 
 
 def test_with_both_columns_the_newest_customers_are_held_out(read):

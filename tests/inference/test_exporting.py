@@ -66,9 +66,9 @@ def test_probes_reach_the_kernel(shipped):
 
 
 def test_a_file_that_disagrees_is_not_kept(shipped, tmp_path, monkeypatch):
-    wrong = exporting.fold_network(shipped("head/linear"))
+    wrong = exporting.fold_around_features(shipped("head/linear"))
     wrong.scorer.weight *= 1.05
-    monkeypatch.setattr(exporting, "fold_network", lambda _: wrong)
+    monkeypatch.setattr(exporting, "fold_around_features", lambda _, **options: wrong)
     path = tmp_path / "model.pt2"
     path.write_text("earlier")
     with pytest.raises(InputError, match="not kept"):

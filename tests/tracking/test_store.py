@@ -9,6 +9,7 @@ import yaml
 
 import nystrom
 from nystrom.core.errors import InputError
+from nystrom.data import Schema
 from nystrom.tracking.model import log_model
 from nystrom.tracking.store import Store
 from nystrom.workflows.configs.files import shipped_folder
@@ -58,7 +59,7 @@ def test_the_experiment_id_is_followed(project, monkeypatch):
 
 def test_the_model_brings_its_code_and_pins_the_rest(project):
     run = Store().start_run("fit")
-    log_model(run, shipped_folder())
+    log_model(run, Schema("features"), shipped_folder())
     folder = run.folder / "model"
     flavour = yaml.safe_load((folder / "MLmodel").read_text())["flavors"]["python_function"]
     environment = yaml.safe_load((folder / flavour["env"]["virtualenv"]).read_text())

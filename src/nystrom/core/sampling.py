@@ -24,6 +24,26 @@ def round_robin(strata: Tensor, generator: torch.Generator) -> Tensor:
     return order[turns.argsort(stable=True)]
 
 
+def balanced_sample(points: Tensor, count: int) -> Tensor:
+    """Return the positions of up to ``count`` of some shuffled (n, d) points, whose mean is near that of all.
+
+    The points are halved again and again. Of each pair that is alike in the first coordinate, the one stays that keeps
+    the sum nearer. Choosing freely for the mean would favour points in the middle, or at the edge.
+    """
+    centred = (points - points.mean(0)).double().numpy()
+    kept = np.arange(min(len(points), count << max(0, (len(points) // count).bit_length() - 1)))
+    while len(kept) > count:
+        pairs = kept[centred[kept, 0].argsort(kind="stable")].reshape(-1, 2)
+        total = centred[pairs[:, 0]].sum(0)
+        for pair in (*pairs, *pairs):
+            step = centred[pair[1]] - centred[pair[0]]
+            if step @ (2 * total + step) < 0:
+                total += step
+                pair[:] = pair[::-1].copy()
+        kept = pairs[:, 0]
+    return torch.from_numpy(kept.copy())
+
+
 def trim_weights(weights: Tensor, strata: Tensor) -> Tensor:
     """Cap the largest weights of each stratum, until its n rows have an effective sample size of at least √n.
 

@@ -152,7 +152,7 @@ class Schema:
         """Return the schema as builtin data that JSON can hold. Checkpoints keep it, so keys are only ever added."""
         stored = {**asdict(self), "shape": list(self.shape), "columns": list(map(column_to_dict, self.columns))}
         # Studies and exported files hold schemas too, so one that uses none of these keeps its earlier form.
-        usual = {"dtype": "float32", "array_columns": [], "objective": None, "nonnegative": []}
+        usual: dict[str, Any] = {"dtype": "float32", "array_columns": [], "objective": None, "nonnegative": []}
         return {key: value for key, value in stored.items() if key not in usual or value != usual[key]}
 
     @classmethod

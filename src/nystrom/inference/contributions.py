@@ -1,12 +1,14 @@
 """Shapley values: how much each of a table's columns adds to a prediction, or takes from it."""
 
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.core.sampling import balanced_sample
 from nystrom.inference.predictor import FoldedScorer, Predictor
 from nystrom.model.network import Network
 from nystrom.tasks import Classification
@@ -16,11 +18,19 @@ PREDICTIONS, LEAST_BACKGROUND = 1024, 4
 #: The training rows whose contributions give the baseline and the importances, within a total of predictions.
 LEAST_TRAINING_ROWS, MOST_TRAINING_ROWS, TRAINING_PREDICTIONS = 16, 256, 2**18
 BLOCK_NUMBERS = 2**22
-#: Representative rows are chosen among this many.
-CANDIDATES = 2048
+
+
+class _Training(NamedTuple):
+    """The background rows; and other rows' positions in the kept sample, uncentred values and mean prediction."""
+
+    background: Tensor
+    positions: Tensor
+    values: Tensor
+    baseline: Tensor
+
 
 #: What each model's training rows gave. A model that has changed has another predictor.
-_KEPT: WeakKeyDictionary[Predictor, tuple[Tensor, Tensor, Tensor]] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Predictor, _Training] = WeakKeyDictionary()
 
 
 class Contributions:
@@ -55,8 +65,8 @@ class Contributions:
         """
         rows = (self.scorer.features(x) if features is None else features) if self.by_features else x
         means = self.task.predictive_mean(outputs.float().cpu())
-        positions, training, baseline = self._training
-        background, parts = self._background(positions), []
+        background, _, training, baseline = self._training
+        parts = []
         for block in torch.arange(len(x)).split(256):
             values = self._shapley(rows[block].float().cpu(), means[block], background) - training.mean(0)
             parts.append(self._shown(values, means[block]))
@@ -64,7 +74,7 @@ class Contributions:
 
     def of_training_rows(self) -> tuple[Tensor, Tensor]:
         """Return the positions of representative rows in the kept sample, and their (m, columns, c) contributions."""
-        positions, values, _ = self._training
+        _, positions, values, _ = self._training
         return positions, values - values.mean(0)
 
     def importances(self) -> dict[int, float]:
@@ -91,45 +101,35 @@ class Contributions:
     def _n_background(self) -> int:
         return max(LEAST_BACKGROUND, min(128, PREDICTIONS // (2 * max(1, len(self.columns) - 1))))
 
-    def _background(self, positions: Tensor) -> Tensor:
-        # Few training rows are each taken equally often, in other orders.
-        return self._sample[positions[: self._n_background].repeat(max(1, self._n_background // len(positions)))]
-
     @property
-    def _training(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Representative rows' positions, their contributions before centring, and their mean prediction."""
+    def _training(self) -> _Training:
         if self.scorer.predictor not in _KEPT:
             affordable = TRAINING_PREDICTIONS // (2 * self._n_background * max(1, len(self.columns)))
-            positions = self._representatives(max(LEAST_TRAINING_ROWS, min(MOST_TRAINING_ROWS, affordable)))
-            rows = self._sample[positions]
-            means = self._means(rows)
-            values = self._shapley(rows, means, self._background(positions))
-            _KEPT[self.scorer.predictor] = positions, values, means.mean(0)
+            candidates, effects = self._effects()
+            positions, background = (
+                candidates[balanced_sample(effects, count)]
+                for count in (max(LEAST_TRAINING_ROWS, min(MOST_TRAINING_ROWS, affordable)), self._n_background)
+            )
+            # Few training rows are each taken equally often, in other orders.
+            others = self._sample[background.repeat(self._n_background // len(background))]
+            means = self._means(self._sample[positions])
+            values = self._shapley(self._sample[positions], means, others)
+            _KEPT[self.scorer.predictor] = _Training(others, positions, values, means.mean(0))
         return _KEPT[self.scorer.predictor]
 
-    def _representatives(self, count: int) -> Tensor:
-        """Choose rows by herding: every start of them has about the sample's mean prediction and mean column effects.
+    def _effects(self) -> tuple[Tensor, Tensor]:
+        """Return random rows of the kept sample, and what a choice among them should be balanced on.
 
-        A column's effects in a row are those of giving that column alone to another row, and of taking it from there.
+        That is each row's prediction, and the effect of taking each column alone from another row, or giving it to one.
         """
-        generator = torch.Generator().manual_seed(0)
-        most = max(count, min(CANDIDATES, TRAINING_PREDICTIONS // 4 // max(1, len(self.columns))))
-        positions = torch.randperm(len(self._sample), generator=generator)[:most]
+        most = max(LEAST_TRAINING_ROWS, TRAINING_PREDICTIONS // 4 // max(1, len(self.columns)))
+        positions = torch.randperm(len(self._sample), generator=torch.Generator().manual_seed(0))[:most]
         rows = self._sample[positions]
-        means = self._means(rows)
-        effects = []
+        effects = [means := self._means(rows)]
         for column in range(len(self.columns)):
             own, other = self.owners == column, rows[column % len(rows)]
             effects += [means - self._means(other.where(own, rows)), self._means(rows.where(own, other))]
-        points = torch.cat([means, *effects], 1).double()
-        points -= points.mean(0)
-        products = points @ points.T
-        costs, chosen = products.diagonal().clone(), []
-        for _ in range(min(count, len(rows))):
-            chosen.append(int(costs.argmin()))
-            costs += 2 * products[chosen[-1]]
-            costs[chosen[-1]] = torch.inf
-        return positions[chosen]
+        return positions, torch.cat(effects, 1)
 
     @torch.no_grad()
     def _means(self, rows: Tensor) -> Tensor:

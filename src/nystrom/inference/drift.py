@@ -110,7 +110,8 @@ def _of_categories(name: str, old: np.ndarray, new: np.ndarray, old_gaps: np.nda
     # New rows bring unseen categories about as often as a training row is the only one of its own (Good-Turing).
     _, places, counts = np.unique(old, return_inverse=True, return_counts=True)
     tests = [
-        _compare_categories(np.nan_to_num(old, nan=-1), np.nan_to_num(new, nan=-1)),
+        # Unseen cells are rare categories each, and no one category that training lacked.
+        _compare_categories(np.nan_to_num(old, nan=-1), np.where(np.isnan(new), -2 - np.arange(len(new)), new)),
         _compare_shares(old_gaps, gaps),
         _compare_shares(counts[places] == 1, unseen) if unseen.mean() > (counts[places] == 1).mean() else None,
     ]
@@ -124,7 +125,7 @@ def _of_features(network: Network, rows: Rows, positions: torch.Tensor) -> list[
         features = [scorer.features(rows[part].to(network.device)).flatten(1) for part in positions.split(64)]
     new, old = torch.cat(features).float().cpu(), network.sample_features().flatten(1).cpu()
     old = old[torch.randperm(len(old), generator=torch.Generator().manual_seed(0))]
-    parts = {schema.kind: torch.ones(old.shape[1], dtype=torch.bool)}
+    parts: dict[str, torch.Tensor] = {schema.kind: torch.ones(old.shape[1], dtype=torch.bool)}
     if schema.blocks and (owners := network.column_ids) is not None:
         parts = {block.name: owners == len(schema.columns) + number for number, block in enumerate(schema.blocks)}
     found = []
@@ -207,7 +208,9 @@ _USUAL: WeakKeyDictionary[Predictor, _Usual] = WeakKeyDictionary()
 def report_changed_columns(scorer: FoldedScorer, rows: Rows) -> None:
     """Warn of important columns in which most rows have a gap, an unseen category or an unusual number."""
     network = scorer.network
-    if not (network.schema.kind == "table" or network.schema.columns) or not network.evidence.sample.count:
+    if not (network.schema.kind == "table" or network.schema.columns) or not (
+        network.evidence.sample.count and len(rows)
+    ):
         return
     if scorer.predictor not in _USUAL:
         if not network.sample_inputs().numel():

@@ -36,8 +36,6 @@ class _Served:
         try:
             # Not ``read_rows``, which would take a request's text for the path of a table on the server.
             rows, table = self.network.schema.read(self._unpacked(inputs))
-            if not len(rows):
-                raise InputError("The request has no rows. Send at least one.")
             columns = Answerer(self.network, question).answer(rows, table)
         except InputError as error:
             raise _BadRequest(str(error), INVALID_PARAMETER_VALUE) from None

@@ -40,11 +40,11 @@ def read_parquet(path: Path, expected: Sequence[str]) -> Table:
     """Return the table, with rows numbered from 0. One that would crowd memory is read a column at a time."""
     files = _Files(path)
     if not is_large(BYTES_A_CELL * files.count * len(files.schema)):
-        return _as_table(files.read(), path, expected, 0)
+        return _as_table(files.read(), files, expected, 0)
     check_memory(BYTES_A_ROW * files.count, f"Reading {path}", "Use fewer rows.")
     names = files.schema.names
     columns = StoredColumns(len(names), lambda index: numbers_or_text(files.read(names[index]).column(0)))
-    header = _as_table(files.schema.empty_table(), path, expected, 0)
+    header = _as_table(files.schema.empty_table(), files, expected, 0)
     return replace(header, columns=columns, row_numbers=np.arange(files.count))
 
 
@@ -55,26 +55,29 @@ def read_parquet_parts(path: Path, expected: Sequence[str], cells: int) -> Itera
     for batch in files.batches(size):
         waiting.append(batch)
         if (count := sum(map(len, waiting))) >= size:
-            yield _as_table(files.joined(waiting), path, expected, start)
+            yield _as_table(files.joined(waiting), files, expected, start)
             start, waiting = start + count, []
-    yield _as_table(files.joined(waiting or [files.schema.empty_table()]), path, expected, start)
+    yield _as_table(files.joined(waiting or [files.schema.empty_table()]), files, expected, start)
 
 
-def _as_table(found: pa.Table, path: Path, expected: Sequence[str], start: int) -> Table:
+def _as_table(found: pa.Table, files: "_Files", expected: Sequence[str], start: int) -> Table:
     """An index stored by pandas loses its name, unless it is expected."""
-    stored = found.schema.pandas_metadata or {}
+    # The rows carry a second copy of this description, which has not been checked for damage.
+    stored = files.schema.pandas_metadata or {}
     keys = set(map(name_key, expected))
     saved_index = [
         name for name in stored.get("index_columns", ()) if isinstance(name, str) and name_key(name) not in keys
     ]
     # Parquet keeps categories of text as such, but those of numbers only in pandas' description.
-    declared = [column["field_name"] for column in stored.get("columns", ()) if column["pandas_type"] == "categorical"]
+    declared = [
+        column.get("field_name") for column in stored.get("columns", ()) if column.get("pandas_type") == "categorical"
+    ]
     columns = [
         cells.dictionary_encode() if name in declared and pa.types.is_primitive(cells.type) else cells
         for name, cells in zip(found.column_names, found.columns, strict=True)
     ]
     names = ["" if name in saved_index else name for name in found.column_names]
-    return Table.of(str(path), names, columns, start + np.arange(found.num_rows))
+    return Table.of(str(files.path), names, columns, start + np.arange(found.num_rows))
 
 
 def _walk_partitions(folder: Path) -> Iterator[Path]:
