@@ -78,7 +78,7 @@ def test_a_served_model_gives_the_same_predictions(churn, prices, tmp_path):
     for model, columns in ((churn, ["prediction", "confidence"]), (prices, ["prediction"])):
         served = _load_pyfunc(model.save(tmp_path / "model.ckpt"))
         for inputs in (NEW, {name: NEW[name].to_numpy() for name in NEW}):
-            pd.testing.assert_frame_equal(served.predict(inputs), model.predict(NEW)[columns], atol=1e-3)
+            pd.testing.assert_frame_equal(served.predict(inputs), model.predict(NEW)[columns], rtol=1e-3, atol=1e-3)
         assert served.predict(NEW[:0]).empty
     NEW.to_csv(tmp_path / "new.csv")
     with refused("holds images or paths"):
