@@ -109,7 +109,7 @@ def page():
     if browser is None:
         pytest.skip("neither chromium nor google-chrome is on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser).new_page()
+        yield playwright.chromium.launch(executable_path=browser).new_context().new_page()
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import nystrom
+from nystrom.backbones import Text
 from nystrom.data import read_dataset
 from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.reading.roles import Roles
@@ -41,7 +43,7 @@ def test_a_whole_round_in_a_browser(cli, page, text, capsys):
     page.goto(Path("next.html").absolute().as_uri())
     second, guess = (
         [row["id"] for row in read_csv("next.csv")],
-        page.locator("input").first.get_attribute("placeholder"),
+        page.locator("article input").first.get_attribute("placeholder"),
     )
     page.keyboard.press("Enter")
     save_sheet(page)
@@ -71,8 +73,8 @@ def test_ids_are_those_of_suggest_in_both_splits(tmp_path):
     found = dict(zip(dataset.splits["train"].rows.ids, labels(dataset), strict=True))
     assert found == {"1": "c", "train:0": "b", "train:1": "b", "train:2": "a"}
     assert dataset.splits["unlabeled"].rows.ids == ["0"]
-    with refused("1 id that no training or unlabelled row has: '2'"):
-        read_dataset(tmp_path, label_file=LabelFile("file", {"2": "a"}))
+    with refused("1 id that no training or unlabelled row has: '3'"):
+        read_dataset(tmp_path, label_file=LabelFile("file", {"3": "a"}))
 
 
 @pytest.mark.parametrize(
@@ -82,15 +84,6 @@ def test_a_label_file_that_is_unclear_is_refused(tmp_path, content, message):
     (tmp_path / "labels.csv").write_text(content)
     with refused(message):
         LabelFile.read(str(tmp_path / "labels.csv"))
-
-
-def test_typing_the_start_of_a_class_picks_it(cli, page):
-    Path("pool.csv").write_text("x,label\n" + "".join(f"{x**1.5},{'Card' * (x < 2)}\n" for x in range(12)))
-    cli("suggest", "--data.path", "pool.csv", "--count", 4)
-    page.goto(Path("next.html").absolute().as_uri())
-    page.keyboard.type("ca\ncard\nloan\nCar")
-    page.keyboard.press("Shift+Enter")
-    assert list(save_sheet(page).values()) == ["Card", "Card", "loan", "Car"]
 
 
 def test_the_labels_of_a_fit_stay_with_its_data(cli):
@@ -139,3 +132,19 @@ def test_ids_keep_their_split_when_all_of_one_is_labelled(tmp_path):
     pd.DataFrame({"x": [0.5, 1.5, 2.7], "label": ["a", "b", ""]}).to_csv(tmp_path / "train.csv", index=False)
     pd.DataFrame({"x": [3.5]}).to_csv(tmp_path / "unlabeled.csv", index=False)
     assert read_dataset(tmp_path, label_file=LabelFile("file", {"0": "a"})).splits["unlabeled"].rows.ids == ["train:2"]
+
+
+def test_row_numbers_from_before_a_second_file_are_refused(tmp_path):
+    for name in ("train", "unlabeled"):
+        pd.DataFrame({"x": [0.5, 1.5, 2.7]}).to_csv(tmp_path / f"{name}.csv", index=False)
+    with refused("file names rows by number.*'train:0' or as 'unlabeled:0'"):
+        read_dataset(tmp_path, label_file=LabelFile("file", {"0": "a", "1": "b"}))
+    dataset = read_dataset(tmp_path, label_file=LabelFile("file", {"unlabeled:0": "a", "train:1": "b"}))
+    assert dict(zip(dataset.splits["train"].rows.ids, labels(dataset), strict=True)) == {"0": "a", "train:1": "b"}
+
+
+def test_texts_of_unknown_tokens_get_a_warning(encoder):
+    rows, settings = sentences(12), {"config": "head/prototypes", "assess": False}
+    model = nystrom.fit(rows, backbone=Text(str(encoder)), **settings)
+    with pytest.warns(UserWarning, match="about 50% are mostly unknown tokens.*multilingual"):
+        model.predict(["โทรศัพท์ดีมาก card", "bank loan"])

@@ -135,7 +135,8 @@ def without_stale_labels(config: Config, saved: LoadedCheckpoint, flags: Sequenc
     data = config["data"]
     stored = saved.config["data"]
     inherited = data.get("labels") == stored.get("labels") and not _has_flag(flags, "--data.labels")
-    if data.get("labels") and inherited and data.get("path") != stored.get("path"):
+    paths = {Path(each["path"]).expanduser().resolve() if each.get("path") else None for each in (data, stored)}
+    if data.get("labels") and inherited and len(paths) > 1:
         return with_value(config, "data.labels", None)
     return config
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nystrom.cli.terminal import Parser, check_output, print_summary, short_path
 from nystrom.core.errors import InputError, check_count
+from nystrom.core.messages import warn
 
 SHEET_IMAGES = 400
 
@@ -45,6 +46,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
         saved.path if saved else None,
         *options.config,
     )
+    if Path("labels.csv").is_file() and not config["data"].get("labels"):
+        warn("labels.csv is not on this sheet, which saves under that name. To keep it, add --data.labels labels.csv.")
     suggestions = suggested_rows(config, saved, options.count, options.allow_import)
     rows = suggestions.rows
     write_table(options.output, {"id": as_typed(rows.ids), "rank": list(range(1, len(rows) + 1))})

@@ -89,10 +89,15 @@ def _checksum(values: Tensor | None) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Those of the splits train, val, test and unlabeled that have rows."""
+    """Those of the splits train, val, test and unlabeled that have rows.
+
+    Attributes:
+        numbering: A mark of each file that can be labelled and has row numbers for ids, which hold only in that file.
+    """
 
     schema: Schema
     splits: dict[str, Split]
+    numbering: tuple[str, ...] = ()
 
     def with_target_summary(self) -> Dataset:
         """Note in the schema which targets are never negative, or the last of the classes that have the fewest rows."""
@@ -112,12 +117,12 @@ class Dataset:
         if self.schema.kind != "images":
             raise InputError("The backbone takes images, but the data is rows of numbers. Give images, or no backbone.")
         splits = {name: replace(split, rows=split.rows.with_image_format(image)) for name, split in self.splits.items()}
-        return Dataset(replace(self.schema, image=image, shape=image.shape), splits)
+        return replace(self, schema=replace(self.schema, image=image, shape=image.shape), splits=splits)
 
     def with_blocks(self, blocks: Sequence[Block]) -> Dataset:
         """Return the same table with its texts and images in the formats that a backbone wants."""
         splits = {name: replace(split, rows=split.rows.with_blocks(blocks)) for name, split in self.splits.items()}
-        return Dataset(self.schema.with_blocks(blocks), splits)
+        return replace(self, schema=self.schema.with_blocks(blocks), splits=splits)
 
 
 def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> Dataset:
@@ -137,4 +142,4 @@ def group_classes(dataset: Dataset, groups: Mapping[str, Sequence[object]]) -> D
         for name, split in dataset.splits.items()
     }
     schema = replace(schema, classes=classes, groups=compose_groups(schema.groups, group_of, classes))
-    return Dataset(schema, splits).with_target_summary()
+    return replace(dataset, schema=schema, splits=splits).with_target_summary()

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from nystrom.core.messages import notice
-from nystrom.data import Rows, Schema
+from nystrom.data import Dataset, Rows, Split
+from nystrom.data.reading.label_file import LabelFile, id_key
 from nystrom.reports.pages import write_page
-from nystrom.reports.previews import preview
+from nystrom.reports.previews import Preview, preview
 
 PICTURE_SIDE = 224
 MOST_ROWS = 1000
@@ -20,19 +23,63 @@ class Suggestions:
     """Rows to label, with the model's guess for each, and the labels of ``--data.labels`` so far."""
 
     rows: Rows
-    schema: Schema
+    dataset: Dataset
     guesses: list[str]
-    earlier: Mapping[str, str]
+    earlier: LabelFile | None
     source: str
 
     def write_sheet(self, path: Path) -> None:
-        ids = self.rows.ids[:MOST_ROWS]
+        schema, ids = self.dataset.schema, self.rows.ids[:MOST_ROWS]
         if len(self.rows) > MOST_ROWS:
             notice(f"The sheet shows the first {MOST_ROWS:,} suggestions. Label those, and ask again.")
         cards = [
-            (name, self.guesses[at], preview(self.rows, at, self.schema, PICTURE_SIDE)) for at, name in enumerate(ids)
+            (self._sheet_id(name), self.guesses[at], preview(self.rows, at, schema, PICTURE_SIDE))
+            for at, name in enumerate(ids)
         ]
-        data = {"earlier": list(self.earlier.items()), "classes": list(map(str, self.schema.classes))}
-        # The browser keeps a sheet's work under this name, so that a later sheet does not show it as its own.
-        key = hashlib.sha256(json.dumps([self.source, ids, data]).encode()).hexdigest()[:16]
-        write_page(path, "labelling.html", title="Label these next", cards=cards, data={**data, "key": key})
+        labels = self._earlier_labels()
+        fixed = self._own_counts(labels)
+        data = {
+            "earlier": [(self._sheet_id(name), label) for name, label in labels.items()],
+            "classes": list(map(str, schema.classes)),
+            "fromFile": sorted({name for label in labels.values() for name in label} - fixed.keys()),
+            "fixed": list(fixed.items()),
+            "task": schema.task,
+            "key": self._storage_key(),
+        }
+        earlier = [(self._sheet_id(name), "", shown) for name, shown in self._previews(list(labels)[-MOST_ROWS:])]
+        write_page(path, "labelling.html", title="Label these next", cards=cards, earlier_cards=earlier, data=data)
+
+    def _sheet_id(self, name: str) -> str:
+        """Beside the rows of a train file, a row number says that it is one of the unlabeled file."""
+        return f"unlabeled:{name}" if name.isdecimal() and len(self.dataset.numbering) > 1 else name
+
+    def _earlier_labels(self) -> dict[str, list[str]]:
+        """Return the classes of each id in the file, as the data spells the id."""
+        if self.earlier is None:
+            return {}
+        by_id = self.earlier.classes_by_id(sets=self.dataset.schema.task == "multilabel")
+        known = {id_key(name): name for split in self._splits for name in split.rows.ids}
+        return {known.get(id_key(name), name): label for name, label in by_id.items()}
+
+    @property
+    def _splits(self) -> list[Split]:
+        return [self.dataset.splits[name] for name in ("train", "unlabeled") if name in self.dataset.splits]
+
+    def _own_counts(self, in_file: dict[str, list[str]]) -> Counter[str]:
+        """Count the labels that the data has itself."""
+        train, schema = self.dataset.splits.get("train"), self.dataset.schema
+        if train is None or train.targets is None or not schema.classes:
+            return Counter()
+        own = train.targets[torch.tensor([name not in in_file for name in train.rows.ids], dtype=torch.bool)]
+        counts = (schema.to_task().dense(own) > 0).sum(0).tolist() if len(own) else []
+        return +Counter(dict(zip(map(str, schema.classes), counts, strict=False)))
+
+    def _previews(self, names: list[str]) -> list[tuple[str, Preview | None]]:
+        """A row that has none of the classes has left the data set, and is shown by its id alone."""
+        places = {name: (split.rows, place) for split in self._splits for place, name in enumerate(split.rows.ids)}
+        schema = self.dataset.schema
+        return [(name, preview(*places[name], schema, PICTURE_SIDE) if name in places else None) for name in names]
+
+    def _storage_key(self) -> str:
+        """Return the name under which a browser keeps the work of all sheets about this data."""
+        return hashlib.sha256(json.dumps([self.source, self.dataset.numbering]).encode()).hexdigest()[:16]

@@ -57,8 +57,8 @@ def suggested_rows(
     chosen = suggest(examples, count, network.head if saved else None)
     rows = JoinedRows(pools, [name for pool in pools for name in pool.ids], chosen)
     guesses = _guesses(network, examples, examples.unlabeled[chosen], trained=saved is not None)
-    earlier = LabelFile.read(data.labels).labels if data.labels else {}
-    return Suggestions(rows, network.schema, guesses, earlier, str(data_path(data) or data.name))
+    earlier = LabelFile.read(data.labels) if data.labels else None
+    return Suggestions(rows, data.dataset, guesses, earlier, str(data_path(data) or data.name))
 
 
 def _guesses(network: Network, features: Examples, rows: Tensor, *, trained: bool) -> list[str]:

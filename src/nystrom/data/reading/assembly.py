@@ -15,9 +15,9 @@ from nystrom.core.tallies import summed_warnings
 from nystrom.data.dataset import Dataset, Split
 from nystrom.data.formats.discovery import PREDICTED_SPLITS, find_splits, read_in_parts
 from nystrom.data.formats.memory import as_training_split, name_splits, separate_targets, with_targets
-from nystrom.data.formats.raw import SPLITS, RawSparse, RawSplit, SplitReaders
+from nystrom.data.formats.raw import SPLITS, RawImages, RawSparse, RawSplit, SplitReaders
 from nystrom.data.reading.description import describe_inputs
-from nystrom.data.reading.label_file import LabelFile
+from nystrom.data.reading.label_file import LABELLED_SPLITS, LabelFile
 from nystrom.data.reading.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
 from nystrom.data.reading.roles import NO_ROLES, Roles
 from nystrom.data.rows.base import JoinedRows, Rows
@@ -92,7 +92,8 @@ def read_dataset(
         schema = replace(schema, task=task or schema.task, version=version, id_column=roles.id, objective=objective)
     rows = _encode_inputs(raw_splits, schema, roles)
     if label_file:
-        given = label_file.apply(rows, labels, sets=schema.task == "multilabel")
+        task = task or (label_file.task if is_new else None)
+        given = label_file.apply(rows, labels, task or (None if is_new else schema.task))
         labels |= given
         training_labels = Labels.joined(list(given.values()))
     if is_new and training_labels:
@@ -106,11 +107,29 @@ def read_dataset(
         labels = {}
 
     splits = _split_by_labels(raw_splits, rows, labels, schema, roles)
+    if label_file and "unlabeled" in splits:
+        splits["unlabeled"] = Split(label_file.without_rejected(splits["unlabeled"].rows), None)
+        splits = {name: split for name, split in splits.items() if len(split.rows)}
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
+        if label_file:
+            raise InputError(f"{label_file.source} gives no row a label. Label some in the sheet, and save it again.")
         raise no_labels_error(first, schema.target)
     if validation is not None:
         splits["val"] = _read_validation(validation, target, schema, roles)
-    return Dataset(schema, splits).with_target_summary() if is_new else Dataset(schema, splits)
+    dataset = Dataset(schema, splits, _numbering(raw_splits, schema))
+    return dataset.with_target_summary() if is_new else dataset
+
+
+def _numbering(raw_splits: Mapping[str, RawSplit], schema: Schema) -> tuple[str, ...]:
+    """Mark each file by its first row, so that rows may be added at its end."""
+    marks = []
+    for raw in (raw_splits[name] for name in LABELLED_SPLITS if name in raw_splits):
+        if isinstance(raw, Table) and not (schema.id_column or raw.row_names):
+            indices = [index for name in schema.input_names[:3] if (index := raw.find(name)) is not None]
+            marks.append(str([raw.columns[index][0].as_py() for index in indices]))
+        elif not isinstance(raw, Table | RawImages):
+            marks.append(raw.source)
+    return tuple(marks)
 
 
 def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:

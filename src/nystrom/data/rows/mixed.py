@@ -16,6 +16,9 @@ from nystrom.data.rows.images import ImageRows
 from nystrom.data.rows.texts import TextRows
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 
+NOTED_UNKNOWN_SHARE = 0.05
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 @dataclass(frozen=True, eq=False)
 class MixedRows(Rows):
@@ -68,6 +71,11 @@ def _in_format(rows: Rows, block: Block) -> Rows:
             notice(f"{texts}, {empty:,} are empty, and tell nothing.")
         if cut := rows.count_cut():
             warn(f"{texts}, {cut:,} are cut to {block.width} tokens.")
+        if (share := rows.unknown_share()) >= NOTED_UNKNOWN_SHARE:
+            warn(
+                f"{texts}, about {share:.0%} are mostly unknown tokens to the encoder. For other languages, fit with "
+                f"--config backbone/text --model.backbone.name {MULTILINGUAL_ENCODER}."
+            )
     return rows
 
 

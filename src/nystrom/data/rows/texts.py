@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +17,7 @@ from nystrom.data.rows.base import Rows, digest, take
 
 #: No tokenizer adds more special tokens than this.
 _SPECIAL_TOKENS = 8
+_SAMPLED_TEXTS = 200
 
 
 @lru_cache(4)
@@ -26,6 +28,12 @@ def _tokenizer(wanted: TextFormat) -> Any:
     tokenizer.no_padding()
     tokenizer.enable_truncation(wanted.length)
     return tokenizer
+
+
+@lru_cache(4)
+def _unknown_id(wanted: TextFormat) -> int | None:
+    model = json.loads(wanted.tokenizer)["model"]
+    return _tokenizer(wanted).token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
 
 def _encodings(texts: Sequence[str], wanted: TextFormat) -> list[Any]:
@@ -66,6 +74,15 @@ class TextRows(Rows):
         room = self.format.length - len(self.format.prompt.encode()) - _SPECIAL_TOKENS
         long = [text for text in self.texts if len(text.encode()) > room]
         return sum(bool(encoding.overflowing) for encoding in _encodings(long, self.format))
+
+    def unknown_share(self) -> float:
+        """Return about what share of the texts have most of their letters in tokens that the encoder does not know."""
+        texts = self.texts[:: max(1, len(self.texts) // _SAMPLED_TEXTS)]
+        unknown, count = _unknown_id(self.format), 0
+        for encoding in _encodings(texts, self.format):
+            sizes = np.array([end - start for start, end in encoding.offsets])
+            count += 2 * sizes[np.array(encoding.ids) == unknown].sum() > max(0, sizes.sum() - len(self.format.prompt))
+        return count / max(1, len(texts))
 
     def row_keys(self) -> list[bytes]:
         # The format is the backbone's, whose own key covers it.
