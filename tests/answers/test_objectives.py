@@ -16,6 +16,8 @@ from nystrom.heads import LinearHead
 from nystrom.inference import Predictor
 from nystrom.solvers import Ridge
 from nystrom.tasks import make_task
+from nystrom.workflows.compare.peers import TREES, Peers
+from nystrom.workflows.runner import FitRunner
 from tests.data.checks import refused, said
 from tests.samples import small_head
 
@@ -133,7 +135,7 @@ def test_counts_and_amounts_are_no_classes(targets, objective, notices):
     assert said(notices, f"--model.objective {objective} suits")
 
 
-@pytest.mark.parametrize("sizes", [(800, 150, 50), (50, 10, 2), (30,) * 6, (90, 3, 80, 1)])
+@pytest.mark.parametrize("sizes", [(800, 150, 50), (50, 10, 2), (236, 61, 3), (30,) * 6, (90, 3, 80, 1)])
 def test_uneven_classes_stay_classes(sizes):
     rows = pd.DataFrame({"x": np.cos(range(sum(sizes))), "y": np.repeat(range(len(sizes)), sizes)})
     assert read_dataset(rows).schema.task == "classification"
@@ -159,3 +161,36 @@ def test_several_targets_have_their_own_scores_and_floors():
     assert found[:, 0].min() == 0 > found[:, 1].min()
     for name, values in zip(("cost €", "change"), found.T, strict=True):
         assert scores[f"rmse/{name}"] == pytest.approx(np.sqrt(((values - rows[name]) ** 2).mean()), abs=1e-4)
+
+
+def test_intervals_widen_with_an_exposure_beyond_training(claims):
+    rows, mean = policies(300, 1)
+    truth = np.random.default_rng(0).poisson(8 * mean)
+    with pytest.warns(UserWarning, match="Far outside"):
+        found = claims.predict(rows.assign(years=8 * rows.years), coverage=0.9)
+    assert ((found.lower <= truth) & (truth <= found.upper)).mean() > 0.7
+
+
+def test_the_median_of_mostly_zero_amounts_is_zero():
+    rows = policies(1200, objective="gamma")[0]
+    rows["y"] *= rows.index % 5 == 0
+    found = nystrom.fit(rows, config="head/linear", objective="tweedie").predict(rows, quantiles=[0.5, 0.95])
+    assert (found["quantile:0.5"] == 0).all() and (found["quantile:0.95"] > 0).all()
+
+
+def test_the_peers_of_a_comparison_learn_rates(project):
+    (rows := policies(600)[0]).to_csv("rows.csv", index=False)
+    config = {"model": {"objective": "poisson"}, "data": {"path": "rows.csv", "exposure": "years", "val_fraction": 0.3}}
+    runner = FitRunner(config)
+    held = runner.data.selections["val"].index.numpy()
+    mean, trees = (Peers(runner, config).fit(name, runner.data)[0]("val").exp()[:, 0] for name in ("the mean", TREES))
+    np.testing.assert_allclose(mean / rows.years.to_numpy()[held], rows.y.sum() / rows.years.sum(), rtol=0.05)
+    assert np.abs(np.log(trees.numpy() / policies(600)[1].to_numpy()[held])).mean() < 0.25
+
+
+def test_a_study_that_took_counts_for_classes_goes_on(cli):
+    rows = policies(300)[0].assign(y=np.repeat(range(5), [170, 80, 35, 13, 2]))
+    rows.to_csv("rows.csv", index=False)
+    flags = ["tune", "--data.path", "rows.csv", "--config", "head/nystrom", "--study", "s", "--model.assess", "false"]
+    cli(*flags, "--trials", 1, "--data.task", "classification")
+    assert "val/accuracy" in cli(*flags, "--trials", 2)["metrics"]

@@ -163,7 +163,7 @@ def test_new_customers_at_the_usual_rate_are_no_drift():
 
 def test_predict_warns_of_an_important_column_alone(prices):
     rows = customers(100, seed=1)
-    with pytest.warns(NystromWarning, match="'size' carries 9.% of the model's importance.* in 100% of the rows"):
+    with pytest.warns(NystromWarning, match="'size' matters to the model.* in 100% of the rows"):
         prices.predict(rows.assign(size=rows["size"] / 100))
     with warnings.catch_warnings(action="error"):
         prices.predict(rows)
@@ -176,3 +176,23 @@ def test_a_report_needs_no_labels(churn, tmp_path):
     assert "Unlike the training rows in &#39;calls&#39;." in page and 'id="errors"' not in page
     page = churn.report(rows, tmp_path / "r.html").read_text()
     assert 'id="drift"' in page and "Largest contributions" in page
+
+
+def test_the_latest_training_rows_are_no_drift_and_an_empty_date_is_noted():
+    rows = delays(2500, 0).assign(day=pd.date_range("2020-01-01", periods=2500).astype(str))
+    model = nystrom.fit(rows, time="day", head=small_head("head/table_fast"))
+    assert not model.drift(rows).drifted.any()
+    with pytest.warns(NystromWarning, match="1 empty cell in 'day'"):
+        model.predict({"x": 2.0, "idle": 0.0, "day": ""})
+
+
+@pytest.mark.filterwarnings("ignore::nystrom.core.messages.NystromWarning")
+def test_each_date_has_its_own_trend_and_a_year_shares_that_of_its_date():
+    def rows(days):
+        sold = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+        born = pd.Timestamp("1950-01-01") + pd.to_timedelta(np.random.default_rng(1).integers(0, 9000, len(days)), "D")
+        return pd.DataFrame({"sold": sold, "year": sold.year, "born": born, "y": days / 10})
+
+    model = nystrom.fit(rows(np.random.default_rng(0).integers(0, 1096, 400)), preset="fast", assess=False)
+    found = model.predict(rows(np.array([1500, 2500, 5000]))).prediction
+    assert found[0] == pytest.approx(150, abs=8) and found[1] == pytest.approx(found[2], abs=5)

@@ -214,7 +214,7 @@ class Model(Network):
         from nystrom.reports.pages import render
 
         schema, estimate = self.schema, self.estimate
-        names = [schema.input_names[index] for index in schema.used_inputs] if schema.columns or schema.blocks else []
+        names = schema.used_names if schema.columns or schema.blocks else []
         lines = {
             "Task": self.task.name,
             "Target": schema.target,

@@ -29,6 +29,16 @@ SETTINGS_FLAGS = tuple(f"--{name}" for name in (*TOP_KEYS, "print_config"))
 STORAGE = ("mlflow", "sqlalchemy", "sqlite3", "psycopg2")
 
 
+class _Levels(argparse.Action):
+    """Takes a list with or without its brackets, commas and quotes."""
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, flag: Any = None) -> None:
+        try:
+            namespace.quantiles = list(map(float, " ".join(words).strip("[] ").replace(",", " ").split()))
+        except ValueError:
+            raise InputError(f"--quantiles is {' '.join(words)}. Give probabilities, such as '[0.1, 0.9]'.") from None
+
+
 class Parser(argparse.ArgumentParser):
     """Reports a wrong flag like any other bad input."""
 
@@ -36,10 +46,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog=f"nystrom {command}", description=description, allow_abbrev=False)
 
     def add_quantiles_flag(self) -> None:
-        def levels(text: str) -> list[float]:
-            return [float(level) for level in text.strip("[] ").replace(",", " ").split()]
-
-        self.add_argument("--quantiles", type=levels, metavar="LEVELS", help="Add quantiles, such as '[0.1, 0.9]'.")
+        self.add_argument(
+            "--quantiles", nargs="+", action=_Levels, metavar="LEVEL", help="Add quantiles, such as '[0.1, 0.9]'."
+        )
 
     def add_import_flag(self) -> None:
         self.add_argument(

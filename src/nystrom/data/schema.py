@@ -85,6 +85,10 @@ class Schema:
     objective: Objective | None = None
     nonnegative: list[bool] = field(default_factory=list)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model that was pickled whole lacks the fields that later formats have added.
+        self.__dict__.update(vars(Schema(state["kind"])) | state)
+
     @property
     def has_column_stage(self) -> bool:
         """Whether rows hold NaN for gaps and codes for categories, which the model turns into features."""
@@ -127,6 +131,10 @@ class Schema:
         """The places among those names of the columns that the model reads."""
         ignored = {index for index, column in enumerate(self.columns) if isinstance(column, IgnoredColumn)}
         return [index for index in range(len(self.input_names)) if index not in ignored]
+
+    @property
+    def used_names(self) -> list[str]:
+        return list(map(self.input_names.__getitem__, self.used_inputs))
 
     @property
     def exposure_feature(self) -> int | None:

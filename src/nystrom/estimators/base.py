@@ -107,9 +107,9 @@ class HeadEstimator(BaseEstimator):
         size = max(1, CHUNK_NUMBERS // X.shape[1])
         return np.concatenate([predict(X[start : start + size].toarray()) for start in range(0, X.shape[0], size)])
 
-    def export(self, path: str | os.PathLike[str], *, raw: bool = False) -> Path:
+    def export(self, path: str | os.PathLike[str], *, raw: bool = False, **options: Any) -> Path:
         """Write an ``.onnx`` or ``.pt2`` file that takes float32 rows, as ``nystrom.inference.export`` does."""
-        return export(self._network(), path, raw=raw)
+        return export(self._network(), path, raw=raw, **options)
 
     def _network(self) -> Network:
         check_is_fitted(self, "head_")

@@ -49,7 +49,11 @@ def keep_calibration_data(feed: Feed, data: SplitData, held_out: OutOfFold | Non
     else:
         shares_rows = data.shares_training_source("val")
         after_refit = own if shares_rows and own and data.leave_one_out_is_valid(own.data) else None
-        _keep_held_out(feed, with_novelty_signals(feed, held_out), train, own, after_refit, shares_rows)
+        held_out = with_novelty_signals(feed, held_out)
+        if train.validation and not data.rows_are_independent and feed.kept_outputs("val") is not None:
+            # The model has learned from the latest rows or the other groups too, which the rest cannot stand for.
+            _keep_sample(feed, train.joined(train.validation))
+        _keep_held_out(feed, held_out, train, own, after_refit, shares_rows)
     feed.network.evidence.to(feed.network.device)
 
 
@@ -165,7 +169,8 @@ def _errors_in_spreads(feed: Feed, parts: list[OutOfFold]) -> list[Tensor]:
     targets = torch.cat([part.data.require_targets() for part in parts])
     residuals = (targets - task.predictive_mean(outputs)) / spreads
     counts = feed.network.schema.objective == "poisson" and not (targets % 1).any()
-    kept.residuals.fit(outputs[unseen], residuals[unseen], len(parts[0].data), whole=counts)
+    zeros = (targets == 0) & (targets >= 0).all(0)
+    kept.residuals.fit(outputs[unseen], residuals[unseen], zeros[unseen], len(parts[0].data), whole=counts)
     return list((errors / spreads).split([len(part.data) for part in parts]))
 
 

@@ -40,14 +40,12 @@ class OffsetHead(Head):
         return data.apply(lambda x: x[:, self.feature, None].cpu() / INDEX_SCALE)
 
     def _as_rates(self, data: Examples) -> Examples:
-        """The deviance of a total is that of its rate, times the exposure to the power of 2 - p."""
         assert isinstance(data.task, Tweedie)
-        exposures = self._exposures(data)
-        weights = exposures[:, 0] ** (2 - data.task.power)
+        rates, weights = data.task.rates(data.require_targets(), self._exposures(data))
         weights = weights / weights.mean() * (1 if data.weights is None else data.weights)
         return replace(
             data.mapped_by_feature(self._without_exposure),
-            targets=data.require_targets() / exposures,
+            targets=rates,
             weights=weights,
             validation=data.validation and self._as_rates(data.validation),
         )

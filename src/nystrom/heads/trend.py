@@ -1,5 +1,9 @@
 """The slopes along which predictions go on beyond each column's training range."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +17,13 @@ from nystrom.solvers.moments import gather_moments
 MOST_ROWS, MOST_COLUMNS, SAMPLE_ROWS = 20_000, 3000, 2048
 #: The share of a column's rows in each of its outer pieces, and the penalty on their slopes for each row.
 TAIL_SHARE, PENALTY = 0.2, 0.001
-#: A column whose correlation with the rows' times is above this counts time too, such as the year beside a date.
+#: A column whose correlation with the rows' times is above this counts that time too.
 TIME_CORRELATION = 0.95
 #: Time is cut into this many periods. Each is one piece of evidence, however many rows it has.
-PERIODS = 24
-#: Forward validation starts after this share of the periods.
+PERIODS, RECENT_PERIODS = 24, 5
+#: Forward validation starts after this share of the periods, and so can vouch for no longer a reach than the rest.
 FIRST_SHARE = 0.25
+REACHES = (0.75, 0.35, 0.15, 0.05)
 
 
 class Trend(NamedTuple):
@@ -47,24 +52,27 @@ def fit_trend(data: Examples, low: Tensor, high: Tensor) -> Trend:
         tails = (x[:, numbers] - x[:, numbers].clamp(lower, upper)) / spreads[numbers]
         return torch.cat([tails.clamp(max=0), tails.clamp(min=0), x[:, used] / spreads[used]], 1)
 
+    def fitted(weights: Tensor, x: Tensor) -> Tensor:
+        return pieces(x) @ weights
+
     moments = gather_moments(data.mapped(pieces))
     factor = moments.factor(moments.total * (PENALTY + 1 / len(data)), None)
     solution = torch.cholesky_solve(moments.cross, factor).to(slopes)
     below, above, common = solution.split([len(numbers), len(numbers), len(used)])
     slopes[:, numbers] = (torch.stack([below, above]) + common[is_number[used]]) / spreads[numbers, None]
 
-    # Columns that count time move together, so one of them carries the trend of all.
-    clocks = _clocks(data, numbers)
-    if len(clocks):
+    # Columns that count the same time move together, so the finest of them carries the trend of all.
+    for clocks in _clocks(data.at_most(SAMPLE_ROWS), numbers):
         others = solution * ~torch.isin(torch.cat([numbers, numbers, used]), clocks)[:, None]
-        rest = (data.dense_targets() - data.apply(lambda x: pieces(x) @ others)).cpu().double().numpy()
+        rest = (data.dense_targets() - data.apply(partial(fitted, others))).cpu().double().numpy()
         clock = max(clocks.tolist(), key=lambda each: len(sample[:, each].unique()))
-        times = data.apply(lambda x: x[:, clock]).cpu().double().numpy()
+        times = data.apply(itemgetter((slice(None), clock))).cpu().double().numpy()
         weights = data.dense_weights().cpu().double().numpy()
+        later = max(_forecasts(times, rest, weights, REACHES), key=attrgetter("saving"))
+        earlier = max(_forecasts(-times, rest, weights, [later.reach]), key=attrgetter("saving"))
         slopes[:, clocks] = 0
-        for side, direction in enumerate((-1, 1)):
-            slopes[side, clock] = direction * slopes.new_tensor(_validated_slopes(direction * times, rest, weights))
-        reach[clock] = (1 - FIRST_SHARE) * (high[clock] - low[clock])
+        slopes[:, clock] = slopes.new_tensor(np.stack([-earlier.slopes, later.slopes]))
+        reach[clock] = later.reach * (high[clock] - low[clock])
     return Trend(slopes.flatten(0, 1), reach)
 
 
@@ -85,36 +93,62 @@ def _correlations(x: Tensor, y: Tensor) -> Tensor:
     return first.T @ second
 
 
-def _clocks(data: Examples, numbers: Tensor) -> Tensor:
-    """Return those of the numbers that count time: by the rows' own times if they have any, and else each date."""
-    marked = numbers[:0] if data.time_features is None else numbers[data.time_features.to(numbers.device)[numbers]]
-    if data.times is None:
-        return marked
-    rows = data.select(data.times.isfinite()).at_most(SAMPLE_ROWS)
-    assert rows.times is not None
-    x = rows.read(rows.rows)[:, numbers]
-    return numbers[_correlations(x, rows.times[:, None].to(x.device))[:, 0].abs() > TIME_CORRELATION]
+def _clocks(data: Examples, numbers: Tensor) -> list[Tensor]:
+    """Return the numbers that count time, in groups: those that follow the rows' own times, and then each date."""
+    x = data.read(data.rows)[:, numbers].cpu().double()
+    leaders = [] if data.times is None else [data.times]
+    if data.time_features is not None:
+        leaders += x.T[data.time_features[numbers.cpu()]].unbind()
+    groups, free = [], torch.ones(len(numbers), dtype=torch.bool)
+    for times in leaders:
+        known = times.isfinite()
+        steps = x[known][times[known].argsort()].diff(dim=0)
+        # A year is too coarse to correlate that well with its dates, but never steps back.
+        follows = (steps >= 0).all(0) | (_correlations(x[known], times[known, None])[:, 0].abs() > TIME_CORRELATION)
+        if (follows & free).any():
+            groups.append(numbers[(follows & free).to(numbers.device)])
+        free &= ~follows
+    return groups
 
 
-def _validated_slopes(times: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return (c,) slopes over the periods' means, times the share of such slopes that later periods bore out.
+class _Forecast(NamedTuple):
+    """(c,) slopes that hold for a share of the span, and the squared error that such forecasts saved in the past."""
 
-    From each period on, the slope of the periods so far forecasts the change to every later one.
+    saving: float
+    slopes: np.ndarray
+    reach: float
+
+
+def _forecasts(
+    times: np.ndarray, targets: np.ndarray, weights: np.ndarray, reaches: Sequence[float]
+) -> list[_Forecast]:
+    """Validate forward the slope of the latest periods, and that of all, for each reach.
+
+    From each period on, the slope so far forecasts the change to every later one. It is then scaled by the share of
+    those forecasts that came true.
     """
+    span = np.ptp(times)
     periods = np.unique(
-        np.minimum((times - times.min()) / np.ptp(times) * PERIODS, PERIODS - 1).astype(int), return_inverse=True
+        ((times - times.min()) / span * PERIODS).astype(int).clip(max=PERIODS - 1), return_inverse=True
     )[1]
     totals = np.bincount(periods, weights)
     t, *columns = (np.bincount(periods, weights * values) / totals for values in (times, *targets.T))
     means = np.column_stack(columns)
 
-    def slopes_until(end: int) -> np.ndarray:
-        centred = t[:end] - t[:end].mean()
-        return centred @ means[:end] / (centred @ centred)
+    def slopes_until(end: int, window: int) -> np.ndarray:
+        recent = slice(max(0, end - window), end)
+        centred = t[recent] - t[recent].mean()
+        return centred @ means[recent] / (centred @ centred)
 
-    agreement = squares = np.zeros(targets.shape[1])
-    for end in range(max(2, int(FIRST_SHARE * len(t))), len(t)):
-        forecasts = (t[end:, None] - t[end - 1]) * slopes_until(end)
-        agreement = agreement + (forecasts * (means[end:] - means[end - 1])).sum(0)
-        squares = squares + (forecasts**2).sum(0)
-    return slopes_until(len(t)) * (agreement / squares.clip(min=1e-300)).clip(0, 1)
+    found = []
+    for window, reach in product((PERIODS, RECENT_PERIODS), reaches):
+        agreement = squares = np.zeros(targets.shape[1])
+        for end in range(max(2, int(FIRST_SHARE * len(t))), len(t)):
+            changes = (t[end:, None] - t[end - 1]).clip(max=reach * span) * slopes_until(end, window)
+            agreement = agreement + (changes * (means[end:] - means[end - 1])).sum(0)
+            squares = squares + (changes**2).sum(0)
+        shares = (agreement / squares.clip(min=1e-300)).clip(0, 1)
+        found.append(
+            _Forecast(shares @ (2 * agreement - shares * squares), shares * slopes_until(len(t), window), reach)
+        )
+    return found

@@ -1,6 +1,6 @@
 """How sure a network is of its answers: sets, bounds, quantiles and novelty."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -17,13 +17,11 @@ from nystrom.uncertainty.quantiles import Quantiles
 
 def quantile_levels(given: Any) -> list[float]:
     """Return the user's one or several levels in rising order."""
-    levels = (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
+    levels = [] if given is None else list(given) if isinstance(given, list | tuple | set) else list(np.ravel(given))
     if not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
         raise InputError(f"quantiles is {given!r}. Give probabilities between 0 and 1, such as [0.1, 0.9].")
     # The text of a float32 is what was typed.
-    return sorted({float(str(level)) for level in levels})
+    return sorted({float(str(level) if isinstance(level, np.floating) else level) for level in levels})
 
 
 def quantile_name(level: float) -> str:

@@ -53,7 +53,7 @@ class Contributions:
         assert owners is not None
         #: The columns that the model reads, as indices in the schema's ``input_names``.
         self.columns = schema.used_inputs
-        self.names = [schema.input_names[column] for column in self.columns]
+        self.names = schema.used_names
         # An ignored column may go with any other, since it changes nothing.
         self.owners = torch.searchsorted(torch.tensor(self.columns, dtype=torch.long), owners)
         self.owners = self.owners.clamp(max=max(0, len(self.columns) - 1))
@@ -84,6 +84,15 @@ class Contributions:
         sizes = (sizes if self.task.classes else sizes / sizes.sum(0).clamp(min=1e-30)).sum(1)
         shares = (sizes / sizes.sum().clamp(min=1e-30)).tolist()
         return dict(sorted(zip(self.columns, shares, strict=True), key=lambda pair: -pair[1]))
+
+    def sensitivities(self, columns: list[int]) -> list[float]:
+        """Return how far shuffling each column moves predictions, as a share of shuffling all. It is rough."""
+        rows = self._sample[torch.randperm(len(self._sample), generator=torch.Generator().manual_seed(0))[:64]]
+        means = self._means(rows)
+        masks = [self.owners == self.columns.index(column) for column in columns]
+        changes = [(self._means(rows.roll(1, 0).where(mask, rows)) - means).abs().mean(0) for mask in masks]
+        whole = (means.roll(1, 0) - means).abs().mean(0).clamp(min=1e-30)
+        return [float((change / whole).max()) for change in changes]
 
     def _shown(self, values: Tensor, means: Tensor) -> Tensor:
         if not self.task.classes:
@@ -122,7 +131,8 @@ class Contributions:
 
         That is each row's prediction, and the effect of taking each column alone from another row, or giving it to one.
         """
-        most = max(LEAST_TRAINING_ROWS, TRAINING_PREDICTIONS // 4 // max(1, len(self.columns)))
+        count = max(1, len(self.columns))
+        most = max(LEAST_TRAINING_ROWS, min(TRAINING_PREDICTIONS // 4 // count, BLOCK_NUMBERS // count**2))
         positions = torch.randperm(len(self._sample), generator=torch.Generator().manual_seed(0))[:most]
         rows = self._sample[positions]
         effects = [means := self._means(rows)]

@@ -35,8 +35,8 @@ LEAST_EXPECTED = 5
 LEAST_ROWS, SAMPLED_ROWS = 20, 512
 #: A number is unusual beyond this share of the training values at either end.
 TAIL = 0.01
-#: The columns that make up this share of the importances are important.
-IMPORTANT_SHARE = 0.9
+#: A column is important if shuffling it moves predictions by this share of what shuffling all columns does.
+IMPORTANT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -184,8 +184,8 @@ class _Usual:
         fields, sample = network.schema.fields, network.sample_inputs().float().cpu()
         self.columns = _first_fields(network.schema)
         self.fields = list(self.columns.values())
-        # Later rows are expected to lie beyond the training period, but not to lack their time.
-        ranged = [fields[index].role not in ("code", "time") for index in self.fields]
+        # Later rows are expected to lie beyond the training period, and may ask about any exposure.
+        ranged = [fields[index].role not in ("code", "time", "exposure") for index in self.fields]
         ends = np.nan_to_num(_ends(sample[:, self.fields].numpy()))
         self.low, self.high = np.where(ranged, ends[0], -math.inf), np.where(ranged, ends[1], math.inf)
         self.shares = self.shares_in(sample.numpy())
@@ -230,11 +230,9 @@ def _warn_of_columns(network: Network, usual: _Usual, counts: Counter[Any]) -> N
     ]
     if rows < LEAST_ROWS or not changed:
         return
-    before = 0.0
-    for column, importance in Contributions(network, "predict").importances().items():
-        if column in changed and before < IMPORTANT_SHARE and importance:
+    for column, sensitivity in zip(changed, Contributions(network, "predict").sensitivities(changed), strict=True):
+        if sensitivity >= IMPORTANT_SHARE:
             warn(
-                f"{quoted(network.schema.input_names[column])} carries {importance:.0%} of the model's importance, and "
-                f"is empty, unseen or far off in {counts[column] / rows:.0%} of the rows. Check how it is filled."
+                f"{quoted(network.schema.input_names[column])} matters to the model, and is empty, unseen or far off "
+                f"in {counts[column] / rows:.0%} of the rows. Check how it is filled."
             )
-        before += importance

@@ -64,6 +64,10 @@ class Tweedie(Regression):
     def residuals(self, outputs: Tensor, dense: Tensor) -> Tensor:
         return (self.link(outputs) - dense).sign() * self.deviances(outputs, dense).relu().sqrt()
 
+    def rates(self, targets: Tensor, exposures: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (n, 1) targets for one unit of exposure, and the (n,) weights that keep their deviance."""
+        return targets / exposures, exposures[:, 0] ** (2 - self.power)
+
     def working_targets(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (n, 1) targets and (n,) weights whose least squares is a step of Fisher scoring."""
         means = self.link(outputs)

@@ -48,8 +48,7 @@ def _signature(schema: Schema) -> Any:
 
     inputs = None
     if (schema.columns and not schema.array_columns) or len(schema.blocks) > 1:
-        names = [schema.input_names[index] for index in schema.used_inputs]
-        inputs = types.Schema([types.ColSpec(AnyType(), name, required=False) for name in names])
+        inputs = types.Schema([types.ColSpec(AnyType(), name, required=False) for name in schema.used_names])
     if schema.classes:
         outputs = [types.ColSpec(AnyType(), "prediction"), types.ColSpec("double", "confidence")]
     else:

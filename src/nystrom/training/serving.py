@@ -31,8 +31,8 @@ class _Served:
 
     def predict(self, inputs: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Answer named columns, an array, or for images one column of base64 files."""
-        # A parameter that is not given comes as its default, which is false, 0 or empty.
-        question = Question(**{name: value for name, value in (params or {}).items() if np.any(value)})
+        # A parameter that is not given comes as its default, which is false, 0 or an empty list.
+        question = Question(**{name: value for name, value in (params or {}).items() if np.ndim(value) or value})
         try:
             # Not ``read_rows``, which would take a request's text for the path of a table on the server.
             rows, table = self.network.schema.read(self._unpacked(inputs))
@@ -60,10 +60,10 @@ class _Served:
                 f"The request names none of the model's columns: {listed(schema.input_names)}. Send those."
             )
         # Columns that come as lists arrive as one row.
-        lists = [name for name in inputs if len(inputs) == 1 and isinstance(inputs[name].iloc[0], list)]
-        if len({len(inputs[name].iloc[0]) for name in lists}) > 1:
-            raise InputError("The request's columns differ in length. Send one value a row in each.")
-        inputs = inputs.explode(lists).infer_objects() if lists else inputs
+        if len(inputs) == 1 and all(isinstance(cell, list) for cell in inputs.iloc[0]):
+            if len(set(map(len, inputs.iloc[0]))) > 1:
+                raise InputError("The request's columns differ in length. Send one value a row in each.")
+            inputs = pd.DataFrame(inputs.iloc[0].to_dict())
         if schema.image and inputs.shape[1] == 1:
             cells = inputs.iloc[:, 0].tolist()
             return _images(cells) if all(isinstance(cell, str) for cell in cells) else np.array(cells)

@@ -1,6 +1,7 @@
 """Split conformal prediction: sets and intervals that hold the truth with a chosen probability."""
 
 import math
+from numbers import Real
 
 from torch import Tensor
 
@@ -27,8 +28,8 @@ class Conformal(SlotModule):
 
     def quantile(self, coverage: float) -> Tensor:
         """Return the ``⌈(n + 1) · coverage⌉``-th smallest score, which a new row's is within with that probability."""
-        if not 0 < coverage < 1:
-            raise InputError(f"coverage is {coverage}. Give a probability between 0 and 1, such as 0.9.")
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise InputError(f"coverage is {coverage!r}. Give a probability between 0 and 1, such as 0.9.")
         count = len(self.scores)
         most = math.floor(1000 * count / (count + 1)) / 1000
         self.require(coverage, f"A coverage of {coverage}", f"Ask for at most {most}")

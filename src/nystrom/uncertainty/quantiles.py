@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nystrom.core.slots import SlotModule
-from nystrom.tasks import Regression
+from nystrom.tasks import Regression, Tweedie
 from nystrom.uncertainty.conformal import conformal_rank
 
 #: The rows are sorted by their prediction into at most this many bins, of at least so many rows.
@@ -28,18 +28,20 @@ class Residuals(SlotModule):
     held_out: Tensor
     #: Whether the targets are counts, whose quantiles are whole.
     whole: Tensor
+    #: (bins, c): the share of targets that are zero, for those that are never below it.
+    zeros: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("centres", "table", "outputs", "held_out", "whole"):
+        for name in ("centres", "table", "outputs", "held_out", "whole", "zeros"):
             self.slot(name, optional=True)
 
     @property
     def fitted(self) -> bool:
         return self.table.numel() > 0
 
-    def fit(self, outputs: Tensor, residuals: Tensor, n_held_out: int, *, whole: bool) -> None:
-        """Fit to (n, c) rows, of which the first ones were held out."""
+    def fit(self, outputs: Tensor, residuals: Tensor, zeros: Tensor, n_held_out: int, *, whole: bool) -> None:
+        """Fit to (n, c) rows, of which the first ones were held out. ``zeros`` marks the targets at their floor."""
         ordered, order = outputs.sort(dim=0, stable=True)
         count = max(1, min(MOST_BINS, len(outputs) // LEAST_BIN_ROWS))
         levels = torch.linspace(0, 1, STEPS + 1)
@@ -47,6 +49,7 @@ class Residuals(SlotModule):
         skew = (table + table.flip(0)) / 2
         self.fill("table", table - skew * HALF_SKEW_ROWS / (len(outputs) + HALF_SKEW_ROWS))
         self.fill("centres", torch.stack([part.median(0).values for part in ordered.tensor_split(count)]))
+        self.fill("zeros", torch.stack([part.float().mean(0) for part in zeros.gather(0, order).tensor_split(count)]))
         self.fill("outputs", outputs[:n_held_out])
         self.fill("held_out", residuals[:n_held_out])
         self.fill("whole", torch.tensor(whole))
@@ -73,18 +76,29 @@ class Quantiles(nn.Module):
 
     centres: Tensor
     table: Tensor
+    levels: Tensor
+    zeros: Tensor
+    ends: Tensor
 
     def __init__(self, task: Regression, residuals: Residuals, levels: Sequence[float]) -> None:
         super().__init__()
         self.task, self.whole = task, bool(residuals.whole)
         self.register_buffer("centres", residuals.centres.clone())
+        self.register_buffer("zeros", residuals.zeros.clone())
+        self.register_buffer("ends", torch.stack(residuals.outputs.aminmax(dim=0)))
+        self.register_buffer("levels", residuals.zeros.new_tensor(levels)[:, None])
         # Quantiles that do not cross in any bin do not cross between bins either.
         self.register_buffer("table", torch.stack([residuals.at(level) for level in levels]).sort(0).values)
 
     def forward(self, outputs: Tensor, spreads: Tensor) -> tuple[Tensor, ...]:
         """Return (n, c) values for each level."""
         residuals = _between_bins(self.table, self.centres, outputs)
+        if isinstance(self.task, Tweedie):
+            # The learned spread levels off, but another exposure brings the variance that the objective implies.
+            beyond = outputs - outputs.maximum(self.ends[0]).minimum(self.ends[1])
+            spreads = spreads * (beyond * self.task.power / 2).exp()
         values = self.task.floored(self.task.predictive_mean(outputs)[:, None] + spreads[:, None] * residuals)
+        values = values * (_between_bins(self.zeros[None], self.centres, outputs) < self.levels)
         return (values.round() if self.whole else values).unbind(1)
 
 

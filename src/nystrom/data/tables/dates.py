@@ -33,6 +33,7 @@ class DateColumn(Column):
         cycles: Of "year", "month", "week" and "day".
         order: Of day, month and year in cells such as 01/02/2024, if training showed it.
         zone: The name of the training column's time zone, or its seconds ahead of UTC, or None if it had none.
+        has_gaps: Whether any training cell was empty.
     """
 
     kind = "date"
@@ -41,6 +42,7 @@ class DateColumn(Column):
     cycles: list[str]
     order: str | None = None
     zone: str | float | None = None
+    has_gaps: bool = True
 
     @classmethod
     def learn(cls, table: Table, index: int) -> DateColumn:
@@ -53,7 +55,8 @@ class DateColumn(Column):
         distinct = np.unique(seconds[~np.isnan(seconds)])
         origin = float(distinct[len(distinct) // 2])
         order_is_shown = order == "ymd" or not stamps.read_alike("dmy", "mdy")
-        return cls(table.names[index], origin, _useful_cycles(distinct), order if order_is_shown else None, zone)
+        cycles, has_gaps = _useful_cycles(distinct), not stamps.readable.all()
+        return cls(table.names[index], origin, cycles, order if order_is_shown else None, zone, has_gaps)
 
     def fields(self, index: int) -> list[Field]:
         return [Field(index, "time"), *[Field(index, "cycle")] * (2 * len(self.cycles))]
@@ -70,7 +73,9 @@ class DateColumn(Column):
         if self.zone is None and (np.abs(stamps.offsets) > 0).any():
             warn(f"{table.source}: the time zones in {quoted(self.name)} are ignored, since training had none.")
         distinct, rows = np.unique(seconds, return_inverse=True)
-        return Encoded(self._features(distinct)[rows], unread=unread)
+        return Encoded(
+            self._features(distinct)[rows], imputed=0 if self.has_gaps else int((~stamps.filled).sum()), unread=unread
+        )
 
     def encode_value(self, value: object) -> Sequence[float] | None:
         if not (isinstance(value, str | date) and _PLAIN_DATE.fullmatch(text := str(value))):

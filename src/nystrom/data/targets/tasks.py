@@ -66,7 +66,8 @@ def _are_counts(values: np.ndarray, counts: np.ndarray) -> bool:
     peak = int(counts.argmax())
     falling = (counts[peak:], counts[peak::-1])
     one_peak = all((side[1:] <= side[:-1] + 3 * np.sqrt(side[:-1] + 1)).all() for side in falling)
-    rare = max(counts.sum() / 100, 2 if len(values) > 4 else 0)
+    # The fewer the values, the likelier they are a few uneven classes.
+    rare = counts.sum() / 200 if len(values) == 3 else max(counts.sum() / 100, 2 * (len(values) > 4))
     return one_peak and counts[-1] <= min(rare, counts[peak] / 5)
 
 

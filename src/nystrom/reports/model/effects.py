@@ -41,7 +41,7 @@ def _chart(contributions: Contributions, column: int, cells: Tensor, values: Ten
             steps, span = min(len(distinct), NAMED_PLACES // 2) - 1, (distinct[-1] - distinct[0]).clamp(min=1e-30)
             cells, labelled = (cells - distinct[0]) / span * steps, torch.linspace(distinct[0], distinct[-1], steps + 1)
         names = [str(described.describe(value)) for value in labelled.tolist()]
-    labels = list(map(str, task.classes)) or list(getattr(task, "names", ())) or [""]
+    labels = [f"to the probability of {name}" for name in task.classes] or list(getattr(task, "names", ())) or [""]
     outputs = values.abs().mean(0).argsort(descending=True, stable=True)[:DRAWN_OUTPUTS].tolist()
     if isinstance(task, Classification) and task.n_outputs == 2:
         outputs = [task.positive]

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nystrom.core.messages import listed, shown
+from nystrom.core.messages import listed, notice, shown
 from nystrom.data import Rows
 from nystrom.data.tables.table import Table
 from nystrom.inference.contributions import Contributions
@@ -72,6 +72,8 @@ class Findings:
 
     def write(self, path: Path, title: str) -> None:
         """Write the page."""
+        if drifted := [each.column for each in self.drift if each.drifted]:
+            notice(f"These rows have drifted from the training rows in {listed(drifted)}.")
         write_page(path, "model.html", title=title, findings=self, lay_out=lay_out)
 
     def _baseline(self, rows: Predicted) -> Tensor:

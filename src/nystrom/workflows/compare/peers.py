@@ -10,10 +10,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from torch import Tensor
 
 from nystrom.core.errors import InputError
+from nystrom.data.rows.mixed import plain_columns
 from nystrom.examples import Examples
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.encoder import Encoder
 from nystrom.model.network import Network
+from nystrom.tasks import Tweedie
 from nystrom.tasks.base import Scorer, Task
 from nystrom.workflows.configs import Config
 from nystrom.workflows.runner import FitRunner
@@ -40,15 +42,31 @@ class Peers:
         began = time.perf_counter()
         if name != TREES:
             outputs = self.task.baseline(data.examples("train").require_targets())
-            return lambda split: outputs.expand(len(data.rows(split)), -1), time.perf_counter() - began
+            outputs = outputs - _exposures(data, "train").mean().log()
+            return lambda split: outputs + _exposures(data, split).log(), time.perf_counter() - began
         train = self._features(data, "train").weighted(self.config["model"].get("class_weight"))
         if len(train) * train.width * train.n_outputs > MOST_WORK:
             raise InputError(f"they would take too long on {train.width:,} features and {train.n_outputs:,} outputs.")
         x, began = train.apply(_flat), time.perf_counter()
         # A column with nothing in it has no bins.
         x[:, x.isnan().all(0)] = 0
-        trees = boosted_trees(self.task, x, train.require_targets(), train.weights, **self._options(data))
-        return lambda split: trees(self._features(data, split).apply(_flat)), time.perf_counter() - began
+        targets, weights = self._rates(data, train)
+        schema = data.dataset.schema
+        if schema.exposure_feature is not None:
+            x[:, _exposure_fields(data) if schema.kind == "table" else [schema.exposure_feature]] = 0
+        trees = boosted_trees(self.task, x, targets, weights, **self._options(data))
+
+        def outputs_for(split: str) -> Tensor:
+            return trees(self._features(data, split).apply(_flat)) + _exposures(data, split).log()
+
+        return outputs_for, time.perf_counter() - began
+
+    def _rates(self, data: SplitData, train: Examples) -> tuple[Tensor, Tensor | None]:
+        """Return the training targets for one unit of any exposure, and their weights."""
+        if not isinstance(self.task, Tweedie):
+            return train.require_targets(), train.weights
+        rates, weights = self.task.rates(train.require_targets(), _exposures(data, "train"))
+        return rates, weights * train.dense_weights()
 
     def _options(self, data: SplitData) -> dict[str, Any]:
         schema = data.dataset.schema
@@ -73,6 +91,17 @@ class Peers:
         return module.blank_network(self.runner.data_for(self.config)).eval()
 
 
+def _exposure_fields(data: SplitData) -> list[int]:
+    schema = data.dataset.schema
+    return [place for place, field in enumerate(schema.fields) if field.role == "exposure"] if schema.columns else []
+
+
+def _exposures(data: SplitData, split: str) -> Tensor:
+    """Return each row's (n, 1) exposure, which is 1 where the data has none."""
+    rows, fields = data.rows(split), _exposure_fields(data)
+    return plain_columns(rows)[torch.arange(len(rows))][:, fields] if fields else torch.ones(len(rows), 1)
+
+
 def boosted_trees(task: Task, x: Tensor, targets: Tensor, weights: Tensor | None, **options: Any) -> Scorer:
     """Fit scikit-learn's boosted trees, and return what gives their outputs."""
     if task.name == "classification":
@@ -80,6 +109,11 @@ def boosted_trees(task: Task, x: Tensor, targets: Tensor, weights: Tensor | None
     if task.name == "multilabel":
         by_label = [_classifier(x, (column > 0).long(), 2, weights, options) for column in targets.T]
         return lambda rows: torch.cat([logits(rows).diff(dim=1) for logits in by_label], 1)
+    if isinstance(task, Tweedie):
+        # scikit-learn's trees have no Tweedie loss, and Poisson's takes zeros too.
+        model = HistGradientBoostingRegressor(loss="gamma" if task.power == 2 else "poisson", **options)
+        model.fit(x, targets[:, 0], sample_weight=weights)
+        return lambda rows: torch.from_numpy(model.predict(rows)).float().log()[:, None]
     by_target = [HistGradientBoostingRegressor(**options).fit(x, column, sample_weight=weights) for column in targets.T]
     return lambda rows: torch.stack([torch.from_numpy(trees.predict(rows)) for trees in by_target], 1).float()
 

@@ -93,6 +93,9 @@ def _open_parent(worker: Worker) -> Run:
         if "question" not in study.user_attrs:
             study.set_user_attr("question", question)
         first: dict[str, Any] = {"metric": None, **study.user_attrs["question"]}
+        # The data's identity covers the task, whether that was named or inferred.
+        for each in (first, question):
+            each["config"] = {key: value for key, value in each["config"].items() if key != "data.task"}
         for part, before in first.items():
             now = question[part]
             # Settings that a later release adds must not lock a study out.

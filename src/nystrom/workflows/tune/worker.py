@@ -4,7 +4,7 @@ import math
 import multiprocessing
 import statistics
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from nystrom.core.errors import InputError
 from nystrom.core.format1 import upgrade_study
-from nystrom.core.messages import notice, redact
+from nystrom.core.messages import hushed, notice, redact
 from nystrom.core.spec import describe
 from nystrom.heads import RobustHead
 from nystrom.heads.defaults import default_head, table_head
@@ -67,6 +67,7 @@ class Worker:
         question = self.study.user_attrs.get("question")
         if question:
             question = upgrade_study(question)
+            self._keep_stored_classes(spec, question, device)
             self.runner.data.use_encoding(question["encoding"])
             self.runner.data.keep_copies_together(question["copies_together"])
         by_folds = question["cross_validates"] if question else self.runner.data.needs_folds
@@ -74,6 +75,16 @@ class Worker:
         self.spec = self._with_defaults(replace(spec, config=self.runner.config), question)
         self.runner.config, self.space = self.spec.config, Space(self.spec.search or {})
         self.space.check(self.spec.config, spec.allow_import)
+
+    def _keep_stored_classes(self, spec: StudySpec, question: dict[str, Any], device: int | None) -> None:
+        """A study from before format 3 may have taken counts for classes, and goes on with those."""
+        if self.runner.task.classes or self.runner.data_identity(test=False) == question["data"]:
+            return
+        with suppress(InputError), hushed():
+            runner = FitRunner(with_value(spec.config, "data.task", "classification"), spec.allow_import, device)
+            runner.data.use_encoding(question["encoding"])
+            if runner.data_identity(test=False) == question["data"]:
+                self.runner = runner
 
     def _with_defaults(self, spec: StudySpec, question: dict[str, Any] | None) -> StudySpec:
         """Choose the head and the search where the user did not. A stored study keeps those that it started with."""
