@@ -196,3 +196,13 @@ def test_each_date_has_its_own_trend_and_a_year_shares_that_of_its_date():
     model = nystrom.fit(rows(np.random.default_rng(0).integers(0, 1096, 400)), preset="fast", assess=False)
     found = model.predict(rows(np.array([1500, 2500, 5000]))).prediction
     assert found[0] == pytest.approx(150, abs=8) and found[1] == pytest.approx(found[2], abs=5)
+
+
+@pytest.mark.filterwarnings("ignore::nystrom.core.messages.NystromWarning")
+def test_time_does_not_stand_in_for_a_column_that_goes_on():
+    random, days = np.random.default_rng(0), np.arange(1000)
+    season = 10 * np.sin(days / 70)
+    rows = pd.DataFrame({"t": days, "usual": season + 2 * random.normal(size=1000), "y": season})
+    model = nystrom.fit(rows[:850], time="t", preset="fast", assess=False)
+    assert model.score(rows[850:])["rmse"] < 2.5
+    np.testing.assert_allclose(*(model.predict(rows.assign(t=t)).prediction for t in (100, 500)), atol=1e-3)

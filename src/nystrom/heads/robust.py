@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nystrom.core.messages import warn
+from nystrom.core.clock import share_of_time
+from nystrom.core.messages import notice, warn
 from nystrom.core.sampling import trim_weights
 from nystrom.examples import Examples
 from nystrom.heads.base import Head, fit_calibrated, fit_head
+from nystrom.heads.clocks import misleading_clocks
 from nystrom.heads.folded import Extrapolated, extrapolate
 from nystrom.heads.table import TableHead
 from nystrom.heads.trend import fit_trend
@@ -62,6 +64,12 @@ class RobustHead(Head):
         return replace(merged, weights=trim_weights(merged.weights, merged.strata))
 
     def fit_scores(self, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
+        with share_of_time(0.1):
+            hidden = misleading_clocks(data.flat()).to(data.first.device)
+        if len(hidden):
+            notice("Later rows are predicted better without their time, so the model does not read it.")
+            # Their range is then one point, to which new rows are cut.
+            data = data.mapped_by_feature(lambda x: x.flatten(1).index_fill(1, hidden, 0))
         ranges = data.apply(lambda x: torch.stack(x.flatten(1).aminmax(dim=0)))
         # An index has no order, so one that training lacks must not become its neighbour.
         indexed = data.indexed.to(ranges.device)

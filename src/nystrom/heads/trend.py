@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from nystrom.examples import Examples
+from nystrom.heads.clocks import correlations, find_clocks
 from nystrom.solvers.moments import gather_moments
 
 #: The trend is fitted to at most this many rows and columns, and its pieces are placed on a sample.
 MOST_ROWS, MOST_COLUMNS, SAMPLE_ROWS = 20_000, 3000, 2048
 #: The share of a column's rows in each of its outer pieces, and the penalty on their slopes for each row.
 TAIL_SHARE, PENALTY = 0.2, 0.001
-#: A column whose correlation with the rows' times is above this counts that time too.
-TIME_CORRELATION = 0.95
 #: Time is cut into this many periods. Each is one piece of evidence, however many rows it has.
 PERIODS, RECENT_PERIODS = 24, 5
 #: Forward validation starts after this share of the periods, and so can vouch for no longer a reach than the rest.
@@ -62,7 +61,8 @@ def fit_trend(data: Examples, low: Tensor, high: Tensor) -> Trend:
     slopes[:, numbers] = (torch.stack([below, above]) + common[is_number[used]]) / spreads[numbers, None]
 
     # Columns that count the same time move together, so the finest of them carries the trend of all.
-    for clocks in _clocks(data.at_most(SAMPLE_ROWS), numbers):
+    groups = [numbers[torch.isin(numbers, group.to(numbers.device))] for group in find_clocks(data)]
+    for clocks in filter(len, groups):
         others = solution * ~torch.isin(torch.cat([numbers, numbers, used]), clocks)[:, None]
         rest = (data.dense_targets() - data.apply(partial(fitted, others))).cpu().double().numpy()
         clock = max(clocks.tolist(), key=lambda each: len(sample[:, each].unique()))
@@ -82,33 +82,10 @@ def _affordable(data: Examples, varied: Tensor, is_number: Tensor) -> Tensor:
     if costs.sum() <= most:
         return varied.nonzero()[:, 0]
     rows = data.at_most(SAMPLE_ROWS)
-    strengths = _correlations(rows.read(rows.rows), rows.dense_targets()).abs().amax(1)
+    strengths = correlations(rows.read(rows.rows), rows.dense_targets()).abs().amax(1)
     order = strengths.argsort(descending=True, stable=True)
     order = order[varied[order]]
     return order[costs[order].cumsum(0) <= max(3, most // 2)].sort().values
-
-
-def _correlations(x: Tensor, y: Tensor) -> Tensor:
-    first, second = (torch.nn.functional.normalize(each.double() - each.double().mean(0), dim=0) for each in (x, y))
-    return first.T @ second
-
-
-def _clocks(data: Examples, numbers: Tensor) -> list[Tensor]:
-    """Return the numbers that count time, in groups: those that follow the rows' own times, and then each date."""
-    x = data.read(data.rows)[:, numbers].cpu().double()
-    leaders = [] if data.times is None else [data.times]
-    if data.time_features is not None:
-        leaders += x.T[data.time_features[numbers.cpu()]].unbind()
-    groups, free = [], torch.ones(len(numbers), dtype=torch.bool)
-    for times in leaders:
-        known = times.isfinite()
-        steps = x[known][times[known].argsort()].diff(dim=0)
-        # A year is too coarse to correlate that well with its dates, but never steps back.
-        follows = (steps >= 0).all(0) | (_correlations(x[known], times[known, None])[:, 0].abs() > TIME_CORRELATION)
-        if (follows & free).any():
-            groups.append(numbers[(follows & free).to(numbers.device)])
-        free &= ~follows
-    return groups
 
 
 class _Forecast(NamedTuple):
