@@ -149,6 +149,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--tables", nargs="+", help="Only the tables of these names.")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -159,8 +160,9 @@ def main() -> None:
         ]
     print(f"{torch.get_num_threads()} threads\n\n| Data | Coverage | MAPIE's | Size over MAPIE's | Worst fifth at 90 |")
     for path in sorted((options.data / "tables").iterdir()) if "tables" in options.only else ():
-        show_regions(rows := [row for seed in seeds for row in on_table(Table.read(path), seed)])
-        everything += rows
+        if path.name in (options.tables or [path.name]):
+            show_regions(rows := [row for seed in seeds for row in on_table(Table.read(path), seed)])
+            everything += rows
     if everything:
         means = pd.DataFrame(everything).groupby(["data", "asked"]).mean()
         totals = means.assign(size=np.log(means["size"] / means.peer_size)).groupby("asked").mean()

@@ -54,15 +54,16 @@ def models():
     yield "mixed", nystrom.fit(mixed, "tags", task="multilabel", backbone=backbone, head=head("head/table"))
 
 
-def main():
-    OUTPUT.parent.mkdir(exist_ok=True)
-    with TemporaryDirectory() as folder, chdir(folder), tarfile.open(OUTPUT, "w:xz") as archive:
-        table(12, 1).to_csv("new.csv", index=False)
-        for name, model in models():
+def write(output, new, models, question):
+    """Pin each model with its answers for the new rows."""
+    output.parent.mkdir(exist_ok=True)
+    with TemporaryDirectory() as folder, chdir(folder), tarfile.open(output, "w:xz") as archive:
+        new.to_csv("new.csv", index=False)
+        for name, model in models:
             checkpoint = torch.load(model.save(f"{name}.ckpt"))
             checkpoint["nystrom"] |= {"data_path": None, "project": None}
             torch.save(checkpoint, f"{name}.ckpt")
-            model.predict("new.csv", **QUESTION).to_csv(f"{name}.csv", index=False)
+            model.predict("new.csv", **question(name)).to_csv(f"{name}.csv", index=False)
         for path in sorted(Path().glob("*.*")):
             entry = tarfile.TarInfo(path.name)
             entry.size = path.stat().st_size
@@ -70,4 +71,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    write(OUTPUT, table(12, 1), models(), lambda _: QUESTION)

@@ -33,6 +33,7 @@ from nystrom.heads.base import Head, fit_head
 from nystrom.model.network import Network
 from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
 from nystrom.splitting.splitter import LEAST_ROWS
+from nystrom.tasks import Tweedie
 
 #: A backbone that is about to change is not worth running over more rows than this.
 TRAINABLE_START_ROWS = 4096
@@ -256,6 +257,9 @@ def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData 
     """Whether one solve can both learn from the validation rows and score them, so that no refit is needed."""
     network, train = feed.network, feed.training(settings.use_unlabeled)
     if not (data and _refits(settings, feed, data) and network.head.holds_back_rows and data.rows_are_independent):
+        return False
+    # Each round of reweighting passes a row's target on to its neighbours' working targets, and so back to itself.
+    if isinstance(network.task, Tweedie):
         return False
     # Few rows can spare none from learning the metric, and their refit costs little.
     if len(train) < LEAST_ROWS or len(train.unlabeled) or not network.backbone.untouched:

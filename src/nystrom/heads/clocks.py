@@ -15,8 +15,8 @@ TIME_CORRELATION = 0.95
 SAMPLE_ROWS, JUDGED_ROWS = 2048, 6000
 #: A quarter of fewer rows than this could not tell two models apart.
 LEAST_ROWS = 200
-#: Time is hidden if that lowers the squared error of later rows by this share.
-LEAST_GAIN = 0.02
+#: Time is hidden if that lowers later rows' squared error by the first share, and raises no quarter's by the second.
+LEAST_GAIN, MOST_LOSS = 0.02, 0.1
 
 
 def correlations(x: Tensor, y: Tensor) -> Tensor:
@@ -60,14 +60,17 @@ def misleading_clocks(data: Examples) -> Tensor:
     if not len(clocks) or quarters.bincount(minlength=3).min() < LEAST_ROWS // 8:
         return none
 
-    def error_without(hidden: Tensor) -> float:
+    def errors_without(hidden: Tensor) -> Tensor:
         # Trees cannot read an index.
         seen = (~data.indexed).index_fill(0, hidden, False).to(data.first.device)
-        masked, total = replace(rows.mapped_by_feature(lambda x: x * seen), times=None), 0.0
+        masked, errors = replace(rows.mapped_by_feature(lambda x: x * seen), times=None), []
         for later in (1, 2):
             trees, held = BoostedTreesHead(60, 16, 0.25, folds=2), masked.select(quarters == later)
             fit_head(trees, masked.select(quarters < later))
-            total += float(held.dense_weights() @ data.task.held_out_errors(held.apply(trees), held.dense_targets()))
-        return total
+            errors.append(held.dense_weights() @ data.task.held_out_errors(held.apply(trees), held.dense_targets()))
+        return torch.stack(errors)
 
-    return clocks if data.world.broadcast(error_without(clocks) < (1 - LEAST_GAIN) * error_without(none)) else none
+    without, with_time = errors_without(clocks), errors_without(none)
+    # After a boom, any model that ignores time wins for a while. So no quarter may clearly need it.
+    misleads = without.sum() < (1 - LEAST_GAIN) * with_time.sum() and (without < (1 + MOST_LOSS) * with_time).all()
+    return clocks if data.world.broadcast(bool(misleads)) else none

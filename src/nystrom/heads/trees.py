@@ -91,7 +91,10 @@ class BoostedTreesHead(Head):
         if not self.suits(data.task):
             raise InputError(f"Boosted trees cannot learn {type(data.task).__name__}. Choose another head.")
         data = data.shuffled()
-        data = data.select(torch.arange(min(len(data), MOST_ROWS, max(SCORED_ROWS, MOST_NUMBERS // data.width))))
+        # Where most counts are zero, only the others tell much.
+        informative = float((data.require_targets() > 0).float().mean()) if isinstance(data.task, Tweedie) else 1
+        most = min(int(MOST_ROWS / max(informative, 1e-3)), max(SCORED_ROWS, MOST_NUMBERS // data.width))
+        data = data.select(torch.arange(min(len(data), most)))
         numbers = data.fold_numbers(self.folds)
         folds = int(numbers.max()) + 1
         if folds < 2:

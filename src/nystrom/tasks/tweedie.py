@@ -86,8 +86,6 @@ class TweedieLikelihood(Likelihood):
 
     reweights = True
     ROUNDS, CALIBRATION_STEPS = 2, 25
-    #: A working target is cut to this many of its own standard deviations, or one row could bend the logarithms far.
-    MOST_DEVIATIONS = 12.0
 
     def __init__(self, dense: Tensor, weights: Tensor, task: Tweedie) -> None:
         super().__init__(dense, weights)
@@ -102,9 +100,10 @@ class TweedieLikelihood(Likelihood):
         for _ in range(self.ROUNDS):
             logs = outputs(means)
             targets, precisions = self.task.working_targets(logs, self.dense)
-            precisions = precisions * self.weights
-            deviations = (self._mean((targets - logs).square() * precisions[:, None]) / precisions[:, None]).sqrt()
-            targets = targets.minimum(logs + self.MOST_DEVIATIONS * deviations)
+            # A step up would pass the target's own logarithm. It ends there, with a weight that keeps its gradient.
+            steps = targets - logs
+            factors = torch.where(steps > 1e-3, steps / steps.log1p(), 1.0)
+            targets, precisions = logs + steps / factors, precisions * factors[:, 0] * self.weights
             # The kernel was learned for a ratio of signal to noise, which the mean precision keeps.
             level = precisions @ targets / precisions.sum()
             means, _ = solve(targets - level, noise * precisions.mean() / precisions.clamp(min=1e-6))
