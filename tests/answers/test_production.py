@@ -206,3 +206,9 @@ def test_time_does_not_stand_in_for_a_column_that_goes_on():
     model = nystrom.fit(rows[:850], time="t", preset="fast", assess=False)
     assert model.score(rows[850:])["rmse"] < 2.5
     np.testing.assert_allclose(*(model.predict(rows.assign(t=t)).prediction for t in (100, 500)), atol=1e-3)
+
+
+def test_zeros_elsewhere_do_not_pull_a_bound_to_zero():
+    rows = delays(600, 0).assign(off=np.arange(600) % 10 == 0)
+    model = nystrom.fit(rows.assign(y=(50 + rows.y) * ~rows.off), val_fraction=0.4, **LINEAR)
+    assert model.predict(rows[~rows.off], coverage=0.9).lower.min() > 40

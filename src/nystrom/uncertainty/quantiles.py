@@ -97,8 +97,11 @@ class Quantiles(nn.Module):
             # The learned spread levels off, but another exposure brings the variance that the objective implies.
             beyond = outputs - outputs.maximum(self.ends[0]).minimum(self.ends[1])
             spreads = spreads * (beyond * self.task.power / 2).exp()
-        values = self.task.floored(self.task.predictive_mean(outputs)[:, None] + spreads[:, None] * residuals)
-        values = values * (_between_bins(self.zeros[None], self.centres, outputs) < self.levels)
+        means = self.task.predictive_mean(outputs)[:, None]
+        values = self.task.floored(means + spreads[:, None] * residuals)
+        # Residuals blur a mass at zero. But a bin may also hold rows that are far from it, which keep their quantile.
+        at_zero = (_between_bins(self.zeros[None], self.centres, outputs) >= self.levels) & (2 * values < means)
+        values = torch.where(at_zero, 0, values)
         return (values.round() if self.whole else values).unbind(1)
 
 
