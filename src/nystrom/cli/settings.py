@@ -13,9 +13,11 @@ from torch import nn
 from nystrom.backbones import Backbone
 from nystrom.cli.terminal import quiet_lightning
 from nystrom.core.spec import guarded_parsing
+from nystrom.data.targets.names import ClassNames
 from nystrom.training import DataModule, KernelModule
 from nystrom.workflows.configs import Config, parse_yaml, read_config, with_value
 from nystrom.workflows.configs.checks import LIGHTNING_PARTS, check_names
+from nystrom.workflows.configs.files import parse_class_names
 from nystrom.workflows.configs.merging import SECTIONS, names_a_class
 from nystrom.workflows.trainers import DEFAULTS
 
@@ -93,6 +95,7 @@ def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Se
     own_data = chooses_data or names_a_class(config.get("data"))
     if chooses_data and not names_a_class(config.get("data")):
         config = {key: section for key, section in config.items() if key != "data"}
+    config, flags = _with_class_names(config, flags)
     check_names(config, allow_import)
     _check_flags(config, flags, allow_import)
     # Quoted throughout, so that the parser's own YAML dialect retypes nothing.
@@ -101,6 +104,19 @@ def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Se
         resolved = _Reader(command, ["--config", text, *flags], own_data=own_data).settings()
     check_names(resolved, allow_import)
     return resolved
+
+
+def _with_class_names(config: Config, flags: Sequence[str]) -> tuple[Config, list[str]]:
+    """Move ``--data.class_names`` into the config, since the parser would read the name no as False."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--data.class_names", dest="names", nargs="*")
+    options, others = parser.parse_known_args(flags)
+    if options.names is None:
+        return config, others
+    # Without quotes, a shell splits the list at its spaces.
+    names = parse_class_names(" ".join(options.names))
+    ClassNames.of(names)
+    return with_value(config, "data.class_names", names), others
 
 
 def _chooses_data_class(flags: Sequence[str]) -> bool:

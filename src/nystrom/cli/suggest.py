@@ -58,6 +58,5 @@ def main(command: str, arguments: Sequence[str]) -> None:
         save_figure(contact_sheet(images, captions, "Label these next"), options.output.with_suffix(".png"))
         lines["pictures"] = short_path(options.output.with_suffix(".png"))
     title = f"Wrote {len(rows):,} suggestions to {short_path(options.output)}"
-    print_summary(
-        title, {}, **lines, next="label them in the sheet, then run nystrom fit with --data.labels labels.csv"
-    )
+    step = "label them in the sheet, then run nystrom fit with --data.labels labels.csv"
+    print_summary(title, {}, **lines, next=step + " and the same --data.class_names" * bool(suggestions.names))

@@ -30,15 +30,16 @@ INDEX_BLOCK_ROWS = 4096
 CELLS = 1024
 
 
-def embed(data: Examples, rows: Tensor) -> Tensor:
+def embed(data: Examples, rows: Tensor, first_feature: int = 0) -> Tensor:
     """Return rows of the source as flat, centred float32 points whose mean squared length is 1.
 
     Wide rows each get unit length. Very wide ones are first hashed into fewer columns, which keeps distances.
+    Features before ``first_feature`` are left out.
     """
     pool = Examples(data.source, rows)
-    points = pool.apply(lambda x: _narrowed(x.reshape(len(x), -1)))
+    points = pool.apply(lambda x: _narrowed(x.reshape(len(x), -1)[:, first_feature:]))
     points -= points.mean(0)
-    if pool.width >= NORMALIZE_MIN_WIDTH:
+    if points.shape[1] >= NORMALIZE_MIN_WIDTH:
         lengths = points.norm(dim=1, keepdim=True)
         return points.div_(torch.where(lengths > 0, lengths, 1.0)).float()
     return points.div_(float(points.square().sum(1).mean().sqrt()) or 1.0).float()

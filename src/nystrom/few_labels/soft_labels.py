@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from nystrom.core.messages import notice
+from nystrom.core.messages import counted, notice
 from nystrom.core.sampling import round_robin
 from nystrom.examples import Examples
 from nystrom.few_labels.graph import GRAPH_WIDTH, embed
-from nystrom.few_labels.spreading import LEAST_HELD_OUT, Guess, spread_labels
+from nystrom.few_labels.names import NamedRows
+from nystrom.few_labels.spreading import CALIBRATION_ROWS, LEAST_HELD_OUT, Guess, balance, spread_labels
 from nystrom.kernels.transforms import NORMALIZE_MIN_WIDTH
 from nystrom.tasks import PerClass
 
@@ -25,7 +27,8 @@ class SoftLabels:
 
     Attributes:
         examples: The labelled rows, then the guessed ones.
-        calibration_rows: Unlabelled rows of the source that were kept out of ``examples``.
+        calibration_rows: Unlabelled rows of the source that were kept out of ``examples``. Under class names
+            they may be among those too, if rows are too few to spare.
         accuracy: The accuracy to expect on those.
     """
 
@@ -34,19 +37,26 @@ class SoftLabels:
     accuracy: float
 
 
-def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: bool) -> SoftLabels | None:
+def add_soft_labels(
+    data: Examples, class_prior: PerClass | None, named: NamedRows | None = None, *, calibrate: bool
+) -> SoftLabels | None:
     """Spread the labels to ``data.unlabeled``. Return None if there is nothing to spread, or if spreading does harm.
 
     Args:
         data: The labelled examples, with the unlabelled rows of their source.
         class_prior: The classes' shares of the unlabelled rows: "uniform", or a number for each class. Left out,
             they are pulled only gently towards the labels' proportions.
+        named: What the classes' names add, which ``data`` holds after its labelled rows.
         calibrate: Keep some rows back to set a temperature, unless there are validation rows for that.
     """
     if not len(data.unlabeled):
         return None
     prior = None if class_prior is None else data.task.class_shares(class_prior)
-    spread = data.world.broadcast(_spread(data, prior) if data.world.rank == 0 else None)
+    spread = data.world.broadcast(_spread(data, prior, named) if data.world.rank == 0 else None)
+    # Fewer labels than classes leave the names more to say than a few rows that stand for them can.
+    if spread is None and named and len(data) - len(named.rows) < data.n_outputs:
+        notice("Neighbouring rows seldom get the same name, so each unlabelled row is guessed by the names alone.")
+        spread = _by_names_alone(data, prior, named)
     if spread is None:
         notice("The unlabelled rows get no labels, and serve at most as landmarks.")
         return None
@@ -59,15 +69,29 @@ def add_soft_labels(data: Examples, class_prior: PerClass | None, *, calibrate: 
     # narrow rows, whose borders may be far from flat. On wide ones the kernel that made the guesses does as well.
     mostly_guesses = not data.validation and bool(guess.weights.sum() > len(data))
     search = data.width < NORMALIZE_MIN_WIDTH or not mostly_guesses
-    return SoftLabels(replace(examples, search_kernels=search), rows[kept_back], guess.accuracy)
+    examples = replace(examples, search_kernels=search)
+    if guess.accuracy is None:
+        assert named is not None
+        return SoftLabels(examples, rows[kept_back] if kept_back.any() else rows[:CALIBRATION_ROWS], named.accuracy)
+    return SoftLabels(examples, rows[kept_back], guess.accuracy)
 
 
-def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None:
+def _by_names_alone(data: Examples, prior: Tensor | None, named: NamedRows) -> tuple[Tensor, Guess]:
+    still_open = torch.isin(named.guessed_rows, data.unlabeled)
+    rows, probabilities = named.guessed_rows[still_open], named.probabilities[still_open]
+    if prior is not None and len(rows):
+        probabilities = balance(probabilities, normalize(prior.float(), p=1, dim=0), 1.0)
+    return rows, Guess(probabilities, torch.ones(len(rows)), torch.zeros(len(rows), dtype=torch.bool), None)
+
+
+def _spread(data: Examples, prior: Tensor | None, named: NamedRows | None) -> tuple[Tensor, Guess] | None:
     """Return the unlabelled rows that fit in the graph, and the guess for just those."""
     classes, labels = data.strata.unique(return_inverse=True)
     if len(classes) < 2:
         return None
-    notice(f"Spreading {len(data):,} labels over {len(data.unlabeled):,} unlabelled rows.")
+    n_labels = len(data) - (len(named.rows) if named else 0)
+    sources = [counted(n_labels, "label")] * bool(n_labels) + ["the class names"] * bool(named)
+    notice(f"Spreading {' and '.join(sources)} over {counted(len(data.unlabeled), 'unlabelled row')}.")
     generator = data.generator()
     taken = round_robin(labels, generator)[: max(LABELLED_ROWS, len(classes))]
     room = min(POINT_NUMBERS // min(data.width, GRAPH_WIDTH), LABEL_NUMBERS // data.n_outputs)
@@ -79,7 +103,8 @@ def _spread(data: Examples, prior: Tensor | None) -> tuple[Tensor, Guess] | None
     known = order.argsort()[: len(taken)]
 
     prior = None if prior is None else prior[classes]
-    guess = spread_labels(embed(data, rows), known, labels[taken], prior, generator)
+    points = embed(data, rows, named.first_feature if named else 0)
+    guess = spread_labels(points, known, labels[taken], prior, generator, taken >= n_labels)
     if guess is None:
         return None
     probabilities = torch.zeros(len(drawn), data.n_outputs).index_copy_(1, classes, guess.probabilities)

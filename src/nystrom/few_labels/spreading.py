@@ -39,17 +39,22 @@ class Guess:
         probabilities: Soft labels (n, c).
         weights: How much each counts beside a labelled point.
         calibration_rows: A mask of a few that are as hard as the labelled points, unlike a row of no known class.
-        accuracy: The accuracy to expect on the calibration rows.
+        accuracy: The accuracy to expect on the calibration rows; None if there are names, and no label could be hidden.
     """
 
     probabilities: Tensor
     weights: Tensor
     calibration_rows: Tensor
-    accuracy: float
+    accuracy: float | None
 
 
 def spread_labels(
-    points: Tensor, known: Tensor, labels: Tensor, prior: Tensor | None, generator: torch.Generator
+    points: Tensor,
+    known: Tensor,
+    labels: Tensor,
+    prior: Tensor | None,
+    generator: torch.Generator,
+    named: Tensor | None = None,
 ) -> Guess | None:
     """Guess the unlabelled points' classes, or return None if the graph would mislead.
 
@@ -59,32 +64,40 @@ def spread_labels(
         labels: Their classes. Every class from 0 up occurs.
         prior: The classes' shares of the pool, where they are known.
         generator: Draws the calibration rows.
+        named: Marks those of the ``known`` points that have their class from its name, and not from a label.
     """
-    spreader, everything = _Spreader(points, Graph(points), known, labels, prior), torch.ones_like(known).bool()
+    everything = torch.ones_like(known).bool()
+    named = ~everything if named is None else named
+    spreader = _Spreader(points, Graph(points), known, labels, prior, named)
     held_out = spreader.cross_validate()
     probabilities, scores = spreader.run(everything)
     follows_classes = spreader.graph.agreement(scores.argmax(1)) >= LEAST_AGREEMENT
-    noisy = len(known) < NOISY_SHOTS * scores.shape[1]
+    noisy = len(known) < NOISY_SHOTS * scores.shape[1] and not named.any()
     coherent = noisy and spreader.graph.agreement(probabilities.argmax(1)) >= LEAST_OWN_AGREEMENT
-    # A prior can act only through the guesses.
-    trusted = follows_classes or coherent or prior is not None
+    # A prior can act only through the guesses, which the names can make without the graph.
+    trusted = follows_classes or coherent or (prior is not None and bool(held_out or not named.any()))
     lead = _lead(held_out.hits, held_out.ridge_hits) if held_out else 0.0
     if lead < (-2 if trusted else 2):
         return None
     first = probabilities[spreader.unknown]
     if follows_classes and points.shape[1] >= NORMALIZE_MIN_WIDTH:
+        # A name lies at the edge of its class, so it moves halfway to the mean of the guesses.
+        means = normalize(probabilities.T.to(points) @ points)
+        points[known[named]] = normalize(points[known[named]] + means[labels[named]])
         points = with_class_directions(points, probabilities.argmax(1))
-        second = _Spreader(points, Graph(points), known, labels, prior)
+        second = _Spreader(points, Graph(points), known, labels, prior, named)
         # Every label has shaped the second graph, so hidden ones can only speak against it, and cannot score it.
         again = second.cross_validate()
         if not (held_out and again and _lead(again.hits, held_out.hits) < 0):
             probabilities, _ = second.run(everything)
     guessed = probabilities[spreader.unknown]
     count = min(CALIBRATION_ROWS, len(guessed) // 8)
+    accuracy = None
     if held_out:
         accuracy, drawn = _share_of(held_out.hits), held_out.draw_alike(first, count, generator)
     else:
-        accuracy = _simulated_accuracy(spreader.points, spreader.graph, probabilities.argmax(1), prior, generator)
+        if not named.any():
+            accuracy = _simulated_accuracy(spreader.points, spreader.graph, probabilities.argmax(1), prior, generator)
         drawn = torch.randperm(len(guessed), generator=generator)[:count]
     mask = torch.zeros(len(guessed), dtype=torch.bool).index_fill_(0, drawn, True)
     return Guess(guessed, spreader.weights(probabilities), mask, accuracy)
@@ -107,7 +120,7 @@ def _simulated_accuracy(
     classes, hits = int(guessed.max()) + 1, []
     for _ in range(FOLDS if classes < 50 else 1):
         known = round_robin(guessed, generator)[:classes]
-        spreader = _Spreader(points, graph, known, guessed[known], prior)
+        spreader = _Spreader(points, graph, known, guessed[known], prior, torch.zeros(classes, dtype=torch.bool))
         probabilities, _ = spreader.run(torch.ones(classes, dtype=torch.bool))
         hits.append((probabilities.argmax(1) == guessed)[spreader.unknown])
     return _share_of(torch.cat(hits))
@@ -150,7 +163,10 @@ class _HeldOut:
 class _Spreader:
     """One pool and its graph, which runs on different subsets of the labels share."""
 
-    def __init__(self, points: Tensor, graph: Graph, known: Tensor, labels: Tensor, prior: Tensor | None) -> None:
+    def __init__(
+        self, points: Tensor, graph: Graph, known: Tensor, labels: Tensor, prior: Tensor | None, named: Tensor
+    ) -> None:
+        self.named = named
         self.known, self.labels, self.targets = known, labels, one_hot(labels).float()
         self.unknown = torch.ones(len(points), dtype=torch.bool).index_fill_(0, known, False)
         self.points, self.graph, classes = points, graph, self.targets.shape[1]
@@ -204,10 +220,11 @@ class _Spreader:
         return scores - scores.mean(1, keepdim=True)
 
     def cross_validate(self) -> _HeldOut | None:
-        """Hide the labels a fold at a time, until enough were hidden. A class never loses its last label."""
-        turns = (self.targets.cumsum(0) * self.targets).sum(1).long()
-        spare = self.targets.sum(0)[self.labels] > 1
-        if spare.sum() < max(LEAST_HELD_OUT, len(spare) / 2):
+        """Hide the labels a fold at a time, until enough were hidden. A class keeps its name, or a last label."""
+        given = self.targets * ~self.named[:, None]
+        turns = (given.cumsum(0) * given).sum(1).long()
+        spare = ~self.named & (self.targets.sum(0)[self.labels] > 1)
+        if spare.sum() < max(LEAST_HELD_OUT, float(given.sum()) / 2):
             return None
         parts, count = [], 0
         for fold in range(FOLDS):

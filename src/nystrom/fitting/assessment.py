@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nystrom.core.messages import notice
+from nystrom.core.messages import notice, warn
 from nystrom.core.precision import float32_products
 from nystrom.core.sources import Stacked
 from nystrom.data import Rows
@@ -15,7 +15,7 @@ from nystrom.examples import Examples
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.feed import Feed
 from nystrom.kernels.transforms import suits_unit_length
-from nystrom.model.calibration_data import CalibrationData
+from nystrom.model.calibration_data import LABELLING_ADVICE, CalibrationData
 from nystrom.solvers.out_of_fold import OutOfFold
 
 #: The most training rows that are kept, and the most bytes of them.
@@ -55,6 +55,14 @@ def keep_calibration_data(feed: Feed, data: SplitData, held_out: OutOfFold | Non
             _keep_sample(feed, train.joined(train.validation))
         _keep_held_out(feed, held_out, train, own, after_refit, shares_rows)
     feed.network.evidence.to(feed.network.device)
+
+
+def keep_no_labels(feed: Feed) -> None:
+    """End a fit from class names alone, which has no row to keep and no estimate."""
+    network = feed.network
+    network.evidence.fill("baseline", torch.zeros(network.task.n_outputs, device=network.device))
+    if "val" not in feed.inputs:
+        warn(f"There are no labels, so this model's accuracy is not known. {LABELLING_ADVICE}")
 
 
 @torch.no_grad()

@@ -25,6 +25,7 @@ from nystrom.data.selections import POOLS, Selection, select_folds, with_shots, 
 from nystrom.data.split_checks import check_validation, note_trimmed_weights
 from nystrom.data.tables.choices import ColumnChoices
 from nystrom.data.tables.table import Table
+from nystrom.data.targets.names import ClassNames
 from nystrom.examples import Examples
 from nystrom.fitting.batches import has_colour
 from nystrom.fitting.encoder import Encoder
@@ -70,6 +71,7 @@ class SplitData(Configurable):
         id: A table's column that names each row, in predictions and reports. It is no input.
         labels: A table of id and label, which labels training and unlabelled rows where they lie.
         exposure: A table's column, such as years insured, to which counts or amounts are proportional.
+        class_names: The classes of texts or photos, as a list or with a description each. They need no labels then.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class SplitData(Configurable):
         id: str | None = None,
         labels: str | None = None,
         exposure: str | None = None,
+        class_names: list[str] | dict[str, str | None] | None = None,
     ) -> None:
         super().__init__()
         if path is None and name is None:
@@ -116,9 +119,14 @@ class SplitData(Configurable):
         if path is None and labels is not None:
             raise InputError(f"data.labels is {labels}, but {name} has its own. Leave it out.")
         self.labels = labels
+        self.class_names = ClassNames.of(class_names)
+        if self.class_names and path is None:
+            raise InputError(f"data.class_names is given, but {name} has classes of its own. Leave it out.")
+        if self.class_names and groups:
+            raise InputError("data.groups makes the classes, and data.class_names names others. Leave one out.")
         if seed is not None:
             check_seed("data.seed", seed)
-        check_count("data.shots", shots)
+        check_count("data.shots", shots, least=0 if self.class_names and rest_unlabeled else 1)
         check_count("data.batch_size", batch_size)
         check_count("data.num_workers", num_workers, least=0)
         check_positive("data.val_fraction", val_fraction, zero=True)
@@ -153,7 +161,7 @@ class SplitData(Configurable):
             return self
         dataset = self.read_dataset(schema, labels_optional)
         self._select(group_classes(dataset, self.groups) if self.groups and schema is None else dataset)
-        if schema is None and self._validates and self.val_fraction != 0 and "train" in self.selections:
+        if schema is None and self._validates and self.val_fraction != 0 and self.has_labels:
             check_validation(self.dataset, self.selections, self.roles)
         if schema is None and "train" in self.selections:
             note_trimmed_weights(self.selections["train"])
@@ -175,6 +183,7 @@ class SplitData(Configurable):
             labels_optional=labels_optional,
             choices=self.choices,
             roles=self.roles,
+            class_names=self.class_names,
             label_file=LabelFile.read(self.labels) if self.labels else None,
         )
 
@@ -211,7 +220,7 @@ class SplitData(Configurable):
             raise InputError("data.augment shifts images, but the data has none. Leave it out.")
         self._dataset = dataset
         chosen = {name: Selection.whole(dataset, name) for name in dataset.splits}
-        if "train" in chosen and chosen["train"].targets is not None:
+        if "train" in chosen and chosen["train"].targets is not None and len(chosen["train"].index):
             if self._validates:
                 chosen = with_validation(chosen, dataset, self.val_fraction, self._split_seed)
             else:
@@ -220,6 +229,11 @@ class SplitData(Configurable):
                 chosen = with_shots(chosen, dataset, self.shots, self.seed, rest_unlabeled=self.rest_unlabeled)
         self.selections = chosen
         return self
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether there are labelled training rows, which a fit from class names can do without."""
+        return "train" in self.selections and bool(len(self.selections["train"].index))
 
     @property
     def _validates(self) -> bool:
@@ -257,6 +271,8 @@ class SplitData(Configurable):
     def signature(self) -> str | None:
         """Return a cheap mark of the training split, by which it is known again after a move."""
         train = self.dataset.splits.get("train")
+        if train and not len(train.rows):
+            train = self.dataset.splits["unlabeled"]
         return train.fingerprint(SIGNED_ROWS) if train else None
 
     def use_format(self, image: ImageFormat | None, blocks: Sequence[Block] = ()) -> None:
@@ -269,13 +285,14 @@ class SplitData(Configurable):
     @cached_property
     def mirrors(self) -> bool:
         """Whether ``augment`` mirrors the images."""
-        return has_colour(self.dataset.splits["train"].rows) if self.flip is None else self.flip
+        train = self.dataset.splits["train"].rows or self.dataset.splits["unlabeled"].rows
+        return has_colour(train) if self.flip is None else self.flip
 
     @property
     def needs_folds(self) -> bool:
         """Whether too few rows are held out to judge a model by, and the user has not chosen those rows."""
         held = self.read().selections.get("val")
-        return held is None or (self.validates_by_default and len(held.index) < ENOUGH_HELD_OUT)
+        return self.has_labels and (held is None or (self.validates_by_default and len(held.index) < ENOUGH_HELD_OUT))
 
     def folds(self, count: int = FOLDS, *, validate: bool = True) -> list[Self]:
         """Return copies that each test on one part of the labels, and train on the rest or the earlier.
@@ -321,6 +338,8 @@ class SplitData(Configurable):
 
     def score_all(self, name: str) -> None:
         """Let data without splits serve whole as val or test."""
+        if not len(self.dataset.splits["train"].rows):
+            raise InputError(f"{self.path} has no labels to be scored against. Give --data.path labelled rows.")
         self.selections = {name: Selection.whole(self.dataset, "train")}
 
     def rows(self, name: str) -> Rows:
@@ -345,10 +364,10 @@ class SplitData(Configurable):
             if part.split == "train" and self._reads_shots_alone:
                 shots = index if self._all_shots is None else self._all_shots
                 rows, index = rows.subset(shots), torch.searchsorted(shots, index)
-            if part.split not in starts:
+            if len(rows) and part.split not in starts:
                 starts[part.split] = sum(map(len, sources))
                 sources.append(rows)
-            indices.append(index + starts[part.split])
+            indices.append(index + starts.get(part.split, 0))
         weights = selection.weights
         if weights is not None and (name != "test" or self.is_fold):
             weights = trim_weights(weights, selection.splitter.strata)
@@ -380,6 +399,7 @@ class SplitData(Configurable):
             {name: replace(examples, world=encoder.world) for name, examples in inputs.items()},
             replace(encoder, workers=self.workers, opened=self.features),
             class_weight=class_weight,
+            class_names=self.class_names,
             batch_size=self.batch_size,
             augment=self.augment,
             mirrors=self.augment and "train" in inputs and self.mirrors,

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from nystrom.data.targets.names import NO_NAMES, ClassNames
 from nystrom.examples import Examples
+from nystrom.few_labels.names import NamedRows, with_anchors
 from nystrom.fitting.batches import Batch, Batches
 from nystrom.fitting.cache import images_in_batch
+from nystrom.fitting.class_names import NameMatcher
 from nystrom.fitting.encoder import Encoder
 from nystrom.model.network import Network
 from nystrom.solvers.out_of_fold import OutOfFold
@@ -30,7 +33,10 @@ class Feed:
         augment: Whether training inputs change at every step, and so cannot be encoded ahead.
         mirrors: Whether that also mirrors them.
         workers: Threads that read raw inputs.
-        soft_labels: The ``rows``, ``targets`` and ``weights`` that replace the training labels, if those were spread.
+        soft_labels: The ``rows``, ``targets`` and ``weights`` that replace the training labels, if those were spread
+            or the class names have added rows, and then also the names' ``anchors``.
+        class_names: Those that the user gave.
+        names: Matches rows with the classes' names, from the fit's start on.
     """
 
     inputs: dict[str, Examples]
@@ -41,6 +47,8 @@ class Feed:
     mirrors: bool = False
     workers: int = 0
     soft_labels: dict[str, Tensor | None] | None = None
+    class_names: ClassNames = NO_NAMES
+    names: NameMatcher | None = None
 
     @property
     def network(self) -> Network:
@@ -56,8 +64,17 @@ class Feed:
         """Return a split with its class weights or, for training, with any soft labels."""
         data = self.encoder.encode(self.inputs[split]) if encoded else self.inputs[split]
         if split == "train" and self.soft_labels:
-            return replace(data, groups=None, times=None, **self.soft_labels)  # type: ignore[arg-type]
+            labels = dict(self.soft_labels)
+            if (anchors := labels.pop("anchors", None)) is not None:
+                data = with_anchors(data, anchors)
+            return replace(data, groups=None, times=None, **labels)  # type: ignore[arg-type]
         return data.weighted(self.class_weight) if split in ("train", "val") else data
+
+    def replace_labels(self, examples: Examples, named: NamedRows | None) -> None:
+        """Let any epochs train on the ``examples`` that the head was started on."""
+        self.soft_labels = {"rows": examples.rows, "targets": examples.targets, "weights": examples.weights}
+        if named:
+            self.soft_labels["anchors"] = named.anchors
 
     def batches(self, split: str) -> Batches:
         """Return this rank's batches of a split: features where the backbone is frozen, and raw inputs otherwise."""

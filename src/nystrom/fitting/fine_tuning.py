@@ -28,7 +28,7 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
     among the landmarks would be fitted at once, and teach the backbone nothing. Gradients reach the backbone through
     the row, the landmarks and the solve.
     """
-    if int(inputs.strata.bincount().max()) < 2:
+    if int(inputs.strata.bincount(minlength=1).max()) < 2:
         raise InputError("Fine-tuning needs two or more labels a class. Label more, or leave the backbone frozen.")
     backbone, generator = network.backbone, inputs.generator()
     least = min(max(len(inputs), FEW_STEPS[0]), FEW_STEPS[1])

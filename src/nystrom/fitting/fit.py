@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from nystrom.backbones import Identity
+from nystrom.backbones.images.image_text import ImageText
 from nystrom.core.checkpoints import is_finite
 from nystrom.core.clock import seconds_left, share_of_time, time_limit
 from nystrom.core.errors import InputError
@@ -21,9 +22,11 @@ from nystrom.core.threads import sharing_cores
 from nystrom.data import Schema
 from nystrom.examples import Examples
 from nystrom.features import FeatureMap
+from nystrom.few_labels.names import NamedRows
 from nystrom.few_labels.soft_labels import add_soft_labels
-from nystrom.fitting.assessment import keep_calibration_data, with_novelty_signals
+from nystrom.fitting.assessment import keep_calibration_data, keep_no_labels, with_novelty_signals
 from nystrom.fitting.calibration import calibrate, calibrate_on_soft_labels
+from nystrom.fitting.class_names import NameMatcher
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.encoder import Encoder
 from nystrom.fitting.feed import Feed
@@ -92,6 +95,9 @@ def start(settings: ModelSettings, feed: Feed, *, with_validation: bool = False)
     """
     network, inputs = feed.network.eval(), feed.training(settings.use_unlabeled)
     backbone = network.backbone
+    feed.names = feed.names or NameMatcher(
+        feed.class_names, ImageText(settings.image_text_model), settings.use_label_names
+    )
     # A frozen backbone with random weights must be the same on every rank before any of them encodes.
     inputs.world.broadcast_state(backbone)
     network.fit_scaling(inputs)
@@ -142,7 +148,7 @@ def finish(
     # Its temperature must come from validation rows and, where those are few, from folds.
     independent = data is None or data.leave_one_out_is_valid(own.data if own else None)
     leaks = not (independent and network.backbone.untouched)
-    calibrates_on_folds = leaks and (own is None or own is not validation)
+    calibrates_on_folds = leaks and bool(feed.inputs["train"]) and (own is None or own is not validation)
     folds = None
     if calibrates_on_folds and (settings.assess or not independent):
         with share_of_time(FITTING_SHARE / 2):
@@ -159,7 +165,9 @@ def finish(
         if refits and validation:
             network.keep_validation(validation.data, validation.outputs)
 
-    if data and settings.assess:
+    if not feed.inputs["train"]:
+        keep_no_labels(feed)
+    elif data and settings.assess:
         if not calibrates_on_folds:
             with share_of_time(FITTING_SHARE):
                 folds = cross_validate(settings, feed, data, epochs, calibrate_each=True)
@@ -198,6 +206,7 @@ def cross_validate(
             with hushed(), share_of_time(1 / (len(folds) - len(predictions))):
                 network = settings.blank_copy(fold, shared).to(feed.encoder.device)
                 fold_feed = fold.serve(replace(feed.encoder, network=network), feed.class_weight)
+                fold_feed.names = feed.names
                 own = epochs.for_fold().run(fold_feed, start(settings, fold_feed))
                 if calibrate_each:
                     calibrate(network, own or fold_feed.predict("val"), settings.metric)
@@ -232,15 +241,27 @@ def _solve(
     features = replace(features, column_ids=network.column_ids, index_features=network.index_features)
     features = replace(features, time_features=network.time_features)
     features = features.weighted(settings.class_weight)
-    soft = add_soft_labels(features, settings.class_prior, calibrate=head.solved)
+    named = feed.names.named_rows(feed.encoder, feed.inputs["train"], features) if feed.names else None
+    labelled = named.after(features) if named else features
+    soft = add_soft_labels(labelled, settings.class_prior, named, calibrate=head.solved)
+    if soft or named:
+        feed.replace_labels(soft.examples if soft else labelled, named)
     if soft is None:
-        return fit_head(head, _without_idle_pool(features, head), keep_metric)
-    feed.soft_labels = {"rows": soft.examples.rows, "targets": soft.examples.targets, "weights": soft.examples.weights}
+        own = fit_head(head, _without_idle_pool(labelled, head), keep_metric)
+        return _without_named_rows(own, named) if own and named else own
     # What the head holds out itself are mostly guesses, and so tells how well it copies those.
     against_guesses = fit_head(head, soft.examples, keep_metric)
     if head.solved and not (features.validation or refits):
         calibrate_on_soft_labels(head, soft, against_guesses)
     return predict_validation(head, features.validation) if head.solved else None
+
+
+def _without_named_rows(own: OutOfFold, named: NamedRows) -> OutOfFold | None:
+    """Only real labels may calibrate and score a model."""
+    if own.method not in ("leave_one_out", "cross_validation"):
+        return own
+    real = own.select(~torch.isin(own.data.rows, named.rows))
+    return OutOfFold.of(real.data, real.outputs, own.method) if len(real.data) else None
 
 
 def _refits(settings: ModelSettings, feed: Feed, data: SplitData | None) -> bool:

@@ -7,6 +7,7 @@ from torch import nn
 
 from nystrom.backbones import Backbone, Custom, Identity
 from nystrom.backbones.defaults import backbone_for
+from nystrom.backbones.images.image_text import IMAGE_TEXT_MODEL
 from nystrom.core.errors import InputError, check_choice, check_count, check_positive
 from nystrom.core.spec import Configurable, describe
 from nystrom.fitting.data import SplitData
@@ -43,6 +44,8 @@ class ModelSettings(Configurable):
         time_limit: After about this many seconds, end with the best model so far.
         objective: The loss for numbers: squared_error, poisson for counts, gamma for amounts above zero, or tweedie for
             amounts that are often zero. Any of them makes the task regression.
+        use_label_names: For texts, let the labels' own names serve as examples, where they predict the labels.
+        image_text_model: The SigLIP or CLIP model, or its folder, that matches photos with class names during the fit.
     """
 
     #: A frozen backbone of these settings that another fit has built, so that its weights are fetched once.
@@ -66,6 +69,8 @@ class ModelSettings(Configurable):
         preset: Literal["fast", "balanced", "best"] = "balanced",
         time_limit: float | None = None,
         objective: Literal["squared_error", "poisson", "gamma", "tweedie"] | None = None,
+        use_label_names: bool = True,
+        image_text_model: str = IMAGE_TEXT_MODEL,
     ) -> None:
         super().__init__()
         check_positive("model.learning_rate", learning_rate)
@@ -85,7 +90,8 @@ class ModelSettings(Configurable):
         self.weight_decay, self.schedule, self.patience = weight_decay, schedule, patience
         # A tensor or an array becomes a list.
         self.class_weight, self.class_prior = describe(class_weight), describe(class_prior)
-        self.use_unlabeled = use_unlabeled
+        self.use_unlabeled, self.use_label_names = use_unlabeled, use_label_names
+        self.image_text_model = image_text_model
 
     def blank_network(self, data: SplitData, backbone: nn.Module | None = None) -> Network:
         """Return the network with its backbone built for ``data``, whose images then come in the backbone's format."""

@@ -15,6 +15,10 @@ from nystrom.uncertainty.estimates import Estimate, estimate
 from nystrom.uncertainty.novelty import Novelty
 from nystrom.uncertainty.quantiles import Residuals
 
+LABELLING_ADVICE = (
+    "Label a few rows of each class, on the sheet of `nystrom suggest` or in the data, and fit again with them."
+)
+
 
 class KeptRows(SlotModule):
     """Labelled rows: their ids, their targets, and some ``values`` for each."""
@@ -78,8 +82,15 @@ class CalibrationData(SlotModule):
         kept = (self.held_out.values, self.held_out.targets, self.baseline, self.groups)
         return estimate(task, metric, *(each.cpu() for each in kept)) if self.held_out.count else None
 
+    @property
+    def from_names_alone(self) -> bool:
+        """Whether the fit has ended without a labelled training row, which leaves only a baseline."""
+        return bool(self.baseline.numel()) and not self.sample.count
+
     def require(self, what: str, *, held_out: bool = False) -> None:
         """Refuse ``what`` unless the fit kept its training rows and, if asked, some that were held out."""
+        if self.from_names_alone:
+            raise InputError(f"{what} needs labelled rows, and this model had only class names. {LABELLING_ADVICE}")
         if not self.sample.count:
             raise InputError(
                 f"{what} needs rows that this model did not keep: it is from the first release, was saved before its "

@@ -10,7 +10,8 @@ import torch
 
 from nystrom.core.messages import notice
 from nystrom.data import Dataset, Rows, Split
-from nystrom.data.reading.label_file import LabelFile, id_key
+from nystrom.data.reading.label_file import LABELLED_SPLITS, LabelFile, id_key
+from nystrom.data.targets.names import NO_NAMES, ClassNames
 from nystrom.reports.pages import write_page
 from nystrom.reports.previews import Preview, preview
 
@@ -27,6 +28,7 @@ class Suggestions:
     guesses: list[str]
     earlier: LabelFile | None
     source: str
+    names: ClassNames = NO_NAMES
 
     def write_sheet(self, path: Path) -> None:
         schema, ids = self.dataset.schema, self.rows.ids[:MOST_ROWS]
@@ -38,10 +40,11 @@ class Suggestions:
         ]
         labels = self._earlier_labels()
         fixed = self._own_counts(labels)
+        in_file = {name for label in labels.values() for name in label}
         data = {
             "earlier": [(self._sheet_id(name), label) for name, label in labels.items()],
-            "classes": list(map(str, schema.classes)),
-            "fromFile": sorted({name for label in labels.values() for name in label} - fixed.keys()),
+            "classes": [*map(str, schema.classes), *self.names.missing_from(schema.classes)],
+            "fromFile": sorted(name for name in in_file if name not in fixed and name not in self.names),
             "fixed": list(fixed.items()),
             "task": schema.task,
             "key": self._storage_key(),
@@ -63,7 +66,7 @@ class Suggestions:
 
     @property
     def _splits(self) -> list[Split]:
-        return [self.dataset.splits[name] for name in ("train", "unlabeled") if name in self.dataset.splits]
+        return [self.dataset.splits[name] for name in LABELLED_SPLITS if name in self.dataset.splits]
 
     def _own_counts(self, in_file: dict[str, list[str]]) -> Counter[str]:
         """Count the labels that the data has itself."""

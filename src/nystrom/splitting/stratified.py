@@ -43,7 +43,7 @@ def rows_to_hold(count: int, fraction: float, at_most: int | None) -> int:
 
 def draw_shots(targets: Tensor, shots: int, seed: int, class_names: Sequence[object]) -> tuple[Tensor, Tensor]:
     """Return the sorted indices of ``shots`` rows a class, and of the rest. More shots only add to a seed's draw."""
-    check_count("--data.shots", shots)
+    check_count("--data.shots", shots, least=0)
     sizes = torch.bincount(targets, minlength=len(class_names))
     if (least := int(sizes.min())) < shots:
         raise InputError(

@@ -81,7 +81,7 @@ def fit_prepared(
     if trial:
         settings.assess = False
         settings.refit = settings.refit and data.is_fold
-    else:
+    elif data.has_labels:
         note_leaks(data.dataset)
         note_codes(data.dataset, data.choices.kinds)
         if not (settings.class_weight or settings.metric):

@@ -9,6 +9,7 @@ from torch import Tensor
 from nystrom.backbones import Backbone, Identity
 from nystrom.backbones.defaults import backbone_for
 from nystrom.core.errors import InputError
+from nystrom.core.messages import hushed
 from nystrom.core.sources import Stacked
 from nystrom.data import JoinedRows
 from nystrom.data.reading.label_file import LabelFile
@@ -16,6 +17,7 @@ from nystrom.data.selections import POOLS
 from nystrom.examples import Examples
 from nystrom.few_labels.suggestions import suggest
 from nystrom.fitting.encoder import Encoder
+from nystrom.fitting.fit import start
 from nystrom.heads import default_head
 from nystrom.model.network import Network
 from nystrom.reports.labelling import Suggestions
@@ -44,6 +46,9 @@ def suggested_rows(
             backbone = backbone_for(backbone, data.dataset.schema.inputs)
         # Pixels say more than the features of an untrained network.
         network = module.blank_network(data, backbone if getattr(backbone, "pretrained", True) else Identity())
+        if data.class_names:
+            # The user's head may need epochs before it can guess.
+            network.head = default_head()
         network.fit_scaling(Stacked([data.rows(name) for name in data.selections if name in ("train", *names)]))
     network.backbone.freeze()
     device = torch.device("cuda" if uses_cuda(config["trainer"]) else "cpu")
@@ -56,9 +61,12 @@ def suggested_rows(
     pools = [data.rows(name) for name in names]
     chosen = suggest(examples, count, network.head if saved else None)
     rows = JoinedRows(pools, [name for pool in pools for name in pool.ids], chosen)
-    guesses = _guesses(network, examples, examples.unlabeled[chosen], trained=saved is not None)
+    if data.class_names and not saved:
+        with hushed():
+            start(module, data.serve(encoder))
+    guesses = _guesses(network, examples, examples.unlabeled[chosen], trained=bool(saved or data.class_names))
     earlier = LabelFile.read(data.labels) if data.labels else None
-    return Suggestions(rows, data.dataset, guesses, earlier, str(data_path(data) or data.name))
+    return Suggestions(rows, data.dataset, guesses, earlier, str(data_path(data) or data.name), data.class_names)
 
 
 def _guesses(network: Network, features: Examples, rows: Tensor, *, trained: bool) -> list[str]:

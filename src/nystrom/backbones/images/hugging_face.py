@@ -36,7 +36,7 @@ class HuggingFace(PretrainedBackbone):
             whole, report = transformers.AutoModel.from_pretrained(
                 self.name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
             )
-            configured = _configured_shape(getattr(whole.config, "vision_config", whole.config))
+            configured = configured_shape(getattr(whole.config, "vision_config", whole.config))
             steps = self._preprocessing(whole.config.model_type, configured)
         body, shape = getattr(whole, "vision_model", whole), self._shape(steps["shape"])
         if unmasked := whole.config.model_type == "vit_mae":
@@ -89,7 +89,7 @@ class HuggingFace(PretrainedBackbone):
         return pooled.flatten(1) if self._blueprint["pooled"] else output.last_hidden_state[:, 0]
 
 
-def _configured_shape(config: Any) -> list[int]:
+def configured_shape(config: Any) -> list[int]:
     size = getattr(config, "image_size", None) or 224
     height, width = (size, size) if isinstance(size, int) else size
     return [getattr(config, "num_channels", 3), height, width]

@@ -19,6 +19,7 @@ from nystrom.data.formats.raw import SPLITS, RawImages, RawSparse, RawSplit, Spl
 from nystrom.data.reading.description import describe_inputs
 from nystrom.data.reading.label_file import LABELLED_SPLITS, LabelFile
 from nystrom.data.reading.label_lookup import Target, choose_target, find_labels, no_labels_error, target_names
+from nystrom.data.reading.naming import with_named_classes, with_training_split
 from nystrom.data.reading.roles import NO_ROLES, Roles
 from nystrom.data.rows.base import JoinedRows, Rows
 from nystrom.data.schema import Schema
@@ -26,6 +27,7 @@ from nystrom.data.tables.choices import NO_CHOICES, ColumnChoices
 from nystrom.data.tables.table import TARGET_NAMES, AmbiguousError, Table
 from nystrom.data.targets.encoding import describe_targets, encode_targets
 from nystrom.data.targets.labels import Labels
+from nystrom.data.targets.names import NO_NAMES, ClassNames
 from nystrom.data.targets.objectives import check_targets, suggest_objective
 from nystrom.data.targets.tasks import TASKS, TaskName
 from nystrom.tasks.tweedie import POWERS, Objective
@@ -44,6 +46,7 @@ def read_dataset(
     roles: Roles = NO_ROLES,
     label_file: LabelFile | None = None,
     objective: Objective | None = None,
+    class_names: ClassNames = NO_NAMES,
 ) -> Dataset:
     """Read data from a path or from memory. A source without splits gives "train".
 
@@ -59,7 +62,9 @@ def read_dataset(
         roles: A table's columns of weights, groups, times, ids and exposures.
         label_file: Labels for training and unlabelled rows, by their ids.
         objective: The loss for regression, whose targets are then checked. A ``schema`` has settled it.
+        class_names: Classes that need no labels. Without any, "train" has no rows.
     """
+    labels_optional = labels_optional or bool(class_names)
     if task is not None:
         check_choice("--data.task", task, TASKS)
     if schema and task and task != schema.task:
@@ -96,7 +101,9 @@ def read_dataset(
         given = label_file.apply(rows, labels, task or (None if is_new else schema.task))
         labels |= given
         training_labels = Labels.joined(list(given.values()))
-    if is_new and training_labels:
+    if is_new and class_names:
+        schema = with_named_classes(schema, class_names, first, training_labels, task)
+    elif is_new and training_labels:
         task, classes, n_targets = describe_targets(training_labels, task, unfinished=labels_optional)
         schema = replace(schema, task=task, classes=classes, n_targets=n_targets)
         check_targets(training_labels, objective, training=True)
@@ -114,6 +121,8 @@ def read_dataset(
         if label_file:
             raise InputError(f"{label_file.source} gives no row a label. Label some in the sheet, and save it again.")
         raise no_labels_error(first, schema.target)
+    if class_names:
+        splits = with_training_split(splits)
     if validation is not None:
         splits["val"] = _read_validation(validation, target, schema, roles)
     dataset = Dataset(schema, splits, _numbering(raw_splits, schema))

@@ -72,10 +72,11 @@ def no_labels_error(raw: RawSplit, target: Target) -> InputError:
         wanted = quoted(absent[0]) if absent else "called label, target, class or y"
         return InputError(
             f"{raw.source} has no column {wanted}; its header reads {listed(raw.names)}. "
-            "Name the target column with --data.target, or label some rows with `nystrom suggest`."
+            "Name the target column with --data.target, label some rows with `nystrom suggest`, "
+            "or for texts give --data.class_names."
         )
     fixes = {
-        RawImages: "Put the images in one folder a class, or in Python give (images, labels).",
+        RawImages: "Put the images in one folder a class, give --data.class_names, or in Python give (images, labels).",
         RawArray: "Add them, as y_train beside x_train, or in Python give (X, y).",
     }
     return InputError(f"{raw.source} has no labels. {fixes.get(type(raw), 'Label some of the rows.')}")

@@ -1,6 +1,7 @@
 """Finding and reading YAML configs, strictly."""
 
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,9 @@ class _Loader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark)
                 seen.add(key.value)
+        for key, value in node.value:
+            if key.value in ("class_names", "data.class_names"):
+                _keep_as_typed(value)
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
@@ -59,6 +63,19 @@ class _Loader(yaml.SafeLoader):
             elif isinstance(part, yaml.SequenceNode):
                 pending.extend(part.value)
         return super().construct_document(node)
+
+
+def _keep_as_typed(names: yaml.Node) -> None:
+    """Read a list's items, or a mapping's keys, as text. A class may be called no, null or 007."""
+    if isinstance(names, yaml.CollectionNode):
+        for name in (item[0] if isinstance(item, tuple) else item for item in names.value):
+            if isinstance(name, yaml.ScalarNode):
+                name.tag = "tag:yaml.org,2002:str"
+
+
+def parse_class_names(text: str) -> Any:
+    """Return the value of ``--data.class_names``, read as that key of a config is."""
+    return parse_yaml("class_names:\n" + textwrap.indent(text, " "), "--data.class_names")["class_names"]
 
 
 # YAML 1.1 reads 1e-4 as text, and a folder called 2024-01-01 as a date.

@@ -13,6 +13,8 @@ Config = dict[str, Any]
 DEFAULT_HEAD = "head/adaptive_nystrom"
 SECTIONS = ("model", "data", "trainer")
 TOP_KEYS = (*SECTIONS, "seed_everything")
+#: The keys of this setting's mapping are a user's text, and no settings.
+CLASS_NAMES = "class_names"
 
 
 def names_a_class(value: Any) -> bool:
@@ -20,7 +22,7 @@ def names_a_class(value: Any) -> bool:
 
 
 def merge(base: Config, later: Config) -> Config:
-    """Return ``base`` under ``later``. Anything that names a class, such as a head, replaces the earlier one whole."""
+    """Return ``base`` under ``later``. A part such as a head, or the class names, replaces the earlier one whole."""
     merged = copy.deepcopy(base)
     if isinstance(data := later.get("data"), dict) and isinstance(merged.get("data"), dict):
         if data.get("name"):
@@ -28,7 +30,8 @@ def merge(base: Config, later: Config) -> Config:
         if names_a_class(merged["data"]) and (data.get("name") or data.get("path")):
             merged["data"] = {}
     for key, value in later.items():
-        if isinstance(value, dict) and isinstance(merged.get(key), dict) and "class_path" not in value:
+        whole = names_a_class(value) or key == CLASS_NAMES
+        if isinstance(value, dict) and isinstance(merged.get(key), dict) and not whole:
             # Keys inside a grid are labels and settings for later, whose dots are no paths here.
             merged[key] = merged[key] | copy.deepcopy(value) if key == "compare" else merge(merged[key], value)
         elif "." in str(key):
@@ -84,7 +87,7 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     """Return the settings that are given, under dotted keys like those of ``with_value``."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or prefix.endswith(CLASS_NAMES):
         return {} if value is None else {prefix: value}
     flat: dict[str, Any] = {}
     for key, item in value.items():
@@ -95,7 +98,7 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
 def spelt_out(value: Any) -> Any:
     """Write None as "null", so that ``flatten`` keeps it."""
     if isinstance(value, dict):
-        return {key: spelt_out(item) for key, item in value.items()}
+        return {key: item if key == CLASS_NAMES and item else spelt_out(item) for key, item in value.items()}
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         return [spelt_out(item) for item in value]
     return "null" if value is None else value
