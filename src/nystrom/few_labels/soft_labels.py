@@ -53,10 +53,16 @@ def add_soft_labels(
         return None
     prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.broadcast(_spread(data, prior, named) if data.world.rank == 0 else None)
-    # Fewer labels than classes leave the names more to say than a few rows that stand for them can.
-    if spread is None and named and len(data) - len(named.rows) < data.n_outputs:
-        notice("Neighbouring rows seldom get the same name, so each unlabelled row is guessed by the names alone.")
-        spread = _by_names_alone(data, prior, named)
+    if spread is None and named:
+        n_labels = len(data) - len(named.rows)
+        # With fewer labels than classes, the names say more about each row than the few rows that stand for them do.
+        if n_labels < data.n_outputs:
+            notice("Neighbouring rows seldom get the same name, so each unlabelled row is guessed by the names alone.")
+            spread = _by_names_alone(data, prior, named)
+        elif n_labels < LEAST_HELD_OUT:
+            # So few labels cannot set a temperature.
+            examples = replace(data, unlabeled=data.unlabeled[:0])
+            return SoftLabels(examples, named.guessed_rows[:CALIBRATION_ROWS], named.accuracy)
     if spread is None:
         notice("The unlabelled rows get no labels, and serve at most as landmarks.")
         return None
