@@ -1,8 +1,8 @@
-"""Accuracy with few labels, beside a linear probe and prototypes on the same draws.
+"""Accuracy with few labels, beside a linear probe, prototypes and scikit-learn's label spreading on the same draws.
 
     python benchmarks/few_labels.py DATA_DIR [--seeds 10] [--only shots animals] [--plot docs/images/few-labels.png]
 
-DATA_DIR holds ``cifar100-dinov2.npz``, ``animals`` and ``text``. Every result is kept in ``--work`` as soon as it is
+DATA_DIR holds ``cifar100-dinov2.npz`` and ``animals``. Every result is kept in ``--work`` as soon as it is
 known, and seeds run one after another, so a run can be stopped and resumed; ``--report`` only prints what is there.
 Delete ``results.json`` in that folder after changing the method.
 """
@@ -16,18 +16,15 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pandas as pd
 import torch
-from sklearn.linear_model import LogisticRegression
+from few_label_peers import label_spreading, probe
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from nystrom.backbones import HuggingFace, Text, Timm
+from nystrom.backbones import HuggingFace, Timm
 from nystrom.core.files import cache_folder, replacing
-from nystrom.core.inputs import ImageFormat, TextFormat
+from nystrom.core.inputs import ImageFormat
 from nystrom.core.sampling import round_robin
 from nystrom.data.rows.images import load_images
-from nystrom.data.rows.texts import tokenize
 from nystrom.examples import Examples
 from nystrom.few_labels import spreading
 from nystrom.few_labels.graph import Graph
@@ -38,16 +35,14 @@ from nystrom.tasks import Classification, task_of
 
 BACKBONES = {"dinov2": lambda: HuggingFace("facebook/dinov2-small"), "resnet18": lambda: Timm("resnet18.a1_in1k")}
 SHOTS = (1, 5, 20)
-TEXTS, TEXT_SHOTS = ("banking77", "trec", "sst5"), (1, 5, 10)
 BUDGET = 200
-PEERS = ("probe", "prototypes")
+PEERS = ("probe", "prototypes", "label spreading")
 #: For each table, its cases and the methods that run on them.
 TABLES = {
     "shots": ([f"balanced/{shots}" for shots in SHOTS], (*PEERS, "labels only", "default", "uniform")),
     "pools": ([f"{pool}/{shots}" for pool in ("10:1", "half unknown") for shots in SHOTS], (*PEERS, "default")),
     "animals": ([f"animals/{name}" for name in BACKBONES], (*PEERS, "labels only", "default", "uniform")),
     "suggest": ([f"{choice}/{BUDGET}" for choice in ("random", "suggested")], (*PEERS, "labels only", "default")),
-    "texts": ([f"{name}/{shots}" for name in TEXTS for shots in TEXT_SHOTS], (*PEERS, "labels only", "default")),
 }
 Results = dict[str, dict[str, list[float]]]
 
@@ -84,20 +79,6 @@ def animals(folder: Path, backbone: str, work: Path, seed: int) -> Draw:
     return Draw(train, arrays["x_test"], arrays["y_test"])
 
 
-def embedded(folder: Path, work: Path) -> Path:
-    """Return a file with the texts of ``folder`` as MiniLM encodes them."""
-    stored = work / f"{folder.name}.npz"
-    if not stored.exists():
-        network, arrays = Text().initialize(TextFormat()).eval(), {}
-        for split in ("train", "test"):
-            rows = pd.read_csv(folder / f"{split}.csv.xz")
-            arrays[f"x_{split}"] = network(tokenize(list(rows.text), network.text_format)).numpy()
-            arrays[f"y_{split}"] = np.unique(rows.label, return_inverse=True)[1]
-        with replacing(stored) as draft:
-            np.savez(draft, **arrays)
-    return stored
-
-
 def drawn(path: Path, kind: str, count: int, seed: int) -> Draw:
     """Label ``count`` training rows a class, or ``count`` in all for "random" and "suggested"."""
     arrays, generator = read_arrays(path), torch.Generator().manual_seed(seed)
@@ -127,11 +108,14 @@ def drawn(path: Path, kind: str, count: int, seed: int) -> Draw:
 
 
 def probabilities(method: str, train: Examples, x_test: Tensor) -> Tensor:
-    if method == "probe":
-        x = train.read(train.rows)
-        probe = LogisticRegression(C=10, max_iter=1000).fit(normalize(x - x.mean(0)), train.targets)
-        seen = torch.tensor(probe.predict_proba(normalize(x_test - x.mean(0)))).float()
-        return torch.zeros(len(x_test), train.n_outputs).index_copy_(1, torch.tensor(probe.classes_), seen)
+    if method in ("probe", "label spreading"):
+        labels = torch.full((len(train.source),), -1).index_copy_(0, train.rows, train.targets)
+        rows = torch.cat([train.rows, train.unlabeled]).sort().values
+        peer = probe if method == "probe" else label_spreading
+        seen = peer(train.read(rows).numpy(), labels[rows].numpy(), x_test.numpy())
+        return torch.zeros(len(x_test), train.n_outputs).index_copy_(
+            1, train.targets.unique(), torch.tensor(seen).float()
+        )
     head = Prototypes() if method == "prototypes" else default_head()
     if method in ("default", "uniform"):
         fit_to_features(head, train, class_prior="uniform" if method == "uniform" else None)
@@ -166,13 +150,12 @@ def run(options: argparse.Namespace, results: Results) -> None:
     for seed in range(options.seeds):
         for case, methods in wanted:
             missing = [method for method in methods if str(seed) not in results.get(f"{case}/{method}", {})]
+            missing = [method for method in missing if method in (options.methods or methods)]
             if not missing:
                 continue
             kind, detail = case.split("/")
             if kind == "animals":
                 draw = animals(options.data / "animals", detail, options.work, seed)
-            elif kind in TEXTS:
-                draw = drawn(embedded(options.data / "text" / kind, options.work), kind, int(detail), seed)
             else:
                 draw = drawn(options.data / "cifar100-dinov2.npz", kind, int(detail), seed)
             for method in missing:
@@ -211,8 +194,15 @@ def plot(results: Results, seeds: int, path: Path) -> None:
     if not all(map(len, figures)):
         raise SystemExit("The plot needs one finished seed of the shots table. Run with --only shots first.")
     means = np.array([own.mean(0)[:, 0] for own in figures])
-    names = ["Linear probe", "Prototypes", "Nyström, labels only", "With unlabelled rows", "The same, uniform prior"]
-    colours = ["#444444", "#999999", "#009e73", "#0072b2", "#d55e00"]
+    names = [
+        "Linear probe",
+        "Prototypes",
+        "Label spreading",
+        "Nyström, labels only",
+        "With unlabelled rows",
+        "The same, uniform prior",
+    ]
+    colours = ["#444444", "#999999", "#cc79a7", "#009e73", "#0072b2", "#d55e00"]
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     accuracy, gain = figure.subplots(1, 2)
     for axes, values in ((accuracy, means), (gain, means - means[:, :1])):
@@ -234,6 +224,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", nargs="+", choices=list(TABLES), default=list(TABLES))
+    parser.add_argument("--methods", nargs="+", help="Run only these, such as probe.")
     parser.add_argument("--work", type=Path, default=cache_folder() / "benchmarks" / "few-labels")
     parser.add_argument("--report", action="store_true")
     parser.add_argument("--plot", type=Path)

@@ -29,7 +29,7 @@ import nystrom
 from nystrom.backbones import Text
 from nystrom.core.inputs import TextFormat
 from nystrom.data.rows.texts import tokenize
-from nystrom.training import cache
+from nystrom.fitting import cache
 
 SHOTS, TUNED_SEEDS, NEW_LABELS = 10, 3, 10
 
