@@ -18,7 +18,7 @@ from nystrom.tasks.likelihoods import GaussianLikelihood
 def test_class_metrics_match_scikit_learn():
     torch.manual_seed(0)
     logits, labels, weights = 2 * torch.randn(200, 4), torch.randint(3, (200,)), torch.rand(200)
-    scores = Classification(tuple("abcd")).score(logits, labels, weights)
+    scores = Classification(tuple("abcd")).score(logits, labels, torch.ones(200), weights)
     probabilities, predicted = logits.double().softmax(1), logits.argmax(1)
     confidence = probabilities.amax(1)
     gaps = [(confidence - (predicted == labels).float())[(confidence * 15).long() == bin].sum() for bin in range(15)]
@@ -58,7 +58,7 @@ class Poisson(Regression):
     def losses(self, scores, targets):
         return (scores.exp() - targets * scores).mean(1)
 
-    def baseline(self, targets):
+    def baseline(self, targets, weights=None):
         return targets.mean(0).log()
 
     def units(self, targets, like):

@@ -100,7 +100,7 @@ def _keep_sample(feed: Feed, train: Examples) -> None:
     if network.schema.blocks and network.schema.columns:
         kept.fill("plain_inputs", plain_columns(sample.source)[sample.rows].nan_to_num(gap))
     kept.sample.keep(_ids(sample), sample.require_targets(), finite)
-    kept.fill("baseline", network.task.baseline(train.require_targets()))
+    kept.fill("baseline", network.task.baseline(train.require_targets(), train.weights))
     # In wide features that are no table's, directions tell the classes.
     if not is_table and network.task.prefers_unit_length and suits_unit_length(stored):
         kept.novelty.fit_classes(values.flatten(1).float(), sample.strata)
@@ -135,8 +135,16 @@ def _keep_held_out(
     sample = held.select(positions)
     kept.held_out.keep(_ids(sample.data), sample.data.require_targets(), sample.outputs.float())
     kept.fill("groups", positions if sample.data.groups is None else sample.data.groups)
+    if (weights := _own_weights(feed, train, sample)) is not None:
+        kept.fill("weights", weights)
     first = 0 if held_is_training else 1
     _keep_suspects(feed, parts[first:], errors[first:])
+
+
+def _own_weights(feed: Feed, train: Examples, held: OutOfFold) -> Tensor | None:
+    """Return the weights that the user gave the held-out rows. Their own are multiplied by those of the classes."""
+    given = train if held.method == "cross_validation" else feed.inputs["val"]
+    return None if given.weights is None else given.weights[given.positions_of(held.data.rows)]
 
 
 def _predict_training(feed: Feed, train: Examples, own: OutOfFold | None) -> list[OutOfFold]:

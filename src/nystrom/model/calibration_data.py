@@ -56,18 +56,20 @@ class CalibrationData(SlotModule):
         suspects: The training rows whose targets agree least with their outputs, the worst first.
         baseline: The (c,) outputs of the model that ignores its inputs.
         groups: For each ``held_out`` row, the group of rows that it depends on.
+        weights: For each ``held_out`` row, the weight that the user gave it; empty if all count alike.
         plain_inputs: For a table with texts or images, the other inputs of the ``sample``.
     """
 
     baseline: Tensor
     groups: Tensor
+    weights: Tensor
     plain_inputs: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.sample, self.held_out, self.suspects = KeptRows(), KeptRows(), KeptRows()
         self.conformal, self.residuals, self.novelty = Conformal(), Residuals(), Novelty()
-        for name in ("baseline", "groups", "plain_inputs"):
+        for name in ("baseline", "groups", "weights", "plain_inputs"):
             self.slot(name, optional=True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -76,11 +78,18 @@ class CalibrationData(SlotModule):
         if "residuals" not in self._modules:
             self.residuals = Residuals()
             self.slot("plain_inputs", optional=True)
+        if "weights" not in self._buffers:
+            self.slot("weights", optional=True)
 
     def estimate(self, task: Task, metric: str) -> Estimate | None:
-        """Return the score on the held-out rows, if there are any."""
-        kept = (self.held_out.values, self.held_out.targets, self.baseline, self.groups)
-        return estimate(task, metric, *(each.cpu() for each in kept)) if self.held_out.count else None
+        """Return the score on the held-out rows, if there are any and they define one."""
+        if not self.held_out.count:
+            return None
+        outputs = self.held_out.values.cpu()
+        targets = self.held_out.targets.cpu()
+        weights = self.weights.cpu() if self.weights.numel() else None
+        found = estimate(task, metric, outputs, targets, self.baseline.cpu(), self.groups.cpu(), weights)
+        return found if found.is_finite else None
 
     @property
     def from_names_alone(self) -> bool:

@@ -27,14 +27,16 @@ class Scores:
     #: Where they are kept, the positions of the rows in their split, in order, and their outputs.
     positions: Tensor | None = None
     outputs: Tensor | None = None
+    #: The confusion matrix with each row counted by its weight.
+    weighted_confusion: Tensor | None = None
 
     def named(self, split: str) -> dict[str, float]:
         """Return the metrics under the names that they are logged by, such as "val/accuracy"."""
         return {f"{split}/{name}": value for name, value in self.metrics.items()}
 
     def recalls(self, classes: Sequence[Any]) -> dict[Any, float]:
-        """Return the share of each class's rows that were found, for the classes that have rows."""
-        counts = [] if self.confusion is None else self.confusion.tolist()
+        """Return the share of each class's weight that was found, for the classes that have rows."""
+        counts = [] if self.weighted_confusion is None else self.weighted_confusion.tolist()
         return {classes[index]: row[index] / sum(row) for index, row in enumerate(counts) if sum(row)}
 
 
@@ -143,7 +145,7 @@ class Task(ABC):
         return self.link(outputs)
 
     @abstractmethod
-    def baseline(self, targets: Tensor) -> Tensor:
+    def baseline(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """Return the (c,) outputs of the best model that ignores its inputs."""
 
     # Held-out rows
@@ -203,12 +205,17 @@ class Task(ABC):
     # Metrics
 
     @abstractmethod
-    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> float:
         """Return one of the metrics in ``directions``; NaN if these rows leave it undefined."""
 
     @abstractmethod
-    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        """Return every metric. Only the ``monitor`` may use the weights, so that the others mean what they say."""
+    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor, loss_weights: Tensor | None = None) -> Scores:
+        """Return every metric, in which a row of weight 2 counts as two rows.
+
+        Args:
+            loss_weights: The weights times those of the classes. Only the ``monitor`` follows them, so that the other
+                metrics mean what they say.
+        """
 
     def headline(self, *, balanced: bool = False) -> str:
         """Return the metric that estimates, tuning and comparing go by, unless the user names one."""
@@ -227,7 +234,20 @@ def weighted_mean(values: Tensor, weights: Tensor) -> float:
     return float((values * weights).sum() / weights.double().sum())
 
 
-def ranking_score(metric: str, outputs: Tensor, truth: Tensor) -> float:
+def row_weights(weights: Tensor | None, like: Tensor) -> Tensor:
+    """Return float64 weights of mean 1 for the rows of ``like``, on its device. None gives equal ones."""
+    if weights is None:
+        return like.new_ones(len(like), dtype=torch.float64)
+    weights = weights.to(like.device, torch.float64)
+    return weights / weights.mean()
+
+
+def column_means(values: Tensor, weights: Tensor | None) -> Tensor:
+    """Return the (c,) weighted means of (n, c) values, in float64."""
+    return (values * row_weights(weights, values)[:, None]).mean(0)
+
+
+def ranking_score(metric: str, outputs: Tensor, truth: Tensor, weights: Tensor) -> float:
     """Return the mean "auc" or "average_precision" of the columns of ``truth`` that some rows have and some lack."""
     # scikit-learn is slow to import, and prediction needs none of it.
     from sklearn.metrics import average_precision_score, roc_auc_score
@@ -236,7 +256,9 @@ def ranking_score(metric: str, outputs: Tensor, truth: Tensor) -> float:
     if not varied.any() or outputs.isnan().any():
         return math.nan
     function = roc_auc_score if metric == "auc" else average_precision_score
-    return float(function(truth[:, varied].squeeze(1).cpu(), outputs[:, varied].squeeze(1).cpu()))
+    truth = truth[:, varied].squeeze(1).cpu()
+    outputs = outputs[:, varied].squeeze(1).cpu()
+    return float(function(truth, outputs, sample_weight=weights.cpu().numpy()))
 
 
 def _per_class(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, pad
 
-from nystrom.tasks.base import Scores, Task, ranking_score, weighted_mean
+from nystrom.tasks.base import Scores, Task, ranking_score, row_weights
 from nystrom.tasks.likelihoods import Likelihood, SoftmaxLikelihood
 
 #: Added to every held-out error, so that a search for relative gains ends once the classes are as good as separated.
@@ -132,39 +132,44 @@ class Classification(Task):
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
         return {"set": self._log_odds_against(outputs) <= radius}
 
-    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> float:
         outputs = outputs.double()
+        weights = row_weights(weights, outputs)
         match metric:
             case "accuracy":
-                value = (outputs.argmax(1) == targets).double().mean()
+                value = weights[outputs.argmax(1) == targets].sum() / weights.sum()
             case "balanced_accuracy":
-                counts = confusion_matrix(outputs, targets).double()
+                counts = confusion_matrix(outputs, targets, weights)
                 value = (counts.diagonal() / counts.sum(1)).nanmean()
             case "macro_f1":
-                counts = confusion_matrix(outputs, targets).double()
+                counts = confusion_matrix(outputs, targets, weights)
                 value = (2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))).nanmean()
             case "auc" | "average_precision":
                 chosen = [self.positive] if self.n_outputs == 2 else slice(None)
-                return ranking_score(metric, self.link(outputs)[:, chosen], self.dense(targets)[:, chosen] > 0)
+                return ranking_score(metric, self.link(outputs)[:, chosen], self.dense(targets)[:, chosen] > 0, weights)
             case "loss":
-                value = cross_entropy(outputs, targets)
+                value = (self.losses(outputs, targets) * weights).mean()
             case "brier":
-                value = self._brier_scores(outputs, targets).mean()
+                value = ((self.link(outputs) - self.dense(targets)).square().sum(1) * weights).mean()
             case "calibration_error":
                 predicted, confidences = self.decode(outputs)
                 bins = (confidences.nan_to_num() * CALIBRATION_BINS).long()
-                value = bins.bincount(confidences - (predicted == targets).double()).abs().sum() / len(targets)
+                gaps = confidences - (predicted == targets).double()
+                value = bins.bincount(gaps * weights).abs().sum() / len(targets)
         return float(value)
 
-    def _brier_scores(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (self.link(outputs.double()) - self.dense(targets)).square().sum(1)
-
-    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        metrics = {name: self.measure(name, outputs, targets) for name in (*self.directions, "calibration_error")}
-        metrics["brier"] = weighted_mean(self._brier_scores(outputs, targets), weights)
+    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor, loss_weights: Tensor | None = None) -> Scores:
+        names = (*self.directions, "calibration_error")
+        metrics = {name: self.measure(name, outputs, targets, weights) for name in names}
+        if loss_weights is not None:
+            metrics[self.monitor] = self.measure(self.monitor, outputs, targets, loss_weights)
         if math.isnan(metrics["auc"]):
             del metrics["auc"], metrics["average_precision"]
-        return Scores({**metrics, "samples": len(targets)}, confusion_matrix(outputs, targets))
+        return Scores(
+            {**metrics, "samples": len(targets)},
+            confusion_matrix(outputs, targets),
+            weighted_confusion=confusion_matrix(outputs, targets, row_weights(weights, outputs)),
+        )
 
     def shift_for(self, metric: str, outputs: Tensor, dense: Tensor) -> Tensor | None:
         """Equal priors are best for balanced accuracy. For macro F1 the way towards them is searched."""
@@ -175,12 +180,12 @@ class Classification(Task):
         best = max(steps, key=lambda step: self.measure(metric, outputs + step * to_uniform, self.strata(dense)))
         return best * (to_uniform - to_uniform.mean())
 
-    def baseline(self, targets: Tensor) -> Tensor:
-        counts = self.strata(targets).bincount(minlength=self.n_outputs) + 0.5
+    def baseline(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        counts = self.strata(targets).bincount(row_weights(weights, targets), self.n_outputs).float() + 0.5
         return (counts / counts.sum()).log()
 
 
-def confusion_matrix(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Return the counts of rows by true and predicted class."""
+def confusion_matrix(outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Return the counts of rows, or the sums of their weights, by true and predicted class."""
     size = outputs.shape[1]
-    return (targets * size + outputs.argmax(1)).bincount(minlength=size * size).reshape(size, size)
+    return (targets * size + outputs.argmax(1)).bincount(weights, size * size).reshape(size, size)

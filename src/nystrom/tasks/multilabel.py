@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from nystrom.tasks.base import Scores, Task, ranking_score, weighted_mean
+from nystrom.tasks.base import Scores, Task, column_means, ranking_score, row_weights
 from nystrom.tasks.classification import Classification
 from nystrom.tasks.likelihoods import Likelihood, SigmoidLikelihood
 
@@ -82,28 +82,29 @@ class MultiLabel(Task):
     def region(self, outputs: Tensor, radius: Tensor) -> dict[str, Tensor]:
         return {"set": -outputs <= radius}
 
-    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> float:
+        weights = row_weights(weights, outputs)
         truth, found = targets > 0, self._present(outputs)
-        twice_right = 2 * (truth & found).sum(0)
-        sizes = truth.sum(0) + found.sum(0)
+        twice_right = 2 * column_means(truth & found, weights)
+        sizes = column_means(truth, weights) + column_means(found, weights)
         match metric:
             case "macro_f1":
                 value = (twice_right / sizes).nanmean()
             case "micro_f1":
                 value = twice_right.sum() / sizes.sum()
             case "accuracy":
-                value = (truth == found).all(1).double().mean()
+                value = weights[(truth == found).all(1)].sum() / weights.sum()
             case "auc" | "average_precision":
-                return ranking_score(metric, outputs.double(), truth)
+                return ranking_score(metric, outputs.double(), truth, weights)
             case "loss":
-                value = self.losses(outputs.double(), targets).mean()
+                value = (self.losses(outputs.double(), targets) * weights).mean()
             case "brier":
-                value = _brier_scores(outputs, targets).mean()
+                value = (_brier_scores(outputs, targets) * weights).mean()
         return float(value)
 
-    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        metrics = {name: self.measure(name, outputs, targets) for name in self.directions}
-        metrics |= {"brier": weighted_mean(_brier_scores(outputs, targets), weights), "samples": len(targets)}
+    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor, loss_weights: Tensor | None = None) -> Scores:
+        metrics = {name: self.measure(name, outputs, targets, weights) for name in self.directions}
+        metrics["samples"] = len(targets)
         return Scores({name: value for name, value in metrics.items() if not math.isnan(value)})
 
     def tune_thresholds(self, metric: str | None, outputs: Tensor, dense: Tensor) -> list[float]:
@@ -120,8 +121,9 @@ class MultiLabel(Task):
         best, lower = f1.argmax(0, keepdim=True), torch.cat([ordered[1:], ordered[-1:] * 0])
         return ((ordered + lower) / 2).gather(0, best)[0].clamp(min=LEAST_THRESHOLD).expand(self.n_outputs).tolist()
 
-    def baseline(self, targets: Tensor) -> Tensor:
-        return (((targets > 0).sum(0) + 0.5) / (len(targets) + 1)).logit()
+    def baseline(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        counts = (column_means(targets > 0, weights) * len(targets)).float()
+        return ((counts + 0.5) / (len(targets) + 1)).logit()
 
 
 def _paired(scores: Tensor) -> Tensor:

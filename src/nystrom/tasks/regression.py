@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from nystrom.tasks.base import Scores, Task, weighted_mean
+from nystrom.tasks.base import Scores, Task, column_means, row_weights, weighted_mean
 from nystrom.tasks.likelihoods import GaussianLikelihood, Likelihood
 
 #: A target is an outlier at this many times the distance from the median within which all but this share of rows lie.
@@ -84,25 +84,29 @@ class Regression(Task):
         means = self.predictive_mean(outputs)
         return {"lower": self.floored(means - radius), "upper": means + radius}
 
-    def measure(self, metric: str, outputs: Tensor, targets: Tensor) -> float:
-        return self.score(outputs, targets, torch.ones(len(targets))).metrics[metric]
+    def measure(self, metric: str, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> float:
+        return self.score(outputs, targets, row_weights(weights, outputs)).metrics[metric]
 
-    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
+    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor, loss_weights: Tensor | None = None) -> Scores:
         outputs, targets = outputs.double(), targets.double()
         residuals = self.predictive_mean(outputs) - targets
-        errors = residuals.square().mean(0)
-        variation = targets.var(0, correction=0)
+        errors = column_means(residuals.square(), weights)
+        absolute_errors = column_means(residuals.abs(), weights)
+        # Measured from one of them, equal targets have a variance of exactly zero under any weights.
+        shifted = targets - targets[:1]
+        variation = column_means((shifted - column_means(shifted, weights)).square(), weights)
         explained = torch.where(variation > 0, 1 - errors / variation, (errors == 0).double())
         metrics = {
             "rmse": float(errors.mean().sqrt()),
-            "mae": float(residuals.abs().mean()),
+            "mae": float(absolute_errors.mean()),
             "r2": float(explained.mean()),
             "loss": weighted_mean(self.losses(outputs, targets), weights),
         }
         # Targets in different units have no error in common.
-        for metric, values in (("rmse", errors.sqrt()), ("mae", residuals.abs().mean(0)), ("r2", explained)):
+        for metric, values in (("rmse", errors.sqrt()), ("mae", absolute_errors), ("r2", explained)):
             metrics |= {f"{metric}/{name}": value for name, value in zip(self.names, values.tolist(), strict=False)}
         return Scores({**metrics, "samples": len(targets)})
 
-    def baseline(self, targets: Tensor) -> Tensor:
-        return targets[~self.outlier_mask(targets)].double().mean(0).float()
+    def baseline(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        ordinary = ~self.outlier_mask(targets)
+        return column_means(targets[ordinary], row_weights(weights, targets)[ordinary]).float()

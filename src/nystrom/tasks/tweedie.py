@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from nystrom.tasks.base import Scores, weighted_mean
+from nystrom.tasks.base import Scores, column_means, weighted_mean
 from nystrom.tasks.likelihoods import Likelihood, OutputMap, Solve
 from nystrom.tasks.regression import Regression
 
@@ -44,9 +44,9 @@ class Tweedie(Regression):
     def link(self, outputs: Tensor) -> Tensor:
         return outputs.clamp(-MOST_LOG, MOST_LOG).exp()
 
-    def baseline(self, targets: Tensor) -> Tensor:
+    def baseline(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         # A fold or a leaf may hold only zeros.
-        return targets.double().mean(0).clamp(min=1e-12).log().float()
+        return column_means(targets, weights).clamp(min=1e-12).log().float()
 
     def deviances(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return each target's unit deviance, which is 0 where the mean equals it."""
@@ -76,9 +76,9 @@ class Tweedie(Regression):
     def likelihood(self, dense: Tensor, weights: Tensor, *, square_root: bool = False) -> Likelihood:
         return TweedieLikelihood(dense, weights, self)
 
-    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Scores:
-        deviance = float(self.losses(outputs.double(), targets.double()).mean())
-        return Scores({"deviance": deviance, **super().score(outputs, targets, weights).metrics})
+    def score(self, outputs: Tensor, targets: Tensor, weights: Tensor, loss_weights: Tensor | None = None) -> Scores:
+        metrics = super().score(outputs, targets, weights).metrics
+        return Scores({"deviance": metrics["loss"], **metrics})
 
 
 class TweedieLikelihood(Likelihood):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nystrom.core.messages import shown
 from nystrom.tasks import Task
+from nystrom.tasks.base import row_weights
 
 RESAMPLES = 200
 #: A resample holds about this many outputs at most, and the spread of smaller ones is scaled down to match.
@@ -30,6 +31,10 @@ class Estimate:
     baseline: float
     samples: int
 
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, (self.value, self.low, self.high, self.baseline)))
+
     def describe(self, task: Task) -> str:
         value, low, high, baseline = (
             shown(self.metric, each) for each in (self.value, self.low, self.high, self.baseline)
@@ -45,20 +50,44 @@ class Estimate:
 
 
 def estimate(
-    task: Task, metric: str, outputs: Tensor, targets: Tensor, baseline: Tensor, groups: Tensor | None = None
+    task: Task,
+    metric: str,
+    outputs: Tensor,
+    targets: Tensor,
+    baseline: Tensor,
+    groups: Tensor | None = None,
+    weights: Tensor | None = None,
 ) -> Estimate:
-    """Measure ``outputs``, and the (c,) ``baseline`` outputs, against the targets."""
-    value = task.measure(metric, outputs, targets)
-    low, high = interval(resampled(task, metric, outputs, targets, groups))
-    if metric in SHARES and not math.isnan(value):
-        wilson = _wilson(value, len(targets) if metric == "accuracy" else _rows_of_equal_classes(task.dense(targets)))
-        low, high = max(0.0, min(wilson[0], low)), min(1.0, max(wilson[1], high))
-    trivial = task.measure(metric, baseline.expand_as(outputs), targets)
-    return Estimate(metric, value, low, high, trivial, len(targets))
+    """Measure ``outputs``, and the (c,) ``baseline`` outputs, against the targets.
+
+    Where the rows leave ``metric`` undefined, as rows of one class do the AUC, the estimate is of the task's first
+    metric that they define.
+    """
+    weights = row_weights(weights, outputs)
+    for name in dict.fromkeys((metric, *task.directions)):
+        value = task.measure(name, outputs, targets, weights)
+        trivial = task.measure(name, baseline.expand_as(outputs), targets, weights)
+        if math.isfinite(value) and math.isfinite(trivial):
+            break
+    low, high = interval(resampled(task, name, outputs, targets, groups, weights))
+    if name in SHARES:
+        members = torch.ones(len(targets), 1, dtype=torch.bool) if name == "accuracy" else task.dense(targets) > 0
+        wilson = _wilson(value, _effective_rows(members, weights))
+        low = max(0.0, min(wilson[0], low))
+        high = min(1.0, max(wilson[1], high))
+    return Estimate(name, value, low, high, trivial, len(targets))
 
 
-def resampled(task: Task, metric: str, outputs: Tensor, targets: Tensor, groups: Tensor | None = None) -> list[float]:
+def resampled(
+    task: Task,
+    metric: str,
+    outputs: Tensor,
+    targets: Tensor,
+    groups: Tensor | None = None,
+    weights: Tensor | None = None,
+) -> list[float]:
     """Return the metric on bootstrap samples of the rows, or of their groups. Equally many get the same samples."""
+    weights = row_weights(weights, outputs)
     generator = torch.Generator().manual_seed(0)
     groups = torch.arange(len(targets)) if groups is None else groups.unique(return_inverse=True)[1]
     count = int(groups.max()) + 1
@@ -67,11 +96,11 @@ def resampled(task: Task, metric: str, outputs: Tensor, targets: Tensor, groups:
     for _ in range(RESAMPLES):
         times = torch.randint(count, (drawn,), generator=generator).bincount(minlength=count)
         rows = torch.repeat_interleave(times[groups])
-        values.append(task.measure(metric, outputs[rows], targets[rows]))
+        values.append(task.measure(metric, outputs[rows], targets[rows], weights[rows]))
     if drawn == count:
         return values
     deviations = np.array(values) - np.nanmean(values)
-    return (task.measure(metric, outputs, targets) + deviations * (drawn / count) ** 0.5).tolist()
+    return (task.measure(metric, outputs, targets, weights) + deviations * (drawn / count) ** 0.5).tolist()
 
 
 def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
@@ -81,10 +110,14 @@ def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _rows_of_equal_classes(dense: Tensor) -> float:
-    """Return how many rows in equal classes would pin a mean over classes down as well: few, if one class is rare."""
-    counts = (dense > 0).sum(0)
-    return float(counts.count_nonzero() ** 2 / (1 / counts[counts > 0]).sum())
+def _effective_rows(members: Tensor, weights: Tensor) -> float:
+    """Return how many unweighted rows in equal classes would pin a mean over the (n, c) classes down as well.
+
+    They are few if one class is rare, or if a few rows hold its weight: each class has Kish's effective sample size.
+    """
+    by_class = members[:, members.any(0)] * weights[:, None]
+    sizes = by_class.sum(0).square() / by_class.square().sum(0)
+    return float(len(sizes) ** 2 / (1 / sizes).sum()) if len(sizes) else 0.0
 
 
 def _wilson(share: float, count: float) -> tuple[float, float]:
