@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -18,7 +18,9 @@ import pyarrow.csv
 from nystrom.core.errors import InputError
 from nystrom.core.messages import counted, listed, notice, quoted, reason
 from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
+from nystrom.data.formats.short_rows import accept_short_rows
 from nystrom.data.formats.streams import BLOCK_BYTES
+from nystrom.data.formats.surveys import without_survey_headers
 from nystrom.data.tables.blocks import is_text_name
 from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.table import Table
@@ -42,11 +44,21 @@ class _Layout(NamedTuple):
 def read_delimited(text: bytes, source: str, expected: Sequence[str]) -> Table:
     """Return a table of text from UTF-8. Rows are numbered as a spreadsheet would show them."""
     layout, body = _read_header(text, source, expected)
-    return _read_rows(body, layout, layout.first_row)[0]
+    return without_survey_headers(_read_rows(body, layout, layout.first_row)[0])
 
 
 def read_delimited_parts(blocks: Iterator[bytes], source: str, expected: Sequence[str]) -> Iterator[Table]:
     """Yield the same table in parts, from blocks of whole lines."""
+    parts = _read_parts(blocks, source, expected)
+    first = without_survey_headers(next(parts))
+    names, first_number = first.names, first.first_number
+    yield first
+    del first
+    for part in parts:
+        yield replace(part, names=names, first_number=first_number)
+
+
+def _read_parts(blocks: Iterator[bytes], source: str, expected: Sequence[str]) -> Iterator[Table]:
     layout, body = _read_header(next(blocks), source, expected)
     separator, spaces = re.escape(layout.separator), " *" * layout.spaced
     cell = f'(?:{spaces}"(?:[^"]++|"")*+"|(?!{spaces}"))[^{separator}\\n]*+'
@@ -145,35 +157,42 @@ def _parse(
     body: bytes, separator: str, width: int, source: str, first_row: int
 ) -> tuple[list[pa.ChunkedArray], np.ndarray, int]:
     """Return the columns of the rows below the header, the rows' numbers, and their count with the blank ones."""
-    blank, ragged = [], []
+    blank: list[int] = []
+    short: list[pyarrow.csv.InvalidRow] = []
+    long: list[pyarrow.csv.InvalidRow] = []
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(separator, "").strip(" \t\x1a\xa0"):
-            ragged.append(row)
-            return "error"
-        blank.append(row.number - 1)
-        return "skip"
+        if not row.text.replace(separator, "").strip(" \t\x1a\xa0"):
+            blank.append(row.number - 1)
+            return "skip"
+        (short if row.actual_columns < width else long).append(row)
+        return "error" if long else "skip"
 
-    names = [str(index) for index in range(width)]
-    try:
-        found = pyarrow.csv.read_csv(
-            pa.BufferReader(body or b"\n"),
-            # Only a single thread knows the numbers of the rows.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except pa.ArrowInvalid as error:
-        if not ragged:
-            raise InputError(f"Cannot read {source}: {reason(error)}. Check its quotation marks.") from error
-        row = ragged[0]
-        raise InputError(
+    def ragged(row: pyarrow.csv.InvalidRow) -> InputError:
+        return InputError(
             f"{source}, row {first_row + row.number - 1}, has {counted(row.actual_columns, 'cell')}, not {width}: "
             f"{quoted(row.text)}. Complete or remove it, and put quotes round cells that contain {separator!r}."
-        ) from error
-    numbers = np.delete(np.arange(found.num_rows + len(blank)), blank) + first_row
+        )
+
+    try:
+        found = _read_cells(body, separator, width, on_odd_row)
+    except pa.ArrowInvalid as error:
+        if long:
+            raise ragged(long[0]) from error
+        raise InputError(f"Cannot read {source}: {reason(error)}. Check its quotation marks.") from error
+    numbers = np.delete(np.arange(found.num_rows + len(short) + len(blank)), blank) + first_row
+    if short:
+        widths = {first_row + row.number - 1: row.actual_columns for row in short}
+        is_short = np.isin(numbers, list(widths))
+        if not (accepted := accept_short_rows(found, numbers[~is_short], widths, source)).all():
+            raise ragged(short[accepted.argmin()])
+        padded = "".join(f"{row.text}{separator * (width - row.actual_columns)}\n" for row in short)
+        try:
+            found = pa.concat_tables([found, _read_cells(padded.encode(), separator, width)])
+        except pa.ArrowInvalid as error:
+            # Only a quotation mark that is never closed can swallow the padding, and that ends the file.
+            raise ragged(short[-1]) from error
+        found = found.take(is_short.argsort(kind="stable").argsort())
     if found.num_rows and "\n" in found.columns[-1][-1].as_py() and not body.rstrip().endswith(b'"'):
         raise InputError(
             f"{source}, row {numbers[-1]}, opens a quotation mark that is never closed. Close or remove it."
@@ -181,6 +200,21 @@ def _parse(
     if body.count(b"\n") > len(numbers) + len(blank):
         _refuse_stray_quotes(body, separator, source, first_row)
     return found.columns, numbers, len(numbers) + len(blank)
+
+
+def _read_cells(
+    body: bytes, separator: str, width: int, on_odd_row: Callable[[pyarrow.csv.InvalidRow], str] | None = None
+) -> pa.Table:
+    names = [str(index) for index in range(width)]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(body or b"\n"),
+        # Only a single thread knows the numbers of the rows.
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
 
 
 def _refuse_stray_quotes(body: bytes, separator: str, source: str, first_row: int) -> None:

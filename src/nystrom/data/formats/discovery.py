@@ -27,6 +27,7 @@ from nystrom.data.formats.npz import find_arrays
 from nystrom.data.formats.parquet import PARQUET_SUFFIXES, find_parts, read_parquet, read_parquet_parts
 from nystrom.data.formats.raw import RawImages, RawSplit, SplitReaders, split_named
 from nystrom.data.formats.streams import read_lines_in_blocks, read_text, suffix
+from nystrom.data.formats.surveys import without_survey_headers
 from nystrom.data.formats.workbook import read_workbook
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 
@@ -175,13 +176,16 @@ def _read_file(path: Path, root: Path, expected: Sequence[str]) -> RawSplit:
     if kind in PARQUET_SUFFIXES:
         return read_parquet(path, expected)
     if kind in (".xlsx", ".xlsm"):
-        return read_workbook(path, expected)
+        return without_survey_headers(read_workbook(path, expected))
     text = read_text(path, _TEXT_FIX)
     # A model of texts takes a text file whole, unless that starts with a header.
     if is_text_file(path) and TEXT_COLUMN in expected and not _HEADER.match(text):
         return read_texts(path, root, [path.relative_to(root).as_posix()], [""])
     if kind in json_lines.SUFFIXES:
         return json_lines.read_json_lines(text, str(path))
+    # A .json file is read only when it is named, since in a folder it usually describes the data beside it.
+    if kind == ".json":
+        return json_lines.read_json(text, str(path))
     if kind in _LIBSVM or (kind not in _DELIMITED and looks_like_libsvm(text)):
         return read_libsvm(text, str(path))
     return read_delimited(text, str(path), expected)

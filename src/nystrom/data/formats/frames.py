@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import reason
+from nystrom.data.formats.surveys import with_blank_survey_headers
 from nystrom.data.rows.images import ImageSource
 from nystrom.data.tables.table import TARGET_NAMES, Table
 
@@ -29,7 +30,15 @@ def is_frame(inputs: Any) -> bool:
 
 
 def as_table(inputs: Any, names: Sequence[str] | None = None) -> Table:
-    """Return a frame or a 2-D array as a table. An array's columns get ``names``, or else "0", "1" and so on."""
+    """Return a frame or a 2-D array as a table. An array's columns get ``names``, or else "0", "1" and so on.
+
+    Every row keeps its place, so that answers line up with the frame.
+    """
+    return inputs if isinstance(inputs, Table) else with_blank_survey_headers(read_frame(inputs, names))
+
+
+def read_frame(inputs: Any, names: Sequence[str] | None = None) -> Table:
+    """Return the same table with every cell as it was given."""
     if isinstance(inputs, Table):
         return inputs
     if _is_pandas(inputs):
@@ -62,16 +71,17 @@ def as_table(inputs: Any, names: Sequence[str] | None = None) -> Table:
 
 
 def as_array(inputs: Any) -> np.ndarray:
-    """Return a plain array, in which a masked value is NaN or None."""
+    """Return a plain array in this machine's byte order, in which a masked value is NaN or None."""
     if isinstance(inputs, Tensor):
         # NumPy has no bfloat16.
         return (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy(force=True)
-    if isinstance(inputs, np.ma.MaskedArray) and not inputs.dtype.names:
+    if isinstance(inputs, np.ma.MaskedArray) and not inputs.dtype.names and np.ma.is_masked(inputs):
         return np.where(np.ma.getmaskarray(inputs), np.nan if inputs.dtype.kind in "biuf" else None, inputs.data)  # type: ignore[arg-type]
     try:
-        return np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs)
+        array = np.asarray(inputs.toarray() if hasattr(inputs, "toarray") else inputs)
     except ValueError as error:
         raise InputError("The input's rows differ in shape. Give an array, a DataFrame or Pillow images.") from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _is_pandas(inputs: Any) -> bool:

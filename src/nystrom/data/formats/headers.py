@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nystrom.core.errors import InputError
 from nystrom.core.messages import counted, listed, notice
+from nystrom.data.formats.surveys import are_survey_headers
 from nystrom.data.tables.cells import name_key
 
 SAMPLED_ROWS = 100
@@ -21,6 +22,8 @@ def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str], source: 
     cells = [{index: key for index, cell in enumerate(row) if (key := name_key(cell))} for row in rows]
     if not any(cells):
         raise InputError(f"{source} is empty. Give --data.path a table with a header and rows.")
+    if len(rows) > 1 and are_survey_headers(rows[0], rows[1]):
+        return 0
     named = set().union(*cells) - {0}
     widest = max(map(len, cells))
     full = [index for index, row in enumerate(cells) if row and (2 * len(row) > widest or named <= row.keys())]

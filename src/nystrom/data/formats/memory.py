@@ -15,8 +15,9 @@ from torch.utils.data import DataLoader, Dataset
 from nystrom.core.errors import InputError
 from nystrom.core.loaders import each_batch
 from nystrom.core.messages import listed, warn
-from nystrom.data.formats.frames import as_array, as_table, is_frame
+from nystrom.data.formats.frames import as_array, as_table, is_frame, read_frame
 from nystrom.data.formats.raw import SPLITS, RawArray, RawImages, RawSplit, split_named
+from nystrom.data.formats.surveys import without_survey_headers
 from nystrom.data.rows.images import SUFFIXES
 from nystrom.data.tables.table import TEXT_COLUMN, Table
 from nystrom.data.targets.labels import Labels
@@ -113,7 +114,7 @@ def as_images(items: Sequence[Any]) -> RawImages:
 def as_training_split(inputs: Any, *, keep_tensors: bool) -> RawSplit:
     """Return inputs as a raw split, where no schema says what they are. A 2-D array is a table, unlike a tensor."""
     if is_frame(inputs):
-        return as_table(inputs)
+        return without_survey_headers(read_frame(inputs))
     if are_items(inputs):
         if all(not isinstance(item, str) or Path(item).suffix.lower() in SUFFIXES for item in inputs):
             return as_images(inputs)
@@ -130,6 +131,9 @@ def as_training_split(inputs: Any, *, keep_tensors: bool) -> RawSplit:
 def with_targets(raw: RawSplit, targets: Any, names: Sequence[str]) -> RawSplit:
     """Return a raw split with the targets that came beside it. They get the ``names``, unless they are a frame."""
     columns = _target_table(targets, names)
+    if isinstance(raw, Table) and len(columns) == len(raw) + raw.first_number > len(raw):
+        # A survey's further header rows have been left out of the inputs.
+        columns = columns.filter(columns.row_numbers >= raw.first_number)
     if len(columns) != len(raw):
         raise InputError(f"{raw.source} has {len(raw):,} rows, but {len(columns):,} targets. Give one a row.")
     if isinstance(raw, Table):
@@ -139,9 +143,20 @@ def with_targets(raw: RawSplit, targets: Any, names: Sequence[str]) -> RawSplit:
     return replace(raw, read_labels=lambda: labels) if isinstance(raw, RawArray) else replace(raw, labels=labels)
 
 
+def _are_label_lists(targets: Any) -> bool:
+    """Whether each row has a list of labels, and not the same count of numbers."""
+    if not isinstance(targets, list | tuple):
+        return False
+    lists = [row for row in targets if isinstance(row, list | tuple | set)]
+    are_words = any(isinstance(item, str) for row in lists for item in row)
+    return are_words or len(set(map(len, lists))) > 1 or 0 < len(lists) < len(targets)
+
+
 def _target_table(targets: Any, names: Sequence[str]) -> Table:
     if is_frame(targets):
-        return as_table(targets)
+        return read_frame(targets)
+    if _are_label_lists(targets):
+        return as_table({names[0] if len(names) == 1 else "label": targets})
     array = as_array(targets)
     if array.ndim != 1:
         width = array.shape[-1] if array.ndim else 0

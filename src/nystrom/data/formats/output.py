@@ -16,12 +16,14 @@ import numpy as np
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
+from nystrom.core.messages import counted, quoted, warn
 
 #: An array of row numbers, or of floats, with NaN for an empty cell and perhaps several a row; or a list of cells.
 Column = np.ndarray | Sequence[Any]
 Columns = dict[str, Column]
 
 MAX_SHEET_ROWS = 2**20 - 1
+MAX_CELL_CHARACTERS = 2**15 - 1
 MAX_SHEET_DECIMALS = 30
 MAX_COLUMN_WIDTH = 60
 
@@ -191,6 +193,11 @@ def _write_workbook(path: Path, parts: Iterator[Columns]) -> None:
         columns = []
         for number, (name, column) in enumerate(table.items(), 1):
             texts = [name, *as_texts(column, name)]
+            if cut := sum(len(text) > MAX_CELL_CHARACTERS for text in texts):
+                warn(
+                    f"{path}: column {quoted(name)} has {counted(cut, 'cell')} cut at {MAX_CELL_CHARACTERS:,} "
+                    "characters, the most that a sheet holds. Use .csv or .parquet to keep them whole."
+                )
             # A number that is too wide for its column is shown as ####.
             sheet.column_dimensions[get_column_letter(number)].width = min(max(map(len, texts)) + 2, MAX_COLUMN_WIDTH)
             columns.append(map(partial(_sheet_cell, sheet), [name, *_stored_values(column, name)], texts))

@@ -51,7 +51,7 @@ def warn_of_lookalikes(classes: Iterable[Any]) -> None:
     for label in classes:
         alike.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), []).append(label)
     if lookalikes := [label for group in alike.values() if len(group) > 1 for label in group]:
-        warn(f"The labels {listed(lookalikes)} look alike, but are read as different classes.")
+        warn(f"The labels {listed(lookalikes)} look alike, but are read as different classes. Spell each one way.")
 
 
 def _narrow_spellings(key: str) -> list[str]:
@@ -65,11 +65,13 @@ def _narrow_spellings(key: str) -> list[str]:
 
 def class_targets(labels: Labels, classes: Sequence[Any], groups: Mapping[str, str]) -> tuple[Tensor, Tensor]:
     """Return each row's class index, and whether it has one."""
-    labels = labels.single()
     known = {label_key(label): index for index, label in enumerate(classes)}
     if groups:
         known = {label_key(label): known[label_key(group)] for label, group in groups.items()}
     known = {short: index for key, index in known.items() for short in _narrow_spellings(key)} | known
+    if labels.packed and all(label == "" or label_key(label) in known for label in labels.packed.distinct):
+        labels = labels.packed
+    labels = labels.single()
     found = [-1 if label == "" else known.get(label_key(label)) for label in labels.distinct]
     if unknown := [index for index, target in enumerate(found) if target is None]:
         raise InputError(

@@ -19,9 +19,11 @@ _LIST = re.compile(r"\[(.*)\]")
 
 
 def are_label_sets(labels: Labels) -> bool:
-    """Whether named columns hold only 0 and 1, or cells join labels that also occur in other combinations."""
+    """Whether named columns or vectors hold only 0 and 1, or cells list labels or join them in several ways."""
     if labels.width > 1:
-        return bool(labels.names) and not labels.is_one_hot and _is_binary(labels)
+        return (bool(labels.names) or labels.hint == "lists") and not labels.is_one_hot and _is_binary(labels)
+    if labels.hint == "lists":
+        return True
     if labels.hint == "classes" or not len(labels.words):
         return False
     separator = _separator(labels)
@@ -43,7 +45,8 @@ def find_label_names(labels: Labels) -> list[Any]:
         return list(labels.names or range(labels.width))
     separator = _separator(labels)
     spellings = {label_key(part): part for label in labels.distinct for part in _split(label, separator)}
-    for name, other in product(spellings, _SEPARATORS):
+    # A list says where its labels end, so they may hold commas.
+    for name, other in product(spellings, _separators(labels)):
         if len(parts := _split(name, other)) > 1 and any(label_key(part) in spellings for part in parts):
             raise InputError(
                 f"Some labels are joined by {separator!r}, and {quoted(name)} by {other!r}. Use one separator."
@@ -95,9 +98,13 @@ def _is_binary(labels: Labels) -> bool:
     return bool((np.isin(labels.numbers, (0, 1)) | np.isnan(labels.numbers)).all())
 
 
+def _separators(labels: Labels) -> str:
+    return "|" if labels.hint == "lists" else _SEPARATORS
+
+
 def _separator(labels: Labels, known: Collection[str] = ()) -> str:
     text = "".join(str(label) for label in labels.distinct if label_key(label) not in known)
-    return next((separator for separator in _SEPARATORS if separator in text), _SEPARATORS[0])
+    return next((separator for separator in _separators(labels) if separator in text), _SEPARATORS[0])
 
 
 def _split(label: object, separator: str) -> list[str]:

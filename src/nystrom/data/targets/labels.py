@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from nystrom.core.messages import quoted
 from nystrom.data.rows.arrays import check_numbers
 from nystrom.data.tables.cells import MISSING, distinct_words, is_text, name_key, parse_numbers
 from nystrom.data.tables.table import Table
+from nystrom.data.targets.list_cells import are_intervals, as_vectors, cell_texts, read_lists
+from nystrom.data.targets.totals import warn_of_total_row
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "x": 1.0, "no": 0.0, "n": 0.0}
 
@@ -27,8 +29,10 @@ class Labels:
         codes: Each row's index in ``distinct``.
         numbers: What each of ``distinct`` is as a number, or NaN; (k, c) if a row has several targets.
         where: Names a row for a message.
-        hint: What the source says of them: that they are "classes", that they may be class "indices", or nothing.
+        hint: What the source says of them: that they are "classes", that they may be class "indices", that they
+            came as "lists", or nothing.
         names: The names of the columns, if there are several.
+        packed: Where cells held lists, the labels that are those cells' own texts. An older model has them as classes.
     """
 
     distinct: Sequence[Any]
@@ -37,6 +41,7 @@ class Labels:
     where: Callable[[int], str]
     hint: str = ""
     names: Sequence[str] = ()
+    packed: Labels | None = None
 
     @classmethod
     def of_text(
@@ -81,20 +86,45 @@ class Labels:
 
     @classmethod
     def of_column(cls, table: Table, index: int) -> Labels:
-        cells = table.cells(index)
+        """Return a column's labels: numbers, words, or the lists and vectors that its cells hold or spell."""
+        cells = cell_texts(table, index)
         hint = "indices" if name_key(table.names[index]) in ("label", "class") else ""
         if table.is_declared_category(index):
             hint = "classes"
         if not is_text(cells):
             return cls._of_numbers(cells.to_numpy(zero_copy_only=False), table.where, hint)
         distinct, codes = distinct_words(cells)
-        numbers = np.empty(len(distinct))
-        numbers[codes] = table.numbers(index).values
-        return cls(distinct, codes, numbers, table.where, hint)
+        numbers = np.full(len(distinct), np.nan)
+        if is_text(table.columns[index]):
+            numbers[codes] = table.numbers(index).values
+        labels = cls(distinct, codes, numbers, table.where, hint)
+        if hint == "classes":
+            return labels
+        return labels._unpacked(stored=pa.types.is_nested(table.types[index]))
+
+    def _unpacked(self, *, stored: bool) -> Labels:
+        """Return vectors as several numbers a row, and other lists as their labels joined by ``|``."""
+        words = {index: self.distinct[index] for index in self.words.tolist()}
+        lists = read_lists(words, stored=stored)
+        if not stored and are_intervals(list(lists.values())):
+            return replace(self, hint="classes")
+        if (vectors := as_vectors(words, lists, self.numbers)) is not None:
+            return Labels([], np.arange(len(self)), vectors[self.codes], self.where, "lists", packed=self)
+        if not lists:
+            return self
+        several = any(len(items) != 1 for items in lists.values())
+        if several and (barred := [index for index, items in lists.items() if any("|" in item for item in items)]):
+            raise InputError(f"{self.describe_first(barred)}, but | is what joins several labels. Rename that label.")
+        texts = list(self.distinct)
+        for index, items in lists.items():
+            texts[index] = "|".join(items) or "|"
+        labels = self.of_text(texts, self.where, "lists" if several else self.hint)
+        return replace(labels, codes=labels.codes[self.codes], packed=self)
 
     @classmethod
     def of_columns(cls, table: Table, indices: Sequence[int]) -> Labels:
         """Return one column's labels, or the numbers of several, among which yes and no are 1 and 0."""
+        warn_of_total_row(table, indices)
         if len(indices) == 1:
             return cls.of_column(table, indices[0])
         columns = []
@@ -149,7 +179,11 @@ class Labels:
 
     @property
     def is_one_hot(self) -> bool:
-        return self.width > 1 and bool(np.isin(self.numbers, (0, 1)).all() and (self.numbers.sum(1) == 1).all())
+        """Whether each row has one 1 among zeros. A row that is empty throughout is unlabelled."""
+        if self.width == 1:
+            return False
+        filled = self.numbers[~np.isnan(self.numbers).all(1)]
+        return bool(np.isin(filled, (0, 1)).all() and (filled.sum(1) == 1).all())
 
     def single(self) -> Labels:
         """Return one label a row, which for one-hot rows is the index of the 1."""
@@ -159,9 +193,11 @@ class Labels:
             raise InputError(
                 f"{self.where(0)} has {self.width} targets. Give one class a row, or use --data.task regression."
             )
-        if self.names:
-            return self.of_text([self.names[index] for index in self.numbers.argmax(1)], self.where, "classes")
-        return self._of_numbers(self.numbers.argmax(1), self.where, "classes")
+        indices = np.where(np.isnan(self.numbers[:, 0]), np.nan, self.numbers.argmax(1))
+        if not self.names:
+            return self._of_numbers(indices, self.where, "classes")
+        texts = ["" if np.isnan(index) else self.names[int(index)] for index in indices]
+        return self.of_text(texts, self.where, "classes")
 
     def texts(self) -> list[str]:
         """Return each row's one label as text."""
