@@ -18,6 +18,7 @@ from nystrom.backbones import Identity
 from nystrom.core.errors import InputError
 from nystrom.core.sources import CHUNK_NUMBERS
 from nystrom.data import Schema
+from nystrom.data.formats.frames import as_array
 from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
 from nystrom.fitting.fit import fit_to_features
@@ -47,9 +48,19 @@ class Matrix:
         return torch.from_numpy(rows.toarray() if sparse.issparse(rows) else np.asarray(rows)).to(self.dtype)
 
 
+def unmasked(values: Any) -> Any:
+    """Return a NumPy array as a plain one with gaps for masked values, since scikit-learn reads what a mask hides."""
+    return as_array(values) if isinstance(values, np.ndarray) else values
+
+
+def checked_rows(estimator: BaseEstimator, X: Any, *y: Any, **options: Any) -> Any:
+    """Return ``X`` as a dense or CSR matrix of finite floats, and with it any ``y``."""
+    return validate_data(estimator, unmasked(X), *map(unmasked, y), accept_sparse="csr", dtype=FLOATS, **options)
+
+
 def checked_weights(sample_weight: Any, count: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Return the weights of some of ``count`` rows."""
-    weights = _check_sample_weight(sample_weight, np.empty((count, 0)), ensure_non_negative=True)[rows]
+    weights = _check_sample_weight(unmasked(sample_weight), np.empty((count, 0)), ensure_non_negative=True)[rows]
     if not weights.any():
         raise InputError("Every sample weight is zero. Give some rows a weight above zero.")
     return weights
@@ -63,7 +74,9 @@ class HeadEstimator(BaseEstimator):
     _predictor: Predictor | None
 
     def _examples(self, X: Any, targets: np.ndarray | None, dtype: torch.dtype | None = None) -> Examples:
-        return Examples.of(Matrix(X, dtype), None if targets is None else torch.tensor(targets), seed=self._seed())
+        # Torch takes no reversed view, and a copy has none.
+        tensor = None if targets is None else torch.from_numpy(targets.copy())
+        return Examples.of(Matrix(X, dtype), tensor, seed=self._seed())
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -86,7 +99,7 @@ class HeadEstimator(BaseEstimator):
                 raise InputError(f"The landmarks have no column {missing[0]!r}. Give them the columns of X.")
             landmarks = landmarks[names]
         try:
-            return Given(check_array(landmarks.toarray() if sparse.issparse(landmarks) else landmarks, ensure_2d=False))
+            return Given(check_array(as_array(landmarks), ensure_2d=False))
         except (ValueError, TypeError) as error:
             cause = str(error).splitlines()[0].rstrip(".:")
             raise InputError(f"Cannot use the given landmarks: {cause}. Give an array of rows like X.") from error
@@ -100,7 +113,7 @@ class HeadEstimator(BaseEstimator):
     def _predicted(self, X: Any, method: str) -> np.ndarray:
         """Return what the predictor's ``method``, "scores" or "labels", gives for the rows."""
         check_is_fitted(self, "head_")
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)
+        X = checked_rows(self, X, reset=False)
         predict = getattr(self._predictor, method)
         if not sparse.issparse(X):
             return predict(X)
@@ -145,6 +158,11 @@ class HeadClassifier(ClassifierMixin, HeadEstimator):
         if len(self.classes_) < 2:
             raise InputError(f"y has {len(self.classes_)} class. Give labelled rows of at least two classes.")
         return indices
+
+    def _per_class(self, setting: Any) -> Any:
+        """Return a setting with a number for each class. A Series indexed by classes is a dict, whatever its order."""
+        is_by_class = hasattr(setting, "to_dict") and set(setting.index) <= set(self.classes_.tolist())
+        return setting.to_dict() if is_by_class else setting
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return logits (n, c), or for two classes the log odds (n,) of the second."""

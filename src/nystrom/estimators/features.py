@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import KERNEL_PARAMS
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from nystrom.estimators.base import FLOATS, Matrix
+from nystrom.estimators.base import Matrix, checked_rows, unmasked
 from nystrom.estimators.builders import kernel_named, make_kernel, warn_of_ignored
 from nystrom.estimators.storage import pack, unpack
 from nystrom.examples import Examples
@@ -53,7 +53,7 @@ class NystromFeatures(Nystroem):
         if isinstance(self.kernel, str) and self.kernel in KERNEL_PARAMS:
             warn_of_ignored(self.kernel, self._settings(), KERNEL_PARAMS[self.kernel])
         self._layer = None
-        rows = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
+        rows = checked_rows(self, X)
         rows = rows.toarray() if sparse.issparse(rows) and isinstance(self.kernel, Kernel) else rows
         kernel = None if sparse.issparse(rows) else self._own_kernel(rows.shape[1])
         if kernel is None:
@@ -72,8 +72,8 @@ class NystromFeatures(Nystroem):
         """Return the (n, n_components) features."""
         check_is_fitted(self)
         if self._layer is None:
-            return super().transform(X)
-        data = Examples.of(Matrix(validate_data(self, X, reset=False, accept_sparse="csr", dtype=FLOATS)))
+            return super().transform(unmasked(X))
+        data = Examples.of(Matrix(checked_rows(self, X, reset=False)))
         features = data.first.new_empty(len(data), self._n_features_out)
         for positions, rows in data.chunks():
             features[positions] = self._layer(rows).to(features)

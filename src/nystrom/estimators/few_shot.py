@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.utils.validation import validate_data
 
 from nystrom.core.errors import InputError, check_count
-from nystrom.estimators.base import FLOATS, HeadClassifier
+from nystrom.estimators.base import HeadClassifier, checked_rows
 from nystrom.estimators.builders import make_kernel
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
@@ -55,7 +54,7 @@ class FewShotClassifier(HeadClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their labels, of which most may be -1. Only the weights of labelled rows count."""
         check_count("n_components", self.n_components)
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        X, y = checked_rows(self, X, y)
         # NumPy turns the -1 in a list of strings into text.
         missing = (y == -1) | (y == "-1")
         if missing.all():
@@ -69,5 +68,5 @@ class FewShotClassifier(HeadClassifier):
         usual = Gaussian(self.gamma, normalize=None if self.gamma is None else False)
         kernel = usual if self.kernel is None else make_kernel(self.kernel, self.gamma)
         head = LinearHead(Nystrom(kernel, max_landmarks=self.n_components, whitening="cholesky"), Ridge(self.alpha))
-        self._fit_head(head, data, class_prior=self.class_prior)
+        self._fit_head(head, data, class_prior=self._per_class(self.class_prior))
         return self

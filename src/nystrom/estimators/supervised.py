@@ -9,13 +9,13 @@ import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import validate_data
 
 from nystrom.api.model import python_errors
 from nystrom.core.errors import InputError, check_choice, check_count
+from nystrom.data.formats.frames import as_array
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.objectives import check_targets
-from nystrom.estimators.base import FLOATS, HeadClassifier, HeadEstimator, checked_weights
+from nystrom.estimators.base import HeadClassifier, HeadEstimator, checked_rows, checked_weights
 from nystrom.estimators.builders import make_kernel, make_landmarks, make_solver
 from nystrom.examples import Examples
 from nystrom.features import FastNystrom, Nystrom
@@ -105,7 +105,8 @@ class _WeightedClassifier(HeadClassifier):
         data = self._weighted(self._examples(X, self._encode(y), dtype), sample_weight)
         if self.class_weight is None:
             return data
-        return data.weighted(compute_class_weight(self.class_weight, classes=self.classes_, y=y).tolist())
+        weights = compute_class_weight(self._per_class(self.class_weight), classes=self.classes_, y=y)
+        return data.weighted(weights.tolist())
 
 
 class NystromClassifier(_WeightedClassifier, _NystromModel):
@@ -159,7 +160,7 @@ class NystromClassifier(_WeightedClassifier, _NystromModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their labels."""
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        X, y = checked_rows(self, X, y)
         self._fit(X, self._labelled(X, y, sample_weight, self._precision), make_solver(self.solver, self.alpha))
         return self
 
@@ -207,7 +208,7 @@ class NystromRegressor(RegressorMixin, _NystromModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
         """Fit to rows and their targets, which may be proportional to each row's ``exposure``."""
         check_choice("objective", self.objective, get_args(Objective))
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True)
+        X, y = checked_rows(self, X, y, multi_output=True, y_numeric=True)
         self._flat = y.ndim == 1
         y = np.asarray(y, dtype=np.float64).reshape(len(y), -1)
         with python_errors():
@@ -224,7 +225,7 @@ class NystromRegressor(RegressorMixin, _NystromModel):
     def _checked_exposure(self, exposure: Any, count: int) -> np.ndarray:
         if self.objective not in POWERS:
             raise InputError("An exposure needs a log link. Give objective='poisson', 'gamma' or 'tweedie'.")
-        values = np.asarray(exposure, dtype=np.float64).reshape(-1, 1)
+        values = as_array(exposure).astype(np.float64).reshape(-1, 1)
         if len(values) != count:
             raise InputError(f"There are {len(values):,} exposures for {count:,} rows. Give one a row.")
         if len(wrong := np.flatnonzero(~((values > 0) & np.isfinite(values)))):
@@ -287,7 +288,7 @@ class FastNystromClassifier(_WeightedClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to rows and their labels."""
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        X, y = checked_rows(self, X, y)
         data = self._labelled(X, y, sample_weight)
         kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0)
         features = FastNystrom(kernel, min(self.n_seeds, len(data)), self.structure, self.max_rows, self.seeding)

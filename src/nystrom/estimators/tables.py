@@ -16,8 +16,9 @@ from nystrom.api import Model
 from nystrom.api.fitting import fit_data
 from nystrom.api.model import python_errors
 from nystrom.core.errors import InputError
+from nystrom.core.messages import counted
 from nystrom.data import Dataset, Schema, as_table, read_dataset
-from nystrom.estimators.base import HeadClassifier, HeadEstimator, checked_weights
+from nystrom.estimators.base import HeadClassifier, HeadEstimator, checked_weights, unmasked
 from nystrom.estimators.storage import pack_model, unpack_model
 from nystrom.examples import Examples
 from nystrom.fitting.data import SplitData
@@ -54,6 +55,8 @@ class _ArrayData(SplitData):
         options["objective"] = "squared_error" if classes else self._objective
         dataset = read_dataset((X, y.astype(float)), validation=self.validation, **options)
         splits = dict(dataset.splits)
+        if extra := len(y) - len(splits["train"].rows):
+            raise InputError(f"X starts with {counted(extra, 'more header row')}. Remove as many from X and y.")
         if weights is not None:
             splits["train"] = replace(splits["train"], weights=torch.tensor(weights).float())
         schema = replace(dataset.schema, target=None)
@@ -113,13 +116,13 @@ class _TableModel(HeadEstimator):
         """Return a frame as it is, since its columns are matched by name, and anything else as a checked array."""
         if hasattr(X, "columns"):
             return validate_data(self, X, skip_check_array=True) if reset else X
-        return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+        return validate_data(self, unmasked(X), reset=reset, dtype=None, ensure_all_finite=False)
 
     def _check_targets(self, X: Any, y: Any, dtype: Any = None) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         check_consistent_length(X, y)
-        return check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+        return check_array(unmasked(y), ensure_2d=False, dtype=dtype, input_name="y")
 
     def _fit_table(self, X: Any, y: np.ndarray, sample_weight: Any, validation: Any, **settings: Any) -> None:
         weights = None if sample_weight is None else checked_weights(sample_weight, len(y))
@@ -235,7 +238,7 @@ class TableClassifier(HeadClassifier, _TableModel):
             if unknown := np.setdiff1d(held_out, self.classes_).tolist():
                 raise InputError(f"The validation rows have the class {unknown[0]!r}, but y does not. Remove them.")
             validation = validation[0], np.searchsorted(self.classes_, held_out).astype(float)
-        weights = self.class_weight
+        weights = self._per_class(self.class_weight)
         if weights is not None and weights != "balanced":
             weights = compute_class_weight(weights, classes=self.classes_, y=y).tolist()
         self._fit_table(X, labels, sample_weight, validation, **({} if weights is None else {"class_weight": weights}))

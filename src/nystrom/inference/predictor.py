@@ -48,8 +48,8 @@ class Predictor:
     _calls = _rows = 0
     _few_calls = FEW_CALLS
 
-    def __init__(self, head: Head, scale: Tensor | None = None, shift: Tensor | None = None) -> None:
-        self.module = fold(head, scale, shift)
+    def __init__(self, head: Head, scale: ArrayLike | None = None, shift: ArrayLike | None = None) -> None:
+        self.module = fold(head, _tensor(scale), _tensor(shift))
 
     @classmethod
     def of_network(cls, network: Network) -> Self:
@@ -188,6 +188,10 @@ class FoldedScorer:
         return torch.from_numpy(self.predictor.scores(x.numpy())) if x.is_cpu else self.predictor.module(x)
 
 
+def _tensor(values: ArrayLike | None) -> Tensor | None:
+    return values if values is None or isinstance(values, Tensor) else torch.from_numpy(as_array(values).copy())
+
+
 def _plain(x: ArrayLike) -> np.ndarray:
-    """Return an array in which a masked value is NaN."""
-    return as_array(x) if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+    """Return an array in native byte order, in which a masked value is NaN. The usual one costs no call."""
+    return x if type(x) is np.ndarray and x.dtype.isnative else as_array(x)
