@@ -79,22 +79,3 @@ class Published:
 
     def _downloads(self) -> bool:
         return not Path(self.name).exists()
-
-
-def inert_config(config: Any) -> Any:
-    """Drop the settings through which transformers loads code, and those that vary between downloads."""
-    if not isinstance(config, dict):
-        return config
-    return {
-        key: inert_config(value)
-        for key, value in config.items()
-        if not key.startswith("_") and "implementation" not in key and key not in ("auto_map", "transformers_version")
-    }
-
-
-def blank_transformer(config: dict[str, Any]) -> Any:
-    """Return transformers' model for a stored config, with random weights."""
-    import transformers
-
-    built = transformers.AutoConfig.for_model(**inert_config(config))
-    return transformers.AutoModel.from_config(built, trust_remote_code=False, dtype=torch.float32)

@@ -247,5 +247,8 @@ def restore_network(
         network.load_state_dict(stored_state(checkpoint))
     except (KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise InputError(f"The checkpoint does not match its own description ({cause}). Copy it again.") from error
+        raise InputError(
+            f"The checkpoint's weights do not match the model that it describes ({cause}). Install the versions of "
+            "nystrom and of the backbone's library that it was fitted with, or fit the model again."
+        ) from error
     return network.eval()

@@ -1,22 +1,29 @@
 """Networks from Hugging Face's transformers."""
 
 import inspect
-import json
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from nystrom.backbones.blueprints import Blueprint, blank_transformer, inert_config
+from nystrom.backbones.blueprints import Blueprint
 from nystrom.backbones.images.base import IMAGENET, PretrainedBackbone
+from nystrom.backbones.transformer import (
+    TransformerBackbone,
+    blank_transformer,
+    fetch_file,
+    fetch_transformer,
+    renamed_layer,
+    transformer_blueprint,
+)
 from nystrom.core.inputs import ImageFormat
 from nystrom.core.messages import warn
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
-class HuggingFace(PretrainedBackbone):
+class HuggingFace(PretrainedBackbone, TransformerBackbone):
     """The pooled output of a vision model that transformers knows. Code from a model's repository is never run."""
 
     def __init__(
@@ -30,12 +37,8 @@ class HuggingFace(PretrainedBackbone):
         super().__init__(name, trainable, layer, pool, image_size)
 
     def fetch(self, native: ImageFormat) -> tuple[nn.Module, Blueprint]:
-        import transformers
-
         with self._explaining():
-            whole, report = transformers.AutoModel.from_pretrained(
-                self.name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
-            )
+            whole, missing = fetch_transformer(self.name)
             configured = configured_shape(getattr(whole.config, "vision_config", whole.config))
             steps = self._preprocessing(whole.config.model_type, configured)
         body, shape = getattr(whole, "vision_model", whole), self._shape(steps["shape"])
@@ -46,9 +49,9 @@ class HuggingFace(PretrainedBackbone):
         return body, {
             **steps,
             "shape": shape,
-            "config": inert_config(json.loads(whole.config.to_json_string(use_diff=False))),
+            **transformer_blueprint(whole),
             # A classifier's weights have no pooler, and a random one would only blur the class token.
-            "pooled": not any("pooler" in key for key in report["missing_keys"]),
+            "pooled": not any("pooler" in key for key in missing),
             "interpolated": can_interpolate and shape != configured,
             "unmasked": unmasked,
         }
@@ -57,10 +60,7 @@ class HuggingFace(PretrainedBackbone):
         """Return the shape, mean, std and channel order that the model's image processor gives to images."""
         import transformers
 
-        files = (
-            transformers.utils.cached_file(self.name, name, _raise_exceptions_for_missing_entries=False)
-            for name in _PROCESSOR_FILES
-        )
+        files = (fetch_file(self.name, name) for name in _PROCESSOR_FILES)
         # A timm model keeps these settings in its config.
         if model_type == "timm_wrapper" or any(files):
             processor = transformers.AutoImageProcessor.from_pretrained(self.name, trust_remote_code=False)
@@ -69,9 +69,13 @@ class HuggingFace(PretrainedBackbone):
         return {"shape": configured, **{key: values[: configured[0]] for key, values in IMAGENET.items()}}
 
     def construct(self, blueprint: Blueprint) -> nn.Module:
-        with self._explaining():
-            whole = blank_transformer(blueprint["config"])
+        whole = blank_transformer(blueprint["config"])
         return getattr(whole, "vision_model", whole)
+
+    def _adopt(self, body: nn.Module, blueprint: Blueprint) -> None:
+        if self.layer is not None:
+            self.layer = renamed_layer(body, self.layer)
+        super()._adopt(body, blueprint)
 
     def run(self, x: Tensor) -> Tensor:
         options: dict[str, Any] = {}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from nystrom.backbones.blueprints import Blueprint
 from nystrom.backbones.images.hugging_face import HuggingFace, configured_shape
+from nystrom.backbones.transformer import fetch_transformer
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
 from nystrom.core.messages import quiet_loggers
@@ -28,7 +29,7 @@ class ImageText(HuggingFace):
         import transformers
 
         with self._explaining(), quiet_loggers("transformers"):
-            whole = transformers.AutoModel.from_pretrained(self.name, trust_remote_code=False, dtype=torch.float32)
+            whole, _ = fetch_transformer(self.name)
             if not (hasattr(whole, "get_image_features") and hasattr(whole, "get_text_features")):
                 raise InputError(
                     f"--model.image_text_model is {self.name!r}, which does not read both images and texts. "
