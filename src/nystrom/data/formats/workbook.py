@@ -10,8 +10,9 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,8 @@ from nystrom.data.formats.headers import SAMPLED_ROWS, find_header
 from nystrom.data.tables.table import Table
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+#: How Excel writes a tab or a line break. Other codes stay, since openpyxl cannot tell them from text like a_x1024_b.
+_ESCAPED_SPACE = re.compile(r"_x000[9A-Da-d]_")
 
 
 def read_workbook(path: Path, expected: Sequence[str]) -> Table:
@@ -57,9 +60,9 @@ def _first_sheet(path: Path) -> list[list[str]]:
         book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         for sheet in sheets:
-            # Some programs store a wrong size, and openpyxl would stop at it.
-            sheet.reset_dimensions()
-            rows = [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
+            rows, valueless = _read_sheet(sheet)
+            if valueless:
+                _refuse_formulas(path, sheet.title, valueless)
             if any(map(any, rows)):
                 if len(sheets) > 1:
                     warn(f"{path} has {len(sheets)} sheets. Only {quoted(sheet.title)} is read.")
@@ -67,7 +70,41 @@ def _first_sheet(path: Path) -> list[list[str]]:
     return []
 
 
+def _read_sheet(sheet: Any) -> tuple[list[list[str]], set[tuple[int, int]]]:
+    """Return a sheet's texts, and the row and column of each cell that is stored without a value."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    rows = []
+    valueless = set()
+    # Some programs store a wrong size, and openpyxl would stop at it.
+    sheet.reset_dimensions()
+    for cells in sheet.iter_rows():
+        rows.append([_text(cell.value) for cell in cells])
+        for cell in cells:
+            # A formula whose saved value is "" has the type "str", and is a true gap.
+            if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n":
+                valueless.add((cell.row, cell.column))
+    return rows, valueless
+
+
+def _refuse_formulas(path: Path, title: str, valueless: set[tuple[int, int]]) -> None:
+    """Raise if one of these cells has a formula. openpyxl reads either values or formulas, so this is a second pass."""
+    from openpyxl import load_workbook
+
+    with path.open("rb") as file:
+        sheet = load_workbook(file, read_only=True, keep_links=False)[title]
+        sheet.reset_dimensions()
+        for cell in chain.from_iterable(sheet.iter_rows()):
+            if cell.data_type == "f" and (cell.row, cell.column) in valueless:
+                raise InputError(
+                    f"Cell {cell.coordinate} of {path} has a formula but no saved value, as when a script writes it. "
+                    "Open the workbook in a spreadsheet program and save it, or write values in place of formulas."
+                )
+
+
 def _text(value: object) -> str:
+    if isinstance(value, str):
+        return _ESCAPED_SPACE.sub(lambda match: chr(int(match[0][2:6], 16)), value)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, float):
