@@ -23,7 +23,9 @@ class PackedRows(SlotModule):
             self.slot(name)
 
     def create(self, data: Examples) -> None:
-        usual = data.sample(512).flatten(1).median(0).values
+        # The lower median, by sorting: CUDA has no deterministic median along an axis.
+        ordered = data.sample(512).flatten(1).sort(0).values
+        usual = ordered[(len(ordered) - 1) // 2]
         most = max(1, int(data.apply(lambda x: (x.flatten(1) != usual).sum(1)).max()))
         if most > PACKED_SHARE * len(usual):
             values, columns, usual = data.apply(lambda x: x.flatten(1)), usual[:0], usual[:0]
