@@ -49,7 +49,10 @@ class _Served:
     def _unpacked(self, inputs: Any) -> Any:
         """Return the rows of a request, whichever form MLflow has given them."""
         schema = self.network.schema
-        if isinstance(inputs, dict):
+        if isinstance(inputs, str | np.ndarray):
+            # One bare text or image arrives without an axis for the rows.
+            inputs = np.atleast_1d(inputs)
+        elif isinstance(inputs, dict):
             inputs = pd.DataFrame([{name: np.asarray(cells).tolist() for name, cells in inputs.items()}])
         elif isinstance(inputs, list) and inputs and isinstance(inputs[0], dict):
             inputs = pd.DataFrame([{name: np.asarray(cell).tolist() for name, cell in row.items()} for row in inputs])
