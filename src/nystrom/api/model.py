@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from nystrom.core.checkpoints import KEY, read_checkpoint, write_checkpoint
 from nystrom.core.errors import InputError
 from nystrom.core.files import names_a_run
-from nystrom.core.messages import hushed, in_python_terms, listed, quoted
-from nystrom.data import Split, read_dataset
+from nystrom.core.messages import counted, in_python_terms, listed, quoted, warn
+from nystrom.data import Split, as_table, read_dataset
 from nystrom.data.formats.frames import is_frame
+from nystrom.data.formats.raw import RawSplit
 from nystrom.data.reading.roles import Roles
 from nystrom.data.tables.choices import Names
 from nystrom.inference import export
@@ -92,7 +93,8 @@ class Model(Network):
         0
 
         Args:
-            inputs: What ``preprocess`` takes, a dict or a list of dicts, or the path of a table or a folder.
+            inputs: What ``preprocess`` takes, a dict or a list of dicts, or the path of a table or a folder. For a
+                model of texts, a string is one text unless it is the name of a file or a folder.
             keep: Copy these input columns.
             probabilities: Add each class's probability.
             threshold: Of two classes, predict the positive one from this probability up. Of more, none below it.
@@ -134,7 +136,7 @@ class Model(Network):
         Args:
             rows: Labelled rows that the fit did not see, in any form that it takes. Of splits, the test split.
         """
-        split = self._split(rows)
+        _, split = self._split(rows)
         if split.targets is None:
             target = quoted(self.schema.target) if self.schema.target else "their targets"
             raise InputError(f"The rows have no labels to be scored against. Add {target}, or call predict.")
@@ -146,34 +148,60 @@ class Model(Network):
     def report(self, rows: Any, path: str | os.PathLike[str] = "report.html") -> Path:
         """Write the page of ``nystrom report`` about some rows, and return its path. Without labels it shows drift.
 
+        If the model was fitted on some of the rows, the page says so, and so does a ``NystromWarning``.
+
         >>> import nystrom, sklearn.datasets
         >>> wine = sklearn.datasets.load_wine(as_frame=True).frame
         >>> model = nystrom.fit(wine[::2], "target", "head/prototypes")
         >>> model.report(wine[1::2], "wine.html").name
         'wine.html'
         """
-        from nystrom.reports.model.findings import Findings, Predicted
+        from nystrom.reports.model.findings import Findings
+        from nystrom.reports.model.overlap import FLATTERING
+        from nystrom.reports.model.rows import Predicted, Source, read_raw
         from nystrom.reports.pages import check_page_name
 
         check_page_name("path", Path(path))
-        split, predicted, about = self._split(rows), None, ""
+        raw: dict[str, RawSplit] = {}
+        where = "given in Python"
+        if isinstance(rows, str | os.PathLike):
+            raw = read_raw(rows, self.schema)
+            where = f"of {Path(rows).absolute().name}"
+        elif is_frame(rows):
+            raw = {"train": as_table(rows)}
+        name, split = self._split(raw or rows)
+        # Rows without labels come from the training file too, where there is no other.
+        source = Source(split.rows, raw.get(name, raw.get("train")))
+        predicted = None
         if split.targets is not None:
-            predicted = Predicted(split.rows.ids, split.targets, self._outputs(split), split.rows, split.groups)
-            about = f"Scored on {len(split.rows):,} rows."
-        with hushed():
-            new = (
-                read_rows(self.schema, rows)
-                if isinstance(rows, str | os.PathLike) or is_frame(rows)
-                else (split.rows, None)
-            )
-        Findings(self, self._metric, predicted, about, new=new).write(Path(path), "Model report")
+            predicted = Predicted(split.rows.ids, split.targets, self._outputs(split), source, split.groups)
+        if fitted_on := predicted is not None and self._was_fitted_on(split):
+            warn(FLATTERING)
+        findings = Findings(
+            self,
+            self._metric,
+            self.about,
+            f"{counted(len(split.rows), 'row')} {where}",
+            predicted,
+            new=None if fitted_on else source,
+            training=source if fitted_on else None,
+            fitted_on=fitted_on,
+        )
+        findings.write(Path(path))
         return Path(path)
 
-    def _split(self, rows: Any) -> Split:
-        """Return rows with the weights and groups that the fit would give them."""
+    def _was_fitted_on(self, split: Split) -> bool:
+        """Whether the fit used just these labelled rows. One on a few shots has used only some of its data."""
+        from nystrom.fitting.data import SIGNED_ROWS
+
+        is_same = split.fingerprint(SIGNED_ROWS) == self._stored[KEY].get("data_signature")
+        return is_same and self._settings("data").get("shots") is None
+
+    def _split(self, rows: Any) -> tuple[str, Split]:
+        """Return the split to score and its name. It has the weights and groups that the fit would give it."""
         roles = Roles(self._settings("data").get("weight"), self._settings("data").get("split_by"))
         splits = read_dataset(rows, schema=self.schema, roles=roles, labels_optional=True).splits
-        return next(splits[name] for name in ("test", "val", "train", "unlabeled") if name in splits)
+        return next((name, splits[name]) for name in ("test", "val", "train", "unlabeled") if name in splits)
 
     def _outputs(self, split: Split) -> Tensor:
         batches = Answerer(self, PREDICTIONS_ONLY).measure_rows(split.rows)

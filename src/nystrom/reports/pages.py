@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from nystrom.core.errors import InputError
 from nystrom.core.files import replacing
@@ -11,6 +12,14 @@ from nystrom.core.files import replacing
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nystrom.reports", "templates"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
+
+
+def _breakable(text: object) -> Markup:
+    """Escape a name, and let lines break after its underscores."""
+    return Markup("_<wbr>").join(str(text).split("_"))
+
+
+_TEMPLATES.filters["breakable"] = _breakable
 
 
 def check_page_name(argument: str, path: Path) -> None:

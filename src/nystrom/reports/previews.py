@@ -3,7 +3,9 @@
 import base64
 import io
 from dataclasses import dataclass
+from itertools import islice
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -33,15 +35,24 @@ def preview(rows: Rows, place: int, schema: Schema, side: int) -> Preview:
     blocks = list(zip(schema.blocks, parts, strict=True))
     pictures = [_jpeg(part.with_image_format(small)[first][0]) for block, part in blocks if block.kind == "image"]
     texts = [part.typed()[0][:SHOWN_CHARACTERS] for block, part in blocks if block.kind == "text"]
-    return Preview(pictures, texts, _cells(plain[first][0], schema))
+    cells = describe_cells(plain[first][0], schema)
+    return Preview(pictures, texts, dict(islice(cells.items(), SHOWN_CELLS)))
 
 
-def _cells(values: Tensor, schema: Schema) -> dict[str, str]:
+def describe_cells(values: Tensor, schema: Schema) -> dict[str, str]:
+    """Return the cells that one row's inputs stand for, by their columns' names."""
     cells, start = {}, 0
-    for column in schema.columns[:SHOWN_CELLS] if schema.has_column_stage else ():
+    for column in schema.columns if schema.has_column_stage else ():
         value, start = float(values[start]), start + column.width
-        cells[column.name] = "" if value != value else column.describe(value) or f"{value:.7g}"
+        cells[column.name] = "" if value != value else column.describe(value) or _as_typed(value)
     return cells
+
+
+def _as_typed(value: float) -> str:
+    """Return the fewest digits that give this float32."""
+    if 1e-6 < abs(value) < 1e12:
+        return np.format_float_positional(np.float32(value), trim="-")
+    return f"{value:.7g}"
 
 
 def _jpeg(image: Tensor) -> str:

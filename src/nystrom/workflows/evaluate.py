@@ -10,18 +10,16 @@ from nystrom.tracking.records import log_scores, takes_scores
 from nystrom.tracking.store import Store, store_is_writable
 from nystrom.workflows.checkpoints import LoadedCheckpoint
 from nystrom.workflows.configs import Config
-from nystrom.workflows.report import write_report_of
-from nystrom.workflows.scoring import Evaluation, score_checkpoint
+from nystrom.workflows.report import REPORT, findings_of
+from nystrom.workflows.scoring import Evaluation, Scoring
 from nystrom.workflows.setup import Outcome, run_name
-
-REPORT = "report.html"
 
 
 def evaluate(
     config: Config, saved: LoadedCheckpoint, split: str, *, whole: bool, allow_import: Sequence[str] = ()
 ) -> Outcome:
-    """Do ``score_checkpoint``, and add the result to the checkpoint's run or to one nested under it."""
-    scored = score_checkpoint(config, saved, split, whole=whole, allow_import=allow_import)
+    """Score a checkpoint on a split, and add the result to its run or to one nested under it."""
+    scored = Scoring(config, saved, whole=whole, allow_import=allow_import).score(split)
     module, data, metrics = scored.module, scored.module.data, _metrics(scored)
     if not module.trainer.is_global_zero:
         return Outcome(module.feed, data, metrics, saved.run_id, saved.path, main=False)
@@ -44,7 +42,7 @@ def evaluate(
         run.publish()
         if scored.scores and split == "test":
             try:
-                write_report_of(scored, saved, run.folder / REPORT)
+                findings_of(scored, saved).write(run.folder / REPORT)
                 report = run.folder / REPORT
             except InputError as error:
                 notice(f"The scores stand, but there is no report: {error}")

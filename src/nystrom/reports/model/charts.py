@@ -1,13 +1,12 @@
 """Charts and tables as plain data, and a chart's layout as SVG, in which users' names stay text."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
-
-from nystrom.core.messages import shown
 
 #: The edges of the plotting area, in a picture of 360 by 260.
 LEFT, RIGHT, TOP, BOTTOM = 62, 345, 10, 200
@@ -39,13 +38,21 @@ class Chart:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table whose first column names its rows. ``shades``, from 0 to 1, are for the cells after that."""
+    """A table whose first column names its rows.
+
+    Attributes:
+        shades: From 0 to 1, for the cells after the first.
+        hints: What each row's name means.
+        text_columns: How many of the first columns hold names, which may break anywhere. A number never does.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
     shades: Sequence[Sequence[float]] = ()
+    hints: Sequence[str] = ()
+    text_columns: int = 1
 
 
 Exhibit = Chart | Sheet
@@ -87,4 +94,10 @@ def _ticks(values: np.ndarray) -> np.ndarray:
 
 
 def _texts(ticks: np.ndarray) -> list[str]:
-    return [shown("", tick) if 1e4 <= abs(tick) < 1e8 else f"{tick + 0:.6g}" for tick in ticks.round(12).tolist()]
+    """Write all of an axis's ticks alike. One that stays below 10,000 may be of years, and gets no separators."""
+    largest = np.abs(ticks).max()
+    decimals = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-6))
+    if largest >= 1e8 or decimals > 6:
+        return [f"{tick:z.6g}" for tick in ticks.round(decimals).tolist()]
+    separator = "," if largest >= 1e4 else ""
+    return [f"{tick:z{separator}.{decimals}f}" for tick in ticks.tolist()]
