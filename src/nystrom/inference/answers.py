@@ -6,6 +6,7 @@ batches into columns. ``answer_frame`` gives those columns to Python, and ``data
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BATCH_ROWS, BATCH_NUMBERS = 4096, 2**21
+_DATA_FILE = re.compile(r"\S+\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|xlsm)(\.\w+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,19 @@ def as_written(columns: Columns, task: Task) -> Columns:
 
 def read_rows(schema: Schema, inputs: Any) -> tuple[Rows, Table | None]:
     """Return the rows to answer for under their ids, and their table if they are one."""
-    # os.path.exists, unlike Path's, takes a text that is too long to be a file's name.
-    is_text = isinstance(inputs, str) and schema.is_text and not os.path.exists(inputs) and " " in inputs  # noqa: PTH110
+    is_text = isinstance(inputs, str) and schema.is_text and not _names_a_file(inputs)
     if isinstance(inputs, str | os.PathLike) and not is_text:
         return read_unseen(inputs, schema)
     rows, table = schema.read(inputs)
     if not len(rows):
         raise InputError("The input has no rows. Give at least one.")
     return NO_ROLES.name_rows(rows, table, schema.id_column), table
+
+
+def _names_a_file(text: str) -> bool:
+    """Whether a string is a path that exists, or a data file's name, whose misspelling must not pass for a text."""
+    # os.path, unlike Path, takes a text that is too long to be a file's name.
+    return os.path.exists(os.path.expanduser(text)) or bool(_DATA_FILE.fullmatch(text))  # noqa: PTH110, PTH111
 
 
 def answer_records(network: Network, inputs: Any, question: Question) -> Columns | None:
