@@ -1,3 +1,4 @@
+import shlex
 import statistics
 from pathlib import Path
 
@@ -5,13 +6,15 @@ import pytest
 import torch
 import yaml
 
-from nystrom.reports.comparison.files import table
+import nystrom
+from nystrom.reports.comparison.files import notes, table
 from nystrom.reports.comparison.results import Results
 from nystrom.tasks import Classification
 from nystrom.tracking.store import Store
 from nystrom.uncertainty.estimates import resampled
 from nystrom.workflows.compare.grid import Grid
 from nystrom.workflows.configs import read_config, shipped_names, stack
+from tests.browser import check_layout
 from tests.samples import CHEAP, blobs, overlapping, read_csv, rings, shrunk, write_images, write_table, write_tables
 
 EXPERIMENTS = [name for name in shipped_names() if "compare" in read_config(name)]
@@ -48,6 +51,13 @@ def test_a_grid_resumes_and_reports(cli, page, pictures):
     assert page.locator("b").count() == 0
     assert page.locator("tbody tr").count() == 6
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True]
+    check_layout(page)
+    assert "first seed alone" not in page.inner_text("body")
+
+    flags = shlex.split(page.locator("#headline code").first.inner_text())
+    assert flags == ["--config", "head/nystrom", "--model.head.features.n_landmarks", "8"]
+    fitted = cli("fit", "--data.path", "data", *flags, "--trainer.max_epochs", 0, "--model.assess", "false")
+    assert nystrom.load(fitted["checkpoint"]).head.features.width == 8
 
 
 def test_changed_test_rows_are_scored_again(cli):
@@ -72,6 +82,19 @@ def test_the_advice_ignores_test_scores():
     records = [record("large", 0.9, 0.1, 100), record("small", 0.895, 0.1, 10), record("lucky", 0.5, 1.0, 1)]
     advice = Results(records, "accuracy", "data", [], []).advice()
     assert (advice["Best on validation"], advice["Smallest, and about as good"]) == ("large", "small")
+
+
+def test_a_tied_peer_may_be_the_fastest_and_one_validated_seed_is_said():
+    def record(head, seconds, **more):
+        return {"head": head, "size": None, "shots": None, "unlabeled": False, "fit_seconds": seconds, **more}
+
+    costs = {"stored_numbers": 9, "predict_microseconds": 1}
+    records = [record("kernel", 14, val=0.9, **costs), record("trees", 1, val=0.899, peer=True)]
+    records += [record("kernel", 14, **costs), record("trees", 1, peer=True)]
+    results = Results(records, "accuracy", "data", [], [])
+    assert results.advice()["Fastest to fit, and about as good"] == "trees"
+    assert results.advice()["Smallest, and about as good"] == "kernel"
+    assert any("first seed alone" in note for note in notes(results))
 
 
 def test_a_lead_of_two_rows_is_a_tie_and_a_steady_small_one_is_not():
@@ -109,8 +132,8 @@ def test_regression_and_a_head_that_cannot_run(cli):
     cli(*GRID, "--compare.heads", "[head/nystrom, head/chi2]", "--compare.seeds", 1, "--model.metric", "mae")
     linear, kernel, chi2, mean, _ = read_csv("out/results.csv")
     assert float(kernel["val_mae"]) < float(linear["val_mae"]) < float(mean["val_mae"])
-    notes = Path("out/results.md").read_text()
-    assert "on validation: nystrom" in notes and "from 400 held-out rows" in notes
+    said = Path("out/results.md").read_text()
+    assert "on validation: nystrom" in said and "from 400 held-out rows" in said
     assert "negative" in chi2["error"]
 
 

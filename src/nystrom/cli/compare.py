@@ -23,7 +23,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     from nystrom.cli.settings import resolve
     from nystrom.core.spec import check_arguments
-    from nystrom.reports.comparison.files import notes, table
+    from nystrom.reports.comparison.files import advice, notes, table
     from nystrom.workflows.compare.comparison import compare
     from nystrom.workflows.compare.grid import Grid
     from nystrom.workflows.configs import parse_yaml, stack
@@ -49,4 +49,4 @@ def main(command: str, arguments: Sequence[str]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
     console.print(shown, *notes(results), sep="\n")
-    print_summary(f"Run {run_id}", {}, **results.advice(), report=short_path(options.output / "report.html"))
+    print_summary(f"Run {run_id}", {}, **advice(results), report=short_path(options.output / "report.html"))

@@ -48,10 +48,21 @@ def _plain_ticks(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def score_figure(results: Results, axes_names: Sequence[str], measure: str, size_name: str) -> Figure:
-    """Draw ``measure`` against each axis, one line a head. A head with no place on an axis is a level line."""
-    figure = Figure(figsize=(3.2 + 4.2 * len(axes_names), 4.4), layout="constrained")
-    panels = figure.subplots(1, len(axes_names), sharey=True, squeeze=False)[0]
+def score_figure(
+    results: Results, axes_names: Sequence[str], measure: str, size_name: str, *, narrow: bool = False
+) -> Figure:
+    """Draw ``measure`` against each axis, one line a head. A head with no place on an axis is a level line.
+
+    Args:
+        narrow: Put the panels and the legend under each other, for a phone.
+    """
+    count = len(axes_names)
+    if narrow:
+        legend_height = 0.22 * len({row.name for row in results.rows})
+        figure = Figure(figsize=(4.2, 2.8 * count + legend_height), layout="constrained")
+    else:
+        figure = Figure(figsize=(4.2 + 2.6 * count, 4), layout="constrained")
+    panels = figure.subplots(*((count, 1) if narrow else (1, count)), sharey=True, squeeze=False).ravel()
     several_shots = len({row.shots for row in results.rows}) > 1
     scale = factor(results, measure)
     for axes, axis in zip(panels, axes_names, strict=True):
@@ -75,10 +86,12 @@ def score_figure(results: Results, axes_names: Sequence[str], measure: str, size
             counts = sorted({getattr(row, axis) or 0 for row in results.rows} - {0})
             axes.set_xticks(counts, [f"{count:g}" for count in counts])
         axes.grid(alpha=0.3)
-    panels[0].set(ylabel=label(results, measure), yscale="log" if measure == "kernel_error" else "linear")
+    for axes in panels if narrow else panels[:1]:
+        axes.set(ylabel=label(results, measure), yscale="log" if measure == "kernel_error" else "linear")
     if measure == "kernel_error":
         _plain_ticks(panels[0].yaxis)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
+    side = "outside lower center" if narrow else "outside right center"
+    figure.legend(*panels[0].get_legend_handles_labels(), loc=side, frameon=False, fontsize=9)
     figure.suptitle(_text(results.data))
     return figure
 

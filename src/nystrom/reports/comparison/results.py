@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +41,8 @@ class Row:
     #: The mean over seeds of the validation score's bootstrap samples, which are of the same rows for every head.
     resampled: np.ndarray | None = None
     peer: bool = False
+    #: How many of the seeds have a validation score. Folds are fitted only for the first.
+    validated: int = 0
 
     @property
     def name(self) -> str:
@@ -58,6 +60,8 @@ class Results:
     notes: list[str]
     #: 1 if a higher score is better, and -1 if a lower is.
     direction: int = 1
+    #: For each head and size, the flags that give it to ``nystrom fit``.
+    flags: dict[tuple[str, float | None], str] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -72,7 +76,11 @@ class Results:
             mean = {name: statistics.fmean(column) for name, column in found.items() if column}
             deviation = {name: float(np.std(column, ddof=1)) for name, column in found.items() if len(column) > 1}
             resampled = np.mean(samples, 0) if samples else None
-            rows.append(Row(*key, len(group), group[0]["unlabeled"], mean, deviation, resampled, "peer" in group[0]))
+            first = group[0]
+            validated = len(found["val"])
+            rows.append(
+                Row(*key, len(group), first["unlabeled"], mean, deviation, resampled, "peer" in first, validated)
+            )
         return rows
 
     def has(self, measure: str) -> bool:
@@ -86,7 +94,20 @@ class Results:
     @cached_property
     def best(self) -> Row | None:
         """The row with the best validation score, unless the rows differ in their labels."""
-        rows = [row for row in self.rows if math.isfinite(row.mean.get("val", math.nan))]
+        return self._best_of(self.rows)
+
+    @cached_property
+    def best_head(self) -> Row | None:
+        """The best row that is no peer, since ``nystrom fit`` cannot fit those."""
+        return self._best_of([row for row in self.rows if not row.peer])
+
+    @property
+    def best_flags(self) -> str:
+        head = self.best_head
+        return self.flags.get((head.head, head.size), "") if head else ""
+
+    def _best_of(self, among: list[Row]) -> Row | None:
+        rows = [row for row in among if math.isfinite(row.mean.get("val", math.nan))]
         if not rows or len({row.shots for row in rows}) > 1:
             return None
         return max(rows, key=lambda row: (self.direction * row.mean["val"], -row.mean.get("stored_numbers", 0)))
@@ -104,7 +125,7 @@ class Results:
         return row is self.best or (difference is not None and difference[1] <= 0 <= difference[2])
 
     def advice(self) -> dict[str, str]:
-        """Name the best, or all that tie, and the cheapest heads that are about as good; by validation alone."""
+        """Name the best, or all that tie, and the cheapest rows that are about as good; by validation alone."""
         if (best := self.best) is None:
             return {}
         tied = [best, *(row for row in self.rows if row is not best and self.is_tied(row))]
@@ -113,7 +134,9 @@ class Results:
         close = [
             row
             for row in self.rows
-            if not row.peer and (self.is_tied(row) or abs(row.mean.get("val", math.inf) - best.mean["val"]) <= margin)
+            if self.is_tied(row) or abs(row.mean.get("val", math.inf) - best.mean["val"]) <= margin
         ]
-        cheapest = {label: min(close, key=lambda row: row.mean[cost]) for label, cost in COSTS.items() if close}
-        return advice | {f"{label}, and about as good": row.name for label, row in cheapest.items()}
+        for label, cost in COSTS.items():
+            if measured := [row for row in close if cost in row.mean]:
+                advice[f"{label}, and about as good"] = min(measured, key=lambda row: row.mean[cost]).name
+        return advice

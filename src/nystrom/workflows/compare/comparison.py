@@ -23,6 +23,7 @@ from nystrom.fitting.feed import Feed
 from nystrom.heads import LinearHead
 from nystrom.reports.comparison.files import write_report
 from nystrom.reports.comparison.results import Record, Results
+from nystrom.reports.model.subject import target_name
 from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.splitting.copies import number_groups
 from nystrom.tracking.store import Run, Store
@@ -72,8 +73,11 @@ def compare(config: Config, grid: Grid, output: Path, allow_import: Sequence[str
             records.append(state["cells"][key])
         if all("error" in record or record.get("peer") for record in records):
             raise InputError(records[0]["error"])
-        results = Results(records, runner.metric, run_name(runner.data), schema.classes, notes, runner.direction)
-        for file in write_report(results, output, grid.title, grid.plots, grid.size_name):
+        flags = {(cell.head, cell.size): cell.flags for cell in cells}
+        name = run_name(runner.data)
+        results = Results(records, runner.metric, name, schema.classes, notes, runner.direction, flags)
+        facts = {"Target": target_name(schema), "Data": name, "Run": parent.id}
+        for file in write_report(results, output, grid.title, facts, grid.plots, grid.size_name):
             with replacing(parent.folder / file.name) as draft:
                 shutil.copyfile(file, draft)
     return results, parent.id

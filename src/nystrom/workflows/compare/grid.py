@@ -1,5 +1,7 @@
 """The ``compare`` section of a config: which heads, sizes, shots and seeds to run."""
 
+import json
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +38,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Cell:
-    """One fit."""
+    """One fit. ``flags`` give ``nystrom fit`` its head."""
 
     head: str
     size: float | None
@@ -44,6 +46,7 @@ class Cell:
     seed: int
     config: Config
     is_peer: bool = False
+    flags: str = ""
 
 
 @dataclass(frozen=True)
@@ -111,21 +114,29 @@ class Grid:
         peers = () if self.shots or self.approximation or self.maps else peers
         variants = []
         for label, entry in self.entries(task).items():
-            config = merge(stack([self.swap.get(name, name) for name in entry.configs], base), entry.set)
+            names = [self.swap.get(name, name) for name in entry.configs]
+            config = merge(stack(names, base), entry.set)
             keys = [entry.vary] if entry.vary else _size_keys(config)
             sizes = (self.sizes if entry.sizes is None else entry.sizes) if keys else None
             for size in sizes or [None]:  # type: ignore[list-item]
                 if size is None:
-                    variants.append((label, size, config))
+                    variants.append((label, size, config, _flags(names, entry.set)))
                 elif self.max_size is None or size <= self.max_size:
                     sized = {key: [size] if key.endswith("widths") else size for key in keys}
-                    variants.append((label, size, merge(config, sized)))
+                    variants.append((label, size, merge(config, sized), _flags(names, entry.set | sized)))
         for seed in range(base["seed_everything"], base["seed_everything"] + self.seeds):
             for shots in self.shots or [base["data"].get("shots")]:
                 drawn = {"seed_everything": seed, "data.shots": shots}
-                for label, size, config in variants:
-                    yield Cell(label, size, shots, seed, merge(config, drawn))
+                for label, size, config, flags in variants:
+                    yield Cell(label, size, shots, seed, merge(config, drawn), flags=flags)
                 yield from (Cell(name, None, shots, seed, merge(base, drawn), is_peer=True) for name in peers)
+
+
+def _flags(configs: Sequence[str], settings: dict[str, Any]) -> str:
+    words = [word for name in configs for word in ("--config", str(name))]
+    for key, value in settings.items():
+        words += [f"--{key}", value if isinstance(value, str) else json.dumps(value)]
+    return shlex.join(words)
 
 
 def _size_keys(config: Config) -> list[str]:
