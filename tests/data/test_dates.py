@@ -144,9 +144,12 @@ def test_times_of_day_have_a_cycle():
     assert_alike(["12:00 AM", "6 am", "6:00 p.m."], [datetime.time(hour) for hour in (0, 6, 18)])
 
 
-@pytest.mark.parametrize(
-    "cells", [["1980s", "1990s"], ["5m", "10m"], ["10-19", "20-29"], ["May", "June"], ["2 years", "10+ years"]]
-)
+@pytest.mark.parametrize(("cells", "numbers"), [(["1980s", "1990s"], [1980, 1990]), (["5m", "10m"], [5, 10])])
+def test_an_ambiguous_unit_is_no_duration(cells, numbers):
+    assert encoded(cells, learnt(cells * 3))[:, 0].tolist() == numbers
+
+
+@pytest.mark.parametrize("cells", [["10-19", "20-29"], ["May", "June"], ["2 years", "10+ years"]])
 def test_look_alikes_stay_categories(cells):
     assert learnt(cells * 3).columns[0].kind == "category"
 

@@ -151,7 +151,7 @@ BROKEN = {
     "open-quote.csv": (CLEAN.replace("dog", '"dog'), "row 3, opens a quotation mark"),
     "ambiguous.csv": ('a,label\n"1,234",x\n17,y\n', "row 2.*'1,234'.*decimals or thousands"),
     "stray-word.csv": (CLEAN.replace("cat\n", "cat\n \n\n", 1).replace(",7,", ",seven,"), "row 5.*'count' has 'seven'"),
-    "currency.csv": ("price,label\n$5,x\n$7.50,y\n", r"row 2.*'\$5'.*plain numbers"),
+    "currency.csv": ("price,label\n$5,x\n€7.50,y\n", r"row 2.*'\$5'.*same currency"),
     "infinite.csv": (CLEAN.replace(",7,", ",inf,"), "row 3.*not a finite"),
     "too-large.csv": (CLEAN.replace(",7,", ",1e39,"), "row 3.*not a finite"),
     "one-class.csv": (CLEAN.replace("dog", "cat"), "only one class, 'cat'"),

@@ -13,14 +13,28 @@ def frame(targets):
 
 
 @pytest.mark.parametrize(
-    "spelling",
-    ["${}0,206", "{}%", "{},5 %", "-£{}.50", "(${})", "{} €", "USD {}", "R$ {}", "${}k", "{} kg", "{}.5°C", "1:{}:00"],
+    ("spelling", "first"),
+    [
+        ("${}0,206", 100_206),
+        ("{},5 %", 10.5),
+        ("-£{}.50", -10.5),
+        ("(${})", -10),
+        ("{}.5°C", 10.5),
+        *((spelling, 10) for spelling in ("{}%", "{} €", "USD {}", "R$ {}", "${}k", "{} kg")),
+    ],
 )
-def test_amounts_are_never_taken_for_classes(write, spelling):
+def test_amounts_are_numbers_unless_they_are_called_classes(write, spelling, first):
     path = write("t.csv", frame([spelling.format(number) for number in range(10, 60)] * 5).to_csv(index=False))
-    with refused("row 2 has the label .*plain numbers"):
-        read_dataset(path)
+    dataset = read_dataset(path)
+    assert (dataset.schema.task, dataset.splits["train"].targets[0].item()) == ("regression", first)
     assert len(read_dataset(path, task="classification").schema.classes) == 50
+
+
+@pytest.mark.parametrize("spellings", [["1:{}:00"], ["{} kg", "{} lb"], ["${}", "€{}"]])
+def test_times_and_mixed_units_are_never_taken_for_classes(write, spellings):
+    cells = [spelling.format(number) for number in range(10, 60) for spelling in spellings]
+    with refused("row 2 has the label .*plain numbers"):
+        read_dataset(write("t.csv", frame(cells * 5).to_csv(index=False)))
 
 
 def test_dates_and_ids_are_not_taken_for_classes(write):

@@ -7,6 +7,7 @@ import torch
 
 from nystrom.core.messages import listed, warn
 from nystrom.data.dataset import Dataset
+from nystrom.data.rows.mixed import plain_columns
 from nystrom.data.tables.cells import name_key
 from nystrom.data.tables.numbers import NumberColumn
 
@@ -20,7 +21,7 @@ LEAST_EVIDENCE = 4.0
 def note_codes(dataset: Dataset, declared: Collection[str | int] = ()) -> None:
     """Point out the columns whose values bear on the target, while neighbouring values are no more alike than any."""
     schema, train = dataset.schema, dataset.splits["train"]
-    if schema.blocks or not schema.has_column_stage or train.targets is None:
+    if not schema.has_column_stage or train.targets is None:
         return
     places = {
         column.name: place
@@ -30,10 +31,11 @@ def note_codes(dataset: Dataset, declared: Collection[str | int] = ()) -> None:
     }
     if not places:
         return
-    order = train.distinct_sample(min(MAX_ROWS, MAX_NUMBERS // schema.shape[0]))
+    order = train.distinct_sample(min(MAX_ROWS, MAX_NUMBERS // len(schema.fields)))
     task = schema.to_task()
     order = order[~task.outlier_mask(train.targets[order])]
-    x, targets = train.rows[order].nan_to_num(torch.inf).numpy(), task.dense(train.targets[order]).double().numpy()
+    x = plain_columns(train.rows)[order].nan_to_num(torch.inf).numpy()
+    targets = task.dense(train.targets[order]).double().numpy()
     if found := [name for name, place in places.items() if _are_codes(x[:, place], targets)]:
         warn(
             f"The whole numbers in {listed(found)} bear on the target in no order, as codes do. "

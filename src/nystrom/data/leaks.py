@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nystrom.core.messages import listed, warn
 from nystrom.data.dataset import Dataset
+from nystrom.data.rows.mixed import plain_columns
 
 MAX_ROWS = 5000
 MAX_NUMBERS = 2**22
@@ -17,14 +18,14 @@ def note_leaks(dataset: Dataset) -> None:
     """Point out the columns of a table that predict its target almost perfectly by themselves."""
     schema = dataset.schema
     train = dataset.splits["train"]
-    if len(schema.columns) < 2 or schema.blocks or not schema.has_column_stage or train.targets is None:
+    if len(schema.columns) + len(schema.blocks) < 2 or not schema.has_column_stage or train.targets is None:
         return
-    order = train.distinct_sample(min(MAX_ROWS, MAX_NUMBERS // schema.shape[0]))
+    order = train.distinct_sample(min(MAX_ROWS, MAX_NUMBERS // len(schema.fields)))
     if len(order) < MIN_ROWS:
         return
     task = schema.to_task()
     order = order[~task.outlier_mask(train.targets[order])]
-    x = train.rows[order].nan_to_num(torch.inf)
+    x = plain_columns(train.rows)[order].nan_to_num(torch.inf)
     targets = task.dense(train.targets[order]).float()
     found = []
     for field, values in zip(schema.fields, x.T, strict=True):

@@ -1,6 +1,6 @@
 """What one column's values look like: where they lie, which of them are outliers, and whether a tail is heavy.
 
-All is judged on the distinct values, so that neither a common sentinel nor a mass of zeros can pose as the bulk.
+Distances are judged on the distinct values, so that neither a common sentinel nor a mass of zeros can pose as the bulk.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,10 @@ LARGEST = float(np.finfo(np.float32).max)
 OUTLIER_WIDTHS = 10
 #: The same for 999, -9999 and so on, which people type for "not known".
 SENTINEL_WIDTHS = 2
+#: A value this far out is a sentinel, whatever its digits.
+ABSURD_WIDTHS = 1e5
+#: A value is common if this share of the rows hold it, within these numbers of rows.
+COMMON_SHARE, COMMON_ROWS = 0.02, (3, 20)
 #: More distinct values than this, far from the others, are a second mode, and are compressed like a tail.
 MAX_OUTLIERS = 30
 #: In a column that was never negative, a later -999 or -9999 is an outlier however wide the column is.
@@ -47,14 +51,17 @@ class Profile(NamedTuple):
 def profile_of(column: np.ndarray, role: str = "quantity") -> Profile:
     """Return the profile of a column, in which NaN is a gap."""
     values = np.sort(column[np.isfinite(column)]).astype(np.float64)
-    distinct = np.unique(values)
+    distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 2:
         return Profile(values[0] if len(values) else 0.0)
     if role == "exposure":
         # Predictions are proportional to it, so no value may be changed.
         return Profile(values[(len(values) - 1) // 2], distinct[0], distinct[-1])
-    start = _count_outliers(-distinct[::-1])
-    stop = len(distinct) - _count_outliers(distinct)
+    common = counts >= np.clip(COMMON_SHARE * len(values), *COMMON_ROWS)
+    has_gaps = len(values) < len(column)
+    start = _count_outliers(-distinct[::-1], common[::-1], alone=True)
+    # Beside real gaps, a common 999 may be a price. No measurement is ever -999.
+    stop = len(distinct) - _count_outliers(distinct, common, alone=not has_gaps)
     if stop - start < 2:
         start, stop = 0, len(distinct)
     inliers = distinct[start:stop]
@@ -83,8 +90,25 @@ def profile_of(column: np.ndarray, role: str = "quantity") -> Profile:
     return Profile(*np.clip(found, -LARGEST, LARGEST))
 
 
-def _count_outliers(distinct: np.ndarray) -> int:
-    """Return how many of the highest of some sorted, distinct values are outliers. Zero never is one."""
+def _count_outliers(distinct: np.ndarray, common: np.ndarray, *, alone: bool) -> int:
+    """Return how many of the highest of some sorted, distinct values are outliers.
+
+    A ``common`` value is none, unless it is a sentinel that ends the column and would be ``alone`` among the gaps.
+    Its gap flag then tells its rows from all others, so nothing is lost.
+    """
+    far = _count_far(distinct)
+    if far == 1 and alone and _is_sentinel(distinct):
+        return 1
+    kept = np.flatnonzero(common[len(distinct) - far :])
+    return far - 1 - int(kept[-1]) if len(kept) else far
+
+
+def _is_sentinel(distinct: np.ndarray) -> bool:
+    return bool(abs(distinct[-1]) in _NINES or distinct[-1] - distinct[-2] > ABSURD_WIDTHS * np.ptp(distinct[:-1]) > 0)
+
+
+def _count_far(distinct: np.ndarray) -> int:
+    """Return how many of the highest values lie far from the others. Zero never does."""
     count = len(distinct)
     if count < 3:
         return 0

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import ImageFormat
 from nystrom.data.formats.libsvm import index_base
@@ -13,19 +15,26 @@ from nystrom.data.schema import Schema
 from nystrom.data.tables.choices import VERSION, ColumnChoices
 from nystrom.data.tables.columns import IgnoredColumn
 from nystrom.data.tables.kinds import learn_columns
+from nystrom.data.tables.relevance import KnownTargets
 from nystrom.data.tables.table import TEXT_COLUMN, Table
+from nystrom.data.targets.labels import Labels
 
 #: A wider LIBSVM file is only standardised, as in version 1: a profile and a metric for each column would take hours.
 MAX_COLUMNS = 100_000
 
 
 def describe_inputs(
-    raw_splits: Mapping[str, RawSplit], target: Target, choices: ColumnChoices, *, keep_tensors: bool
+    raw_splits: Mapping[str, RawSplit],
+    target: Target,
+    choices: ColumnChoices,
+    labels: Labels | None,
+    *,
+    keep_tensors: bool,
 ) -> Schema:
     """Return a schema whose targets are not described yet."""
     train = raw_splits.get("train") or raw_splits["unlabeled"]
     if isinstance(train, Table):
-        return _describe_table(train, target, choices)
+        return _describe_table(train, target, choices, labels)
     choices.refuse_for(train.source)
     if isinstance(train, RawImages):
         image = typical_format(find_images(train.names, train.root, train.in_memory))
@@ -49,13 +58,24 @@ def describe_inputs(
     return Schema("features", shape=array.shape[1:])
 
 
-def _describe_table(table: Table, target: Target, choices: ColumnChoices) -> Schema:
+def _known_targets(labels: Labels) -> KnownTargets:
+    """Return the labels before their task is settled: as numbers if all are, and else as classes."""
+    are_classes = bool(len(labels.words))
+    values = labels.numbers[labels.codes].reshape(len(labels), -1)
+    if are_classes:
+        indices = [np.nan if label == "" else index for index, label in enumerate(labels.distinct)]
+        values = np.array(indices)[labels.codes, None]
+    rows = np.flatnonzero(np.isfinite(values).all(1))
+    return KnownTargets(rows, values[rows], are_classes)
+
+
+def _describe_table(table: Table, target: Target, choices: ColumnChoices, labels: Labels | None) -> Schema:
     are_texts = TEXT_COLUMN in table.input_names
     kinds: dict[str | int, str] = {table.names[index]: "image" for index in table.images}
     if are_texts:
         kinds[TEXT_COLUMN] = "text"
     choices = replace(choices, kinds={**kinds, **choices.kinds}, blocks=choices.blocks or bool(table.images))
-    columns, blocks = learn_columns(table, target_names(target), choices)
+    columns, blocks = learn_columns(table, target_names(target), choices, _known_targets(labels) if labels else None)
     if not columns and not blocks and not choices.required:
         columns = [IgnoredColumn("(none)")]
     if not columns and not blocks:

@@ -23,6 +23,9 @@ MAX_CATEGORIES = 2**20
 # "None", "?" and "-" may be answers in their own right, beside an empty cell.
 _EMPTY = frozenset(MISSING) - {"none", "?", "-"}
 _SPACE_OUTSIDE_DIGITS = re.compile(r"(?<!\d) | (?!\d)")
+# Three zeros may be a thousand.
+_WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]00?)?")
+_FRACTION = re.compile(r"[+-]?\d*[.,](?!0*$)\d+(e[+-]?\d+)?|[+-]?\d(\.\d+)?e[+-]\d\d")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,13 @@ class CategoryColumn(Column):
         if (code := self._by_spelling.get(word)) is not None:
             return code
         key = _key(normalize_text(word))
-        return self._by_key[key] if key in self._by_key else self._by_loose_key.get(_loose_key(key), math.nan)
+        if key in self._by_key:
+            return self._by_key[key]
+        return self._by_whole.get(_without_zero_fraction(key), self._by_loose_key.get(_loose_key(key), math.nan))
+
+    @cached_property
+    def _by_whole(self) -> dict[str, int]:
+        return {_without_zero_fraction(key): code for key, code in self._by_key.items()}
 
     @cached_property
     def _by_spelling(self) -> dict[str, int]:
@@ -87,12 +96,16 @@ class CategoryColumn(Column):
         return {key: code for key, code in zip(loose, self._by_key.values(), strict=True) if alike[key] == 1}
 
 
-def count_categories(cells: pa.Array) -> Counter[str]:
-    """Return how many rows have each category, under its commonest spelling."""
+def count_categories(cells: pa.Array, *, whole_numbers_match: bool = True) -> Counter[str]:
+    """Return how many rows have each category, under its commonest spelling.
+
+    1 and 1.0 are one category. 1.1 and 1.10 stay two, since they may be versions.
+    """
     words, rows = distinct_words(cells)
     spellings, counts = {"": ""}, Counter[str]()
     for count, word in sorted(zip((-np.bincount(rows)).tolist(), words, strict=True)):
-        counts[spellings.setdefault(_key(word), word)] -= count
+        key = _without_zero_fraction(_key(word)) if whole_numbers_match else _key(word)
+        counts[spellings.setdefault(key, word)] -= count
     return counts
 
 
@@ -110,4 +123,11 @@ def _key(word: str) -> str:
 
 def _loose_key(key: str) -> str:
     """Return what is left of a key in a file that another program has read and saved."""
-    return "" if key in MISSING else retyped(key)
+    if _FRACTION.fullmatch(key):
+        # Seven digits are what a float32 keeps.
+        key = np.format_float_positional(float(key.replace(",", ".")), 7, fractional=False, trim="-")
+    return "" if key in MISSING else retyped(_without_zero_fraction(key))
+
+
+def _without_zero_fraction(key: str) -> str:
+    return whole[1] if (whole := _WHOLE.fullmatch(key)) else key

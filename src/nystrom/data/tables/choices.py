@@ -28,6 +28,7 @@ class ColumnChoices:
         blocks: Whether the model can take texts and images.
         required: Whether a table in which no column can be used is refused.
         roles: The columns of the "time" and of the "exposure", by their indices.
+        by_shape: Guess from names and a sample's shapes alone, as the studies of earlier releases did.
     """
 
     kinds: Mapping[str | int, str] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class ColumnChoices:
     blocks: bool = True
     required: bool = True
     roles: Mapping[int, str] = field(default_factory=dict)
+    by_shape: bool = False
 
     def __post_init__(self) -> None:
         for name, kind in self.kinds.items():

@@ -11,9 +11,11 @@ import numpy as np
 from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
 from nystrom.data.rows.arrays import FLOAT32_MAX
-from nystrom.data.tables.cells import Numbers, is_gap, matches
+from nystrom.data.tables.cells import Numbers, distinct_cells, is_gap, matches
 from nystrom.data.tables.table import Table
 
+#: The share of a column's distinct values that may be mistyped.
+MOST_SLIPS = 0.05
 _REAL = (float, int, np.floating, np.integer)
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 
@@ -106,6 +108,14 @@ def check_unread(table: Table, index: int, unread: np.ndarray, wanted: str) -> i
     if 2 * (unread & digits).sum() > digits.sum():
         raise InputError(f"{table.describe(index, int((unread & digits).argmax()))}, not {wanted}.")
     return int(unread.sum())
+
+
+def nearly_all_fit(table: Table, index: int, unread: np.ndarray) -> bool:
+    """Whether the cells that a reading leaves ``unread`` are a few slips, and no values of another kind."""
+    words, rows = distinct_cells(table.cells(index))
+    # A word such as "unknown" says that a value is missing, whatever the column holds.
+    has_digits = np.array([any(map(str.isdigit, word)) for word in words])
+    return bool(has_digits[np.unique(rows[unread])].sum() <= MOST_SLIPS * has_digits.sum())
 
 
 def on_circle(phase: np.ndarray) -> np.ndarray:

@@ -15,12 +15,15 @@ from nystrom.core.errors import InputError
 from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import filled_sample, is_text, matches, starts_with_numbers
-from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
+from nystrom.data.tables.columns import Column, Encoded, check_unread, nearly_all_fit, on_circle
 from nystrom.data.tables.table import AmbiguousError, Table
 from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, parse_timestamps, timestamps_of_numbers
 
 #: A column holds dates if this fraction of its cells do. The rest may be words such as "unknown".
 _LEAST_READABLE = 0.8
+# Days of the month would pass 12, or be padded with zeros.
+_VERSION = r"^(\d|1[0-2])\.(\d|[1-9]\d)\.\d\d?$"
+_SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 _PLAIN_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
 
 
@@ -101,6 +104,23 @@ def holds_dates(table: Table, index: int) -> bool:
         return False
     sample = filled_sample(cells if is_text(cells) else cells.drop_null()[:100].cast(pa.large_string()))
     return bool(len(sample) and parse_timestamps(sample).readable.mean() >= _LEAST_READABLE)
+
+
+def are_dates_throughout(table: Table, index: int) -> bool:
+    """Whether a column that ``holds_dates`` has no other values that look alike, such as versions or seasons."""
+    cells = table.cells(index)
+    if not is_text(cells) or pa.types.is_temporal(table.types[index]):
+        return True
+    sample = filled_sample(cells)
+    if matches(sample, _VERSION).all() or all(map(_is_season, sample.to_pylist())):
+        return False
+    stamps = parse_timestamps(cells)
+    return nearly_all_fit(table, index, stamps.filled & ~stamps.readable)
+
+
+def _is_season(text: str) -> bool:
+    found = _SEASON.fullmatch(text)
+    return bool(found and (int(found[1]) + 1) % 100 == int(found[2]))
 
 
 def read_dates(table: Table, index: int) -> np.ndarray | None:

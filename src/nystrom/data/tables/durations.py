@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow as pa
 from nystrom.core.inputs import Field
 from nystrom.core.messages import quoted, warn
 from nystrom.data.tables.cells import MISSING, distinct_words, filled_sample, matches, starts_with_numbers
-from nystrom.data.tables.columns import Column, Encoded, check_unread, on_circle
+from nystrom.data.tables.columns import Column, Encoded, check_unread, nearly_all_fit, on_circle
 from nystrom.data.tables.table import Table
 from nystrom.data.tables.timestamps import DAY, HOUR
 
@@ -43,6 +43,7 @@ _CLOCK = re.compile(
 _ISO = re.compile(r"p(?=.*\d)([\d.ymwd]*)(?:t([\d.hms]+))?")
 # By themselves these may be metres, millions, decades, watts or flats.
 _AMBIGUOUS = r"(?i)^[\d.,]+ ?[mswdy]$"
+_SEAT = r"^\d+[A-Z]$"
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,22 @@ class DurationColumn(Column):
     Attributes:
         of_day: Whether the training cells were times of day.
         minutes_first: Whether 12:30 is minutes and seconds, as among race times.
+        has_gaps: Whether any training cell was empty.
     """
 
     kind = "duration"
 
     of_day: bool = False
     minutes_first: bool = False
+    has_gaps: bool = True
 
     @classmethod
     def learn(cls, table: Table, index: int) -> DurationColumn:
+        column = cls._of_spelling(table, index)
+        return replace(column, has_gaps=bool(np.isnan(column.seconds(table, index)[0]).any()))
+
+    @classmethod
+    def _of_spelling(cls, table: Table, index: int) -> DurationColumn:
         name = table.names[index]
         if pa.types.is_duration(table.types[index]):
             return cls(name)
@@ -85,7 +93,8 @@ class DurationColumn(Column):
     def encode(self, table: Table, index: int) -> Encoded:
         seconds, filled = self.seconds(table, index)
         unread = check_unread(table, index, filled & np.isnan(seconds), "a time or a duration. Write it as 1:30:00")
-        return Encoded(np.column_stack([seconds, on_circle(seconds / DAY)]) if self.of_day else seconds, unread=unread)
+        values = np.column_stack([seconds, on_circle(seconds / DAY)]) if self.of_day else seconds
+        return Encoded(values, imputed=0 if self.has_gaps else int((~filled).sum()), unread=unread)
 
     def seconds(self, table: Table, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's seconds, and whether it holds anything."""
@@ -106,6 +115,16 @@ def holds_durations(table: Table, index: int) -> bool:
         return False
     # Distinct texts count, so that brackets such as "2 years" and "10+ years" stay categories.
     return bool(np.isfinite([parse_duration(word) for word in sample.unique().to_pylist()]).mean() >= 0.9)
+
+
+def are_durations_throughout(table: Table, index: int) -> bool:
+    """Whether a column that ``holds_durations`` has no other values that look alike, such as seats."""
+    if pa.types.is_duration(table.types[index]):
+        return True
+    if matches(filled_sample(table.cells(index)), _SEAT).all():
+        return False
+    seconds, filled = DurationColumn(table.names[index]).seconds(table, index)
+    return nearly_all_fit(table, index, filled & np.isnan(seconds))
 
 
 def parse_duration(text: str, *, minutes_first: bool = False) -> float:

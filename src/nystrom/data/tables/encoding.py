@@ -32,7 +32,11 @@ _CLASSES: dict[str, type[Column]] = {
 
 
 def column_to_dict(column: Column) -> dict[str, Any]:
-    return asdict(column) if isinstance(column, ImputedColumn) else {"kind": column.kind, **asdict(column)}
+    stored = asdict(column)
+    # Studies and exported files hold columns too, so one without a unit keeps its earlier form.
+    if stored.get("unit") == "":
+        del stored["unit"]
+    return stored if isinstance(column, ImputedColumn) else {"kind": column.kind, **stored}
 
 
 def column_from_dict(stored: Mapping[str, Any]) -> Column:

@@ -1,4 +1,4 @@
-"""Telling ids and running numbers from measurements and categories."""
+"""What ids and running numbers look like. Such a column is still kept if it predicts the target."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _LONG_DIGITS = 9
 def is_plain_id(name: str, numbers: Numbers) -> bool:
     """Whether a column is named like an id, and has another whole number in every row."""
     values = numbers.values
-    return bool(_ID_NAME.fullmatch(name) and (values % 1 == 0).all() and len(np.unique(values)) == len(values))
+    return bool(has_id_name(name) and (values % 1 == 0).all() and len(np.unique(values)) == len(values))
 
 
 def is_numeric_id(name: str, known: np.ndarray) -> bool:
@@ -31,12 +31,16 @@ def is_numeric_id(name: str, known: np.ndarray) -> bool:
     repeats = int((steps == 0).sum())
     if repeats > max(1, len(known) // 10):
         return False
-    if _ID_NAME.fullmatch(name) or _KEY_NAME.fullmatch(name):
+    if has_id_name(name) or _KEY_NAME.fullmatch(name):
         return True
     # Measurements coincide at least half as often as they differ by one. Numbers that are handed out do not.
     if (steps == 1).sum() >= 2 * FEW_ROWS + 8 * repeats:
         return True
     return not _are_unix_times(known) and (_count_evenly(known) or _are_long_codes(known))
+
+
+def has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name))
 
 
 def is_string_id(counts: Counter[str]) -> bool:

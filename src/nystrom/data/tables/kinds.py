@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +12,19 @@ from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block
 from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
-from nystrom.data.tables.blocks import guess_block, make_block, mean_words
+from nystrom.data.tables.blocks import SAMPLED_CELLS, guess_block, make_block, mean_words
 from nystrom.data.tables.categories import CategoryColumn, count_categories
 from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
 from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
-from nystrom.data.tables.dates import DateColumn, holds_dates
-from nystrom.data.tables.durations import DurationColumn, holds_durations
+from nystrom.data.tables.dates import DateColumn, are_dates_throughout, holds_dates
+from nystrom.data.tables.durations import DurationColumn, are_durations_throughout, holds_durations
 from nystrom.data.tables.format1 import learn_imputed_column
-from nystrom.data.tables.ids import FEW_DISTINCT, is_numeric_id, is_plain_id, is_string_id
+from nystrom.data.tables.ids import FEW_DISTINCT, has_id_name, is_numeric_id, is_plain_id, is_string_id
 from nystrom.data.tables.numbers import ExposureColumn, NumberColumn, TimeColumn
+from nystrom.data.tables.relevance import KnownTargets
 from nystrom.data.tables.table import TEXT_COLUMN, AmbiguousError, Table
+from nystrom.data.tables.units import mixed_units
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
@@ -38,8 +40,10 @@ class _Decision(NamedTuple):
     left_out: str | None = None
 
 
-def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices) -> tuple[list[Column], list[Block]]:
-    """Decide how each column but the targets is encoded, and say so. The result may be empty."""
+def learn_columns(
+    table: Table, targets: Collection[str], choices: ColumnChoices, known: KnownTargets | None = None
+) -> tuple[list[Column], list[Block]]:
+    """Decide how each column but the ``targets`` is encoded, and say so. The result may be empty."""
     chosen = choices.by_index(table, targets)
     inputs = []
     for index, name in enumerate(table.names):
@@ -48,69 +52,136 @@ def learn_columns(table: Table, targets: Collection[str], choices: ColumnChoices
                 warn(f"Column {index + 1} of {table.source} has no name, like a saved index, and is left out.")
         elif chosen.get(index) == DROPPED or (table.find(name) == index and name not in targets):
             inputs.append(index)
+    if choices.version == 1 or choices.by_shape:
+        table, known = replace(table, reads_units=False), None
     if choices.version == 1:
         imputed = [learn_imputed_column(table, index) for index in inputs if chosen.get(index) != DROPPED]
         return [column for column in imputed if column], []
 
     decisions = {index: _learn_for_role(table, index, chosen.get(index), choices) for index in inputs}
     ids = [index for index in inputs if decisions[index].left_out == _IDS]
+    if known is not None:
+        others = [index for index in inputs if not decisions[index].left_out]
+        kept = {index: kind for index in ids if (kind := _kind_that_predicts(table, index, known, others, choices))}
+        decisions |= {index: _learn(table, index, kind, choices) for index, kind in kept.items()}
+        if kept:
+            warn(
+                f"{listed(table.names[index] for index in kept)} may be ids or names, but predict the target, and so "
+                "are kept. If new rows will not have such values, leave them out with --data.drop."
+            )
     if all(decision.left_out for decision in decisions.values()):
         # With nothing else to learn from, a running number is the measurement.
-        decisions |= {index: _learn(table, index, "number") for index in ids if decisions[index].column}
+        decisions |= {index: _learn(table, index, "number", choices) for index in ids if decisions[index].column}
     if choices.blocks and all(decision.left_out for decision in decisions.values()):
         # So are what look like names, such as headlines or products.
-        decisions |= {index: _learn(table, index, "text") for index in ids if mean_words(table.texts(index)) > 1.5}
+        decisions |= {index: _learn(table, index, "text", choices) for index in ids if _are_phrases(table, index)}
     table.warn_of_ambiguous_points(index for index in range(len(table.names)) if chosen.get(index) in (None, "number"))
     _summarize(table, decisions)
     found = [decision.column for decision in decisions.values()]
     return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
 
 
+def _kind_that_predicts(
+    table: Table, index: int, known: KnownTargets, others: list[int], choices: ColumnChoices
+) -> str | None:
+    """Return the kind as which a column that looks like an id predicts held-out rows, if there is one."""
+    numbers = table.numbers(index)
+    kind, values = "number", numbers.values
+    if numbers.words.any():
+        words, codes = distinct_words(table.cells(index))
+        if known.follow_categories(codes):
+            return "category"
+        if not (choices.blocks and _are_phrases(table, index)):
+            return None
+        # Phrases that start alike are neighbours in the alphabet.
+        kind, values = "text", np.argsort(np.argsort(words))[codes].astype(float)
+    if not (known.follow(values) and known.without_copies(_number_rows(table, others)).follow(values)):
+        return None
+    steps = np.diff(values[~np.isnan(values)])
+    # The rows of a sorted file may have been shuffled after they were numbered.
+    numbers_the_file = (steps >= 0).all() or (steps <= 0).all() or has_id_name(table.names[index])
+    return None if numbers_the_file and known.are_sorted_by(values) else kind
+
+
+def _number_rows(table: Table, indices: list[int]) -> np.ndarray:
+    """Return a number for each row, which rows that agree in these columns share."""
+    numbers = np.zeros(len(table), np.int64)
+    for index in indices:
+        codes = table.cells(index).dictionary_encode(null_encoding="encode").indices.to_numpy()
+        numbers = np.unique(numbers * len(table) + codes, return_inverse=True)[1]
+    return numbers
+
+
+def _are_phrases(table: Table, index: int) -> bool:
+    return mean_words(table.texts(index)[:SAMPLED_CELLS]) > 1.5
+
+
 def _learn_for_role(table: Table, index: int, kind: str | None, choices: ColumnChoices) -> _Decision:
     role = choices.roles.get(index)
     if role == "exposure":
         return _Decision(ExposureColumn.learn(table, index, finite_numbers(table, index, table.numbers(index))))
-    decision = _learn(table, index, kind, blocks=choices.blocks)
+    decision = _learn(table, index, kind, choices)
     if role == "time" and isinstance(decision.column, NumberColumn):
         return _Decision(TimeColumn(**asdict(decision.column)))
     return decision
 
 
-def _learn(table: Table, index: int, kind: str | None, *, blocks: bool = True) -> _Decision:
+def _learn(table: Table, index: int, kind: str | None, choices: ColumnChoices) -> _Decision:
     if kind == DROPPED:
         return _Decision(None, "on request")
     if kind is None and table.row_names is not None and table.names[index] == TEXT_COLUMN:
         kind = "text"
     if kind in ("text", "image"):
-        if not blocks:
+        if not choices.blocks:
             raise InputError(
                 f"{quoted(table.names[index])} is to be {kind}, but this model has no backbone for that. "
                 "Leave the column out, or use `nystrom fit` with its default backbone."
             )
         return _Decision(make_block(table, index, kind))
-    if kind == "category" or (kind is None and table.is_declared_category(index)):
-        return _learn_categories(table, index, forced=kind is not None)
+    if kind == "category":
+        return _learn_categories(table, index, choices, forced=True)
     if kind == "number":
         return _learn_numbers(table, index, table.numbers(index), forced=True)
-    if holds_durations(table, index):
-        return _Decision(DurationColumn.learn(table, index))
     if kind == "date":
-        return _Decision(DateColumn.learn(table, index))
-    if holds_dates(table, index):
-        try:
-            return _Decision(DateColumn.learn(table, index))
-        except AmbiguousError as error:
-            warn(f"{error} As they are, they are read as text.")
-            return _learn_categories(table, index)
+        return _Decision((DurationColumn if holds_durations(table, index) else DateColumn).learn(table, index))
+    if not table.is_declared_category(index):
+        return _guess(table, index, choices)
+    declared = _learn_categories(table, index, choices)
+    if choices.by_shape:
+        return declared
+    # People give that dtype to whole frames, to save memory.
+    if declared.left_out == _IDS:
+        return _guess(table, index, choices)
+    return _Decision(block) if choices.blocks and (block := guess_block(table, index)) else declared
+
+
+def _guess(table: Table, index: int, choices: ColumnChoices) -> _Decision:
+    """Return the first reading that fits the whole column."""
+    durations = holds_durations(table, index)
+    if durations and (choices.by_shape or are_durations_throughout(table, index)):
+        return _Decision(DurationColumn.learn(table, index))
+    if not durations and holds_dates(table, index):
+        if choices.by_shape or are_dates_throughout(table, index):
+            return _learn_dates(table, index, choices)
+        warn(f"Column {quoted(table.names[index])} is not clearly dates. If it is, call it a date in --data.kinds.")
     numbers = table.numbers(index)
     if numbers.words.any():
-        if blocks and numbers.words.sum() > np.isfinite(numbers.values).sum() and (block := guess_block(table, index)):
+        mostly_words = numbers.words.sum() > np.isfinite(numbers.values).sum()
+        if choices.blocks and mostly_words and (block := guess_block(table, index)):
             return _Decision(block)
         _check_words(table, index, numbers)
-        return _learn_categories(table, index)
-    if _has_leading_zeros(table.columns[index], numbers) and (codes := _learn_categories(table, index)).column:
+        return _learn_categories(table, index, choices)
+    if _has_leading_zeros(table.columns[index], numbers) and (codes := _learn_categories(table, index, choices)).column:
         return codes
     return _learn_numbers(table, index, numbers)
+
+
+def _learn_dates(table: Table, index: int, choices: ColumnChoices) -> _Decision:
+    try:
+        return _Decision(DateColumn.learn(table, index))
+    except AmbiguousError as error:
+        warn(f"{error} As they are, they are read as text.")
+        return _learn_categories(table, index, choices)
 
 
 def _learn_numbers(table: Table, index: int, numbers: Numbers, *, forced: bool = False) -> _Decision:
@@ -118,6 +189,8 @@ def _learn_numbers(table: Table, index: int, numbers: Numbers, *, forced: bool =
     known = values[~np.isnan(values)]
     if not len(known):
         return _Decision(None, _EMPTY)
+    # A number with a unit is a measurement.
+    forced = forced or bool(table.unit(index))
     if not forced and is_plain_id(name, numbers):
         return _Decision(None, _IDS)
     if len(known) == len(values) and known.min() == known.max():
@@ -129,11 +202,16 @@ def _learn_numbers(table: Table, index: int, numbers: Numbers, *, forced: bool =
     return _Decision(NumberColumn.learn(table, index, values))
 
 
-def _learn_categories(table: Table, index: int, *, forced: bool = False) -> _Decision:
-    counts = count_categories(table.cells(index))
+def _learn_categories(table: Table, index: int, choices: ColumnChoices, *, forced: bool = False) -> _Decision:
+    counts = count_categories(table.cells(index), whole_numbers_match=not choices.by_shape)
     if len(counts) == 1:
         return _Decision(None, _EMPTY if "" in counts else _CONSTANT)
     if not forced and is_string_id(counts):
+        if table.reads_units and is_text(table.columns[index]) and (units := mixed_units(table.columns[index])):
+            raise InputError(
+                f"Column {quoted(table.names[index])} of {table.source} mixes the units {listed(units)}. "
+                "Convert it to one unit, or leave it out with --data.drop."
+            )
         return _Decision(None, _IDS)
     return _Decision(CategoryColumn.learn(table.names[index], counts))
 
@@ -150,7 +228,7 @@ def _check_words(table: Table, index: int, numbers: Numbers) -> None:
     words, known = table.columns[index].filter(numbers.words), numbers.values[~np.isnan(numbers.values)]
     first = table.describe(index, int(numbers.words.argmax()))
     if matches(words, _AMOUNT).all():
-        raise InputError(f"{first}. Save the column as plain numbers, without currency or percent signs.")
+        raise InputError(f"{first}, unlike other cells. Give all of them the same currency or sign, or none.")
     many_numbers = len(np.unique(known)) > FEW_DISTINCT
     if len(words) > len(known) and not many_numbers:
         return
@@ -175,6 +253,6 @@ def _summarize(table: Table, decisions: dict[int, _Decision]) -> None:
     for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
         line = f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}."
         if heading.endswith(_IDS):
-            warn(f"{line} --data.kinds brings one back.")
+            warn(f"{line} --data.id keeps one as the rows' names, and --data.kinds as an input.")
         else:
             notice(line)

@@ -32,6 +32,7 @@ class NumberColumn(Column):
         smallest: With ``largest``, the range of the sizes of the training values other than zero.
         whole: Whether all training values were whole.
         has_gaps: Whether any training cell was empty.
+        unit: The unit, currency or percent sign of the training cells. Later ones have the same, or none.
     """
 
     kind = "number"
@@ -42,17 +43,19 @@ class NumberColumn(Column):
     largest: float = 0.0
     whole: bool = False
     has_gaps: bool = False
+    unit: str = ""
 
     @classmethod
     def learn(cls, table: Table, index: int, values: np.ndarray) -> NumberColumn:
         sizes = np.abs(values[np.abs(values) > 0])
         smallest, largest = (float(sizes.min()), float(sizes.max())) if len(sizes) else (0.0, 0.0)
         whole, has_gaps = bool((sizes == sizes.round()).all()), bool(np.isnan(values).any())
-        cells, decimal = table.columns[index], table.decimals[index] or "."
+        cells, decimal = table.bare_cells(index), table.decimals[index] or "."
         thousands = is_text(cells) and bool(pc.any(pc.match_substring(cells, OTHER_SEPARATOR[decimal])).as_py())
-        return cls(table.names[index], decimal, thousands, smallest, largest, whole, has_gaps)
+        return cls(table.names[index], decimal, thousands, smallest, largest, whole, has_gaps, table.unit(index))
 
     def encode(self, table: Table, index: int) -> Encoded:
+        self._check_unit(table, index)
         separator = self._decimal_separator(table, index) or table.decimals[index]
         separator = separator or (table.readings or {}).get(table.names[index])
         values = finite_numbers(table, index, table.numbers(index, separator))
@@ -62,7 +65,19 @@ class NumberColumn(Column):
         return Encoded(values, imputed=0 if self.has_gaps else int(np.isnan(values).sum()))
 
     def encode_value(self, value: object) -> Sequence[float] | None:
-        return plain_number(value, gaps=self.has_gaps)
+        return None if self.unit == "%" else plain_number(value, gaps=self.has_gaps)
+
+    def _check_unit(self, table: Table, index: int) -> None:
+        unit = table.unit(index)
+        if unit and unit != self.unit:
+            row = int(pc.not_equal(table.bare_cells(index), table.columns[index]).to_numpy(False).argmax())
+            trained = f"in {quoted(self.unit)}" if self.unit else "plain numbers"
+            raise InputError(f"{table.describe(index, row)}, but the training values were {trained}. Convert them.")
+        if self.unit == "%" and not unit:
+            # A spreadsheet stores 12% as 0.12.
+            values = np.abs(table.numbers(index, ".").values)
+            if (values > 0).any() and not (values > 1).any():
+                warn(f"{table.source}: {quoted(self.name)} had percent signs in training, so 0.5 is read as 0.5%.")
 
     def _decimal_separator(self, table: Table, index: int) -> str | None:
         """Return the decimal separator for cells such as 4.500, or None to leave it to the table."""
@@ -71,7 +86,7 @@ class NumberColumn(Column):
             return None
         remembers = ambiguous == self.decimal or self.decimal == "," or self.thousands or self.whole
         expected = table.shared_decimal or (self.decimal if remembers else None)
-        marked = matches(table.columns[index], "[.,]")
+        marked = matches(table.bare_cells(index), "[.,]")
         readings = {separator: table.numbers(index, separator).values[marked] for separator in OTHER_SEPARATOR}
         likely = [separator for separator, values in readings.items() if self._resembles(values, _LIKELY)]
         if len(likely) != 1 or (expected and self._resembles(readings[expected], _POSSIBLE)):

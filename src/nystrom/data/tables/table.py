@@ -17,6 +17,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import listed, quoted, warn
 from nystrom.data.tables.cells import Numbers, is_text, matches, name_key, normalize_text, parse_numbers
 from nystrom.data.tables.separators import DecimalHint, decimal_hint, shared_decimal
+from nystrom.data.tables.units import find_unit, without_unit
 
 TARGET_NAMES = ("label", "target", "class", "y")
 #: What a folder of text files calls their column.
@@ -57,6 +58,7 @@ class Table:
         input_names: The names that were made up for inputs that came without any.
         target_names: The columns that the source marks as its targets.
         readings: How each ambiguous column has been read so far. The parts of one file share this.
+        reads_units: Whether numbers with one unit throughout are numbers. Earlier encodings took them for words.
     """
 
     source: str
@@ -71,6 +73,7 @@ class Table:
     input_names: Sequence[str] = ()
     target_names: Sequence[str] = ()
     readings: dict[str, str] | None = None
+    reads_units: bool = True
 
     def __post_init__(self) -> None:
         assert len(self.names) == len(self.columns) == len(self.types)
@@ -139,9 +142,20 @@ class Table:
     def is_declared_category(self, index: int) -> bool:
         return pa.types.is_dictionary(self.types[index])
 
+    def unit(self, index: int) -> str:
+        """Return the unit, currency or percent sign that a column's numbers have throughout, if any."""
+        if index not in self._units:
+            self._units[index] = find_unit(self.columns[index]) if self.reads_units else ""
+        return self._units[index]
+
+    def bare_cells(self, index: int) -> pa.Array:
+        """Return a column without its ``unit``."""
+        cells = self.cells(index)
+        return without_unit(cells, unit) if (unit := self.unit(index)) else cells
+
     def numbers(self, index: int, decimal: str | None = None) -> Numbers:
         """Read a column with the given decimal separator, or else with the one that the table shows."""
-        cells = self.cells(index)
+        cells = self.bare_cells(index)
         separator = (decimal or self.decimals[index]) if is_text(cells) else "."
         if separator is None:
             row = int(matches(cells, r"\d,\d{3}").argmax())
@@ -172,7 +186,15 @@ class Table:
         # A stored decimal's text always has a point, whatever the number looks like.
         if pa.types.is_decimal(self.types[index]):
             return DecimalHint(".")
-        return DecimalHint() if _is_numeric(self.types[index]) else decimal_hint(self.columns[index])
+        if _is_numeric(self.types[index]) or not is_text(self.columns[index]):
+            return DecimalHint()
+        hint = decimal_hint(self.bare_cells(index))
+        # Those who write $1,234 mean a thousand and more.
+        return DecimalHint(".") if hint.ambiguous == "," and self.unit(index) in ("$", "us$", "£", "¥") else hint
+
+    @cached_property
+    def _units(self) -> dict[int, str]:
+        return {}
 
     @cached_property
     def shared_decimal(self) -> str | None:

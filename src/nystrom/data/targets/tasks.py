@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from nystrom.core.errors import InputError
-from nystrom.data.tables.cells import matches
 from nystrom.data.tables.dates import holds_dates
 from nystrom.data.tables.durations import holds_durations
 from nystrom.data.tables.table import Table
+from nystrom.data.tables.units import mixed_units
 from nystrom.data.targets.label_sets import are_label_sets
 from nystrom.data.targets.labels import Labels
 
@@ -21,13 +21,6 @@ DEFAULT_TASK: TaskName = "classification"
 FEW_VALUES = 20
 
 _PADDED = re.compile(r"0\d+")
-_DIGITS = r"[.,]?\d[\d.,'’ ]*"
-_SIGN = r"[(+\-−–<>~≈≤≥ ]*"
-_CURRENCY = r"([A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
-_MONEY_OR_PERCENT = rf"^{_SIGN}({_CURRENCY}{_SIGN}{_DIGITS}\pL{{0,2}}|{_DIGITS}\pL{{0,2}} ?({_CURRENCY}|[%％‰]))[)-]?$"
-_MEASUREMENT = re.compile(rf"{_SIGN}{_DIGITS}(?P<unit>[^\d\s]+[23]?)?")
-#: Numbers with more different endings than this are codes, such as seats 12A to 12F.
-_MOST_UNITS = 4
 _INSIST = "If these really are classes, add --data.task classification."
 
 
@@ -95,15 +88,7 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
     counts, words = labels.counts, labels.words
     rows = int(counts[filled].sum())
     texts = pa.array([labels.distinct[index] for index in words], pa.large_string())
-    amounts = words[matches(texts, _MONEY_OR_PERCENT)]
-    # A few rates or prices that recur, such as 0%, 5% and 10%, are classes.
-    few_recur = n_classes <= FEW_VALUES // 2 and rows >= 2 * n_classes
-    if 2 * len(amounts) > len(words) and not few_recur:
-        raise InputError(
-            f"{labels.describe_first(amounts)}. "
-            f"Save the target as plain numbers, without currency or percent signs. {_INSIST}"
-        )
-    if n_classes > FEW_VALUES and 2 * len(words) > n_classes and _are_measurements(texts):
+    if n_classes > FEW_VALUES // 2 and 2 * len(words) > n_classes and _are_measurements(texts):
         raise InputError(
             f"{labels.describe_first(words)}, one of {n_classes:,} different measurements or times. "
             f"Save the target as plain numbers in one unit. {_INSIST}"
@@ -117,9 +102,6 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
 
 
 def _are_measurements(texts: pa.Array) -> bool:
-    """Whether nearly all of some different texts are numbers with a unit, or else dates or durations."""
-    units = [found["unit"] for text in texts.to_pylist() if (found := _MEASUREMENT.fullmatch(text))]
-    if len(units) >= 0.9 * len(texts) and len(set(units)) <= _MOST_UNITS:
-        return True
+    """Whether nearly all of some different texts are numbers in several units, or else dates or durations."""
     table = Table.of("The target", ["target"], [texts], np.arange(len(texts)))
-    return holds_dates(table, 0) or holds_durations(table, 0)
+    return bool(mixed_units(texts)) or holds_dates(table, 0) or holds_durations(table, 0)

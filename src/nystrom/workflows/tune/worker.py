@@ -67,7 +67,7 @@ class Worker:
         question = self.study.user_attrs.get("question")
         if question:
             question = upgrade_study(question)
-            self._keep_stored_classes(spec, question, device)
+            self._keep_stored_reading(spec, question, device)
             self.runner.data.use_encoding(question["encoding"])
             self.runner.data.keep_copies_together(question["copies_together"])
         by_folds = question["cross_validates"] if question else self.runner.data.needs_folds
@@ -76,15 +76,17 @@ class Worker:
         self.runner.config, self.space = self.spec.config, Space(self.spec.search or {})
         self.space.check(self.spec.config, spec.allow_import)
 
-    def _keep_stored_classes(self, spec: StudySpec, question: dict[str, Any], device: int | None) -> None:
-        """A study from before format 3 may have taken counts for classes, and goes on with those."""
-        if self.runner.task.classes or self.runner.data_identity(test=False) == question["data"]:
-            return
-        with suppress(InputError), hushed():
-            runner = FitRunner(with_value(spec.config, "data.task", "classification"), spec.allow_import, device)
-            runner.data.use_encoding(question["encoding"])
-            if runner.data_identity(test=False) == question["data"]:
-                self.runner = runner
+    def _keep_stored_reading(self, spec: StudySpec, question: dict[str, Any], device: int | None) -> None:
+        """A study goes on with an earlier release's guesses: about the columns, and that counts are classes."""
+        for config in (spec.config, with_value(spec.config, "data.task", "classification")):
+            if self.runner.data_identity(test=False) == question["data"]:
+                return
+            with suppress(InputError), hushed():
+                runner = FitRunner(config, spec.allow_import, device)
+                runner.data.guess_by_shape()
+                runner.data.use_encoding(question["encoding"])
+                if runner.data_identity(test=False) == question["data"]:
+                    self.runner = runner
 
     def _with_defaults(self, spec: StudySpec, question: dict[str, Any] | None) -> StudySpec:
         """Choose the head and the search where the user did not. A stored study keeps those that it started with."""
