@@ -35,10 +35,10 @@ def test_the_log_odds_are_a_ratio_of_normal_densities():
     assert found.log_odds_of_telling(torch.arange(9), labels[1:10]) < 0 < telling - useless
 
 
-@pytest.mark.parametrize(("open_rows", "each"), [(100, 5), (30, 2), (3, 1)])
+@pytest.mark.parametrize(("open_rows", "each"), [(100, 5), (15, 2), (3, 1)])
 def test_the_best_matches_are_distinct_open_rows_of_their_class(open_rows, each):
     found, labels = clusters()
-    positions, classes = found.best_matches(torch.arange(120) < open_rows)
+    positions, classes = found.best_matches(torch.arange(120) < open_rows, torch.full((3,), 5))
     assert len(positions.unique()) == 3 * each and positions.max() < open_rows
     assert classes.equal(labels[positions])
 
@@ -78,6 +78,7 @@ def test_labels_keep_their_spelling_and_get_their_descriptions():
         (["a b", "A_B"], "both"),
         (["a", ""], "no name"),
         (["a", ["b"]], "no name"),
+        ([{"a": "x"}, "b"], "need braces"),
         (["a|b", "c"], "several labels"),
         ({"a": ["x"], "b": "y"}, "Give a text"),
     ],

@@ -11,6 +11,7 @@ from PIL import Image
 import nystrom
 from nystrom.backbones import HuggingFace, Text
 from nystrom.core.errors import InputError
+from nystrom.data.reading.label_file import LabelFile
 from tests.backbones.published import ENCODER, SQUARE, VIT, from_hugging_face
 from tests.samples import read_csv
 from tests.texts.conftest import TOPICS, sentences
@@ -52,6 +53,9 @@ def test_the_command_fits_without_labels_and_says_what_it_cannot_know(cli, refus
     assert "labelled rows" in refusal("report", *latest)
     cli("report", *latest, "--data.path", "checked.csv")
     cli("fit", *latest)
+    data = ["--data.path", "pool.csv", *text, "--data.class_names"]
+    assert "no labels" in refusal("tune", *data, DESCRIBED)
+    assert "'soup' has no colon" in refusal("fit", *data, "{food: bread, soup, sport: goal}")
 
 
 @pytest.mark.parametrize("count", [2, 12, 150])
@@ -61,6 +65,20 @@ def test_any_number_of_unlabelled_texts_will_do(fit, count):
     right = (answers.prediction == sentences(90, seed=1).label).mean()
     assert model.classes == sorted(TOPICS) and model.estimate is None
     assert right > 0.7 and answers.confidence.mean() < right + 0.1
+
+
+def test_labels_of_one_class_do_not_crowd_out_the_others(fit):
+    rows = sentences(150)
+    rows = rows.assign(label=rows.label.where((rows.index < 30) & (rows.label == "food")))
+    with pytest.warns(nystrom.NystromWarning, match="No row is labelled 'money', 'sport'"):
+        assert accuracy(fit(rows, class_names=TOPICS, class_weight=[1, 1, 1])) > 0.85
+
+
+def test_texts_that_the_encoder_cannot_read_get_no_confidence(fit):
+    texts = pd.DataFrame({"text": [" ".join(["สวัสดี"] * (3 + row % 9)) for row in range(60)]})
+    with pytest.warns(nystrom.NystromWarning, match=r"backbone=nystrom.backbones.Text\('sentence-t\S*-v2'\)"):
+        model = fit(texts, class_names=TOPICS, kinds={"text": "text"})
+        assert model.predict(texts).confidence.mean() < 0.45
 
 
 @pytest.mark.parametrize("pool", [0, 90])
@@ -142,7 +160,18 @@ def test_the_sheet_starts_from_the_names(cli, page, text):
     saved = save_sheet(page)
     assert sum(rows.label[int(name)] == label for name, label in saved.items()) >= 8
     assert cli("fit", *data, "--data.labels", "labels.csv")["metrics"]["train/samples"] == 9
+
+    for before, after in (("food", "meals"), ("money", "sport")):
+        page.locator("#classes li", has_text=before).locator(".rename").click()
+        page.keyboard.type(after + "\n")
+    save_sheet(page)
+    cli("fit", *data, "--data.labels", "labels.csv", "--model.assess", "false")
+    assert nystrom.load("latest").classes == ["meals", "sport"]
+    page.evaluate("localStorage.clear()")
     cli("suggest", "--ckpt_path", "latest", "--count", 3)
+    page.reload()
+    save_sheet(page)
+    assert LabelFile.read("labels.csv").renamed == {"food": "meals", "money": "sport"}
 
 
 def coloured(count, seed=0):

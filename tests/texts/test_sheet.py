@@ -124,7 +124,7 @@ def test_a_cleared_field_is_none_of_these_and_is_not_asked_again(sheet, page):
     guess = field(page, ids[0]).get_attribute("placeholder")
     page.keyboard.type("\nx")
     page.keyboard.press("Backspace")
-    assert hint(page) == "Enter: none of these."
+    assert hint(page) == "Enter: none of these. Esc brings back the guess."
     page.keyboard.press("Enter")
     assert save_sheet(page) == {ids[0]: guess, ids[1]: ""}
     page.evaluate("localStorage.clear()")
@@ -153,3 +153,74 @@ def test_a_file_without_labels_is_named(sheet, page):
     Path("labels.csv").write_text("id,label\n")
     with refused("labels.csv gives no row a label"):
         read_dataset("pool.csv", label_file=LabelFile.read("labels.csv"))
+
+
+def edit_file(**changes):
+    """Change or, with None, delete rows of the saved file."""
+    labels = {row["id"]: row["label"] for row in read_csv("labels.csv")} | changes
+    Path("labels.csv").write_text("id,label\n" + "".join(f"{name},{each}\n" for name, each in labels.items() if each))
+
+
+def test_edits_and_deletions_in_the_file_win_also_in_an_older_tab(sheet, page):
+    ids = sheet()
+    page.keyboard.type("cat\ndog\ncat\ndog\ncat\ndog\n")
+    field(page, ids[0]).fill("dog")
+    page.keyboard.press("Enter")
+    saved = save_sheet(page)
+    older = page.context.new_page()
+    older.goto(page.url)
+    added = next(name for name in map(str, range(40)) if name not in ids)
+    edit_file(**{ids[0]: "cat", ids[1]: None, added: "bird"})
+    sheet("--data.labels", "labels.csv")
+    del saved[ids[1]]
+    assert save_sheet(page) == save_sheet(older) == saved | {ids[0]: "cat", added: "bird"}
+
+
+def test_a_stale_file_undoes_nothing(sheet, page):
+    ids = sheet()
+    page.keyboard.type("cat\ndog\n")
+    save_sheet(page)
+    stale = Path("labels.csv").read_bytes()
+    field(page, ids[1]).fill("cow")
+    page.keyboard.type("\ncat\ndog\ncat\n")
+    saved = save_sheet(page)
+    Path("labels.csv").write_bytes(stale)
+    sheet("--data.labels", "labels.csv")
+    assert save_sheet(page) == saved and saved[ids[1]] == "cow"
+
+
+def test_unsaved_labels_stay_on_their_rows_when_a_file_is_added(cli, page):
+    Path("data").mkdir()
+    Path("data/train.csv").write_text("x,label\n" + "".join(f"{x**1.5},\n" for x in range(20)))
+    cli("suggest", "--data.path", "data", "--count", 2)
+    page.goto(Path("next.html").absolute().as_uri())
+    page.keyboard.type("cat\ndog\n")
+    before = save_sheet(page)
+    Path("data/unlabeled.csv").write_text("x\n" + "".join(f"{x + 0.5}\n" for x in range(20)))
+    cli("suggest", "--data.path", "data", "--count", 2)
+    page.reload()
+    assert save_sheet(page) == {f"train:{name}": label for name, label in before.items()}
+
+
+def test_slips_make_no_class_and_change_no_label(sheet, page):
+    ids = sheet(count=3)
+    page.keyboard.type("play music\nmusic\n8\n")
+    assert "No class has the key 8" in hint(page)
+    page.keyboard.press("Escape")
+    page.keyboard.type("dog\n")
+    page.locator("#classes .name").first.click()
+    assert save_sheet(page) == dict(zip(ids, ["play music", "play music", "dog"], strict=True))
+
+
+def test_a_merged_name_can_be_a_class_again_and_two_labels_one(sheet, page):
+    ids = sheet(count=3)
+    page.keyboard.type("cat\ndog\n")
+    page.locator("#classes li", has_text="cat").locator(".rename").click()
+    page.keyboard.type("dog\n")
+    field(page, ids[2]).fill("cat|dog")
+    page.keyboard.press("Enter")
+    assert saved_dataset(page).schema.task == "multilabel" and page.evaluate("renamed('cat')") == "cat"
+    sheet("--data.labels", "labels.csv")
+    field(page, ids[2]).fill("cat")
+    page.keyboard.press("Enter")
+    assert saved_dataset(page).schema.task == "classification"

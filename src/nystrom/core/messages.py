@@ -16,6 +16,7 @@ _QUOTED_OR_FLAG = re.compile(
     r"(?: (?:(?P<literal>true|false|\d[\d.]*\b)|(?P<word>balanced|classification|regression|multilabel"
     r"|poisson|gamma|tweedie|squared_error)))?"
 )
+_TEXT_BACKBONE = re.compile(r"--config backbone/text --model\.backbone\.name (\S*\w)")
 #: The packages whose frames may stand between a user's line and a warning of ours.
 _IN_BETWEEN = ("nystrom.", "contextlib", "torch.", "lightning.")
 _IN_AUTHORITY = re.compile(r"(://[^:/@\s]*:)\S*@")
@@ -66,6 +67,7 @@ def in_python_terms(message: str) -> str:
             return f"`{name}={found['word']!r}`"
         return f"`{name}={found['literal'].capitalize()}`" if found["literal"] else f"`{name}`"
 
+    message = _TEXT_BACKBONE.sub(r"`backbone=nystrom.backbones.Text('\1')`", message)
     return _QUOTED_OR_FLAG.sub(as_argument, message)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -92,12 +92,12 @@ class Dataset:
     """Those of the splits train, val, test and unlabeled that have rows.
 
     Attributes:
-        numbering: A mark of each file that can be labelled and has row numbers for ids, which hold only in that file.
+        numbering: For each split that can be labelled and has row numbers for ids, a mark of the file they hold in.
     """
 
     schema: Schema
     splits: dict[str, Split]
-    numbering: tuple[str, ...] = ()
+    numbering: Mapping[str, str] = field(default_factory=dict)
 
     def with_target_summary(self) -> Dataset:
         """Note in the schema which targets are never negative, or the last of the classes that have the fewest rows."""

@@ -85,6 +85,7 @@ def _note_late_classes(dataset: Dataset, train: Selection) -> None:
     classes = dataset.schema.classes
     if train.targets is None or not dataset.schema.to_task().are_labels(train.targets):
         return
-    counts = train.targets.bincount(minlength=len(classes)).tolist()
-    if late := [name for name, count in zip(classes, counts, strict=True) if not count]:
+    labelled = dataset.splits["train"].targets
+    assert labelled is not None
+    if late := [classes[index] for index in labelled[~torch.isin(labelled, train.targets)].unique().tolist()]:
         warn(f"Only the latest rows, which are held out, have {listed(late)}. The validation scores miss them all.")

@@ -76,8 +76,8 @@ class Graph:
     dense and sparse regions are joined alike.
     """
 
-    def __init__(self, points: Tensor) -> None:
-        size, count = len(points), min(NEIGHBORS, len(points) - 1)
+    def __init__(self, points: Tensor, neighbors: int = NEIGHBORS) -> None:
+        size, count = len(points), min(neighbors, len(points) - 1)
         distances, indices = nearest_neighbors(points, count)
         radii = distances[:, -1].sqrt().clamp(min=1e-6)
         # The floor keeps a point joined whose neighbours are all duplicates of each other.

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from nystrom.core.sources import Mapped, Stacked
 from nystrom.examples import Examples
-from nystrom.few_labels.graph import Graph
+from nystrom.few_labels.graph import NEIGHBORS, Graph
 
 #: An anchor leans on the rows nearest to its name: this share of an average class. An eighth to a half did as well.
 NEAREST_SHARE = 0.25
@@ -68,15 +68,20 @@ class Similarities:
         radius = (torch.cat([self.rows, self.names]) - self.centre).norm(dim=1).mean()
         return self.centre + radius * normalize(self.directions + nearest)
 
-    def best_matches(self, open_rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the positions and classes of the ``open_rows`` in which a name has the widest lead over the others."""
+    def best_matches(self, open_rows: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the positions and classes of the ``open_rows`` in which a name has the widest lead over the others.
+
+        Args:
+            wanted: How many to find for each class. None gets more than half of an average class.
+        """
         cosines = self.cosines
         best = cosines.topk(2).values
         margins = cosines - torch.where(cosines == best[:, :1], best[:, 1:], best[:, :1])
         margins[~open_rows] = -torch.inf
-        available, classes = int(open_rows.sum()), len(self.names)
-        each = min(MATCHED_ROWS, max(1, int(NEAREST_SHARE * available / classes)))
-        labels = (torch.arange(classes * each) % classes)[:available]
+        available = int(open_rows.sum())
+        most = max(1, available // len(self.names) // 2)
+        # The classes take turns, so that none has only what the others leave.
+        labels = (torch.arange(most)[:, None] < wanted).nonzero()[:available, 1]
         positions = []
         for label in labels:
             positions.append(int(margins[:, label].argmax()))
@@ -87,7 +92,8 @@ class Similarities:
 def expected_accuracy(points: Tensor, probabilities: Tensor) -> float:
     """Guess how often the names are right from how often neighbours get the same name. It only sets confidence."""
     chance = 1 / probabilities.shape[1]
-    kappa = Graph(points).agreement(probabilities.argmax(1)) if len(points) > 1 else 0.0
+    neighbors = min(max(1, int(NEAREST_SHARE * chance * len(points))), NEIGHBORS)
+    kappa = Graph(points, neighbors).agreement(probabilities.argmax(1)) if len(points) > 1 else 0.0
     return chance + (1 - chance) * max(kappa, 0.0)
 
 
@@ -98,6 +104,7 @@ class NamedRows:
     Attributes:
         rows: The rows of the source that count as labelled. Those past its end are the ``anchors``.
         labels: Their classes.
+        weights: How many labelled rows each counts for.
         anchors: Features that no real row has; none where real rows stand for the names.
         guessed_rows: Unlabelled rows that were compared with the names.
         probabilities: Their classes by the names alone.
@@ -107,6 +114,7 @@ class NamedRows:
 
     rows: Tensor
     labels: Tensor
+    weights: Tensor
     anchors: Tensor
     guessed_rows: Tensor
     probabilities: Tensor
@@ -115,12 +123,14 @@ class NamedRows:
 
     def after(self, data: Examples) -> Examples:
         """Return the labelled examples, and after them these rows."""
-        mean_weight = 1.0 if data.weights is None or not len(data) else float(data.weights.mean())
-        own = Examples(data.source, self.rows, self.labels, weights=torch.full((len(self.rows),), mean_weight))
+        mean_weight = 1.0 if data.weights is None or not len(data) else float(data.weights.float().mean())
+        own = Examples(data.source, self.rows, self.labels, weights=mean_weight * self.weights)
         own = replace(own, groups=torch.arange(len(own)), held_back=torch.zeros(len(own), dtype=torch.bool))
         if data.times is not None:
             # The names were known before any row.
             own = replace(own, times=data.times.min().expand(len(own)))
+        if data.weights is None and (self.weights != 1).any():
+            data = replace(data, weights=torch.ones(len(data)))
         joined = with_anchors(data, self.anchors).joined(own)
         return replace(joined, unlabeled=data.unlabeled[~torch.isin(data.unlabeled, self.rows)])
 

@@ -28,7 +28,7 @@ class SoftLabels:
     Attributes:
         examples: The labelled rows, then the guessed ones.
         calibration_rows: Unlabelled rows of the source that were kept out of ``examples``. Under class names
-            they may be among those too, if rows are too few to spare.
+            they are among those too, if no label could be hidden.
         accuracy: The accuracy to expect on those.
     """
 
@@ -53,8 +53,9 @@ def add_soft_labels(
         return None
     prior = None if class_prior is None else data.task.class_shares(class_prior)
     spread = data.world.broadcast(_spread(data, prior, named) if data.world.rank == 0 else None)
+    n_labels = len(data) - (len(named.rows) if named else 0)
+    covered = len(data.strata[:n_labels].unique()) / data.n_outputs
     if spread is None and named:
-        n_labels = len(data) - len(named.rows)
         # With fewer labels than classes, the names say more about each row than the few rows that stand for them do.
         if n_labels < data.n_outputs:
             notice("Neighbouring rows seldom get the same name, so each unlabelled row is guessed by the names alone.")
@@ -69,7 +70,7 @@ def add_soft_labels(
     rows, guess = spread
     # A head must not train on its calibration rows, or it would be surer of them than of new rows.
     enough = int(guess.calibration_rows.sum()) >= LEAST_HELD_OUT
-    kept_back = guess.calibration_rows & (calibrate and enough and not data.validation)
+    kept_back = guess.calibration_rows & (calibrate and enough and not data.validation and guess.accuracy is not None)
     examples = _with_guesses(data, rows[~kept_back], guess.probabilities[~kept_back], guess.weights[~kept_back])
     # Held-out guesses only tell how well a kernel copies the guesses, errors and all. That is worth a search on
     # narrow rows, whose borders may be far from flat. On wide ones the kernel that made the guesses does as well.
@@ -78,8 +79,11 @@ def add_soft_labels(
     examples = replace(examples, search_kernels=search)
     if guess.accuracy is None:
         assert named is not None
-        return SoftLabels(examples, rows[kept_back] if kept_back.any() else rows[:CALIBRATION_ROWS], named.accuracy)
-    return SoftLabels(examples, rows[kept_back], guess.accuracy)
+        # The head is surest of its own training rows, and those are what users predict first.
+        return SoftLabels(examples, rows[:: 1 + len(rows) // CALIBRATION_ROWS], named.accuracy)
+    # Hidden labels tell nothing about the classes that have only a name.
+    accuracy = covered * guess.accuracy + (1 - covered) * named.accuracy if named else guess.accuracy
+    return SoftLabels(examples, rows[kept_back], accuracy)
 
 
 def _by_names_alone(data: Examples, prior: Tensor | None, named: NamedRows) -> tuple[Tensor, Guess]:

@@ -77,6 +77,9 @@ def spread_labels(
     # A prior can act only through the guesses, which the names can make without the graph.
     trusted = follows_classes or coherent or (prior is not None and bool(held_out or not named.any()))
     lead = _lead(held_out.hits, held_out.ridge_hits) if held_out else 0.0
+    # Labels of some classes cannot speak against guesses that also have to find the others.
+    if len(labels[~named].unique()) < scores.shape[1]:
+        lead = 0.0
     if lead < (-2 if trusted else 2):
         return None
     first = probabilities[spreader.unknown]

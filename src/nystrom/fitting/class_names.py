@@ -8,16 +8,16 @@ from torch import Tensor
 from nystrom.backbones import ColumnWise, Text
 from nystrom.backbones.images.image_text import ImageText
 from nystrom.core.errors import InputError
-from nystrom.core.inputs import ImageFormat
+from nystrom.core.inputs import ImageFormat, TextFormat
 from nystrom.core.messages import listed, notice
 from nystrom.core.process_group import ProcessGroup
 from nystrom.core.sources import Stacked
 from nystrom.data import JoinedRows, Rows
-from nystrom.data.rows.texts import tokenize
+from nystrom.data.rows.texts import TextRows, tokenize
 from nystrom.data.targets.names import ClassNames, are_meaningful
 from nystrom.examples import Examples
 from nystrom.few_labels.graph import embed
-from nystrom.few_labels.names import NamedRows, Similarities, expected_accuracy
+from nystrom.few_labels.names import MATCHED_ROWS, NamedRows, Similarities, expected_accuracy
 from nystrom.fitting.cache import backbone_key, cached_features
 from nystrom.fitting.encoder import Encoder
 
@@ -92,26 +92,32 @@ class NameMatcher:
         if not self.names:
             notice("The labels' own names predict them, and serve as examples too.")
 
+        # Labels of other classes would crowd out a class that has none, so it gets as many examples as those have.
+        counts = features.strata.bincount(minlength=len(phrases))
+        lacking = (counts == 0) * (len(features) // max(1, int(counts.count_nonzero())))
+        wanted = (lacking - 1).clamp(min=0) if network.schema.is_text else lacking.clamp(min=MATCHED_ROWS)
+        positions, labels = similarities.best_matches(torch.arange(len(compared)) >= len(labelled), wanted)
+        rows, anchors = compared.rows[positions], torch.empty(0)
         if network.schema.is_text:
-            anchors, labels = similarities.anchors(), torch.arange(len(phrases))
-            rows = len(features.source) + labels
-        else:
-            positions, labels = similarities.best_matches(torch.arange(len(compared)) >= len(labelled))
-            anchors, rows = torch.empty(0), compared.rows[positions]
+            anchors, classes = similarities.anchors(), torch.arange(len(phrases))
+            rows, labels = torch.cat([rows, len(features.source) + classes]), torch.cat([labels, classes])
+        weights = (lacking / labels.bincount(minlength=len(phrases))).clamp(min=1)[labels]
+
         first = len(network.input_scale)
         probabilities = similarities.probabilities()
-        sample = compared.at_most(JOINED_ROWS).rows
+        sample = compared.at_most(JOINED_ROWS).distinct().rows
         accuracy = expected_accuracy(embed(compared, sample, first), probabilities[compared.positions_of(sample)])
-        return NamedRows(rows, labels, anchors, guessed_rows, probabilities[len(labelled) :], accuracy, first)
+        if has_text:
+            # Texts that the encoder cannot read are all alike to it, and so agree for no good reason.
+            accuracy -= _unknown_share(encoder, inputs, sample) * (accuracy - 1 / len(phrases))
+        return NamedRows(rows, labels, weights, anchors, guessed_rows, probabilities[len(labelled) :], accuracy, first)
 
     def _of_photos(self, encoder: Encoder, inputs: Examples, rows: Tensor, phrases: list[str]) -> Similarities:
         """Compare the photos, or a table's first column of them."""
         notice(f"Matching {len(rows):,} photos with the class names by {self.image_text.name}.")
         model = self.image_text.initialize(ImageFormat(3, 224, 224)).to(encoder.device).eval()
-        parts = inputs.source.sources if isinstance(inputs.source, Stacked) else [inputs.source]
-        joined = JoinedRows.of(*(part for part in parts if isinstance(part, Rows))).subset(rows)
         assert model.image_format is not None
-        photos = joined.blocks()[bool(encoder.network.schema.blocks)].with_image_format(model.image_format)
+        photos = _raw(inputs, rows).blocks()[bool(encoder.network.schema.blocks)].with_image_format(model.image_format)
 
         @torch.no_grad()
         def encode(x: Tensor) -> Tensor:
@@ -120,6 +126,17 @@ class NameMatcher:
         key = backbone_key(model, "32-true")
         features = cached_features(key, photos, encode, ProcessGroup(), writes=True, workers=encoder.workers)
         return Similarities(features[torch.arange(len(rows))], model.encode_phrases(phrases).cpu())
+
+
+def _raw(inputs: Examples, rows: Tensor) -> Rows:
+    parts = inputs.source.sources if isinstance(inputs.source, Stacked) else [inputs.source]
+    return JoinedRows.of(*(part for part in parts if isinstance(part, Rows))).subset(rows)
+
+
+def _unknown_share(encoder: Encoder, inputs: Examples, rows: Tensor) -> float:
+    blocks = zip(encoder.network.schema.blocks, _raw(inputs, rows).blocks()[1:], strict=True)
+    texts = (TextRows(part.typed(), block.format) for block, part in blocks if isinstance(block.format, TextFormat))
+    return min(each.unknown_share() for each in texts)
 
 
 @torch.no_grad()

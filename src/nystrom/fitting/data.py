@@ -119,14 +119,14 @@ class SplitData(Configurable):
         if path is None and labels is not None:
             raise InputError(f"data.labels is {labels}, but {name} has its own. Leave it out.")
         self.labels = labels
-        self.class_names = ClassNames.of(class_names)
-        if self.class_names and path is None:
+        self._names = ClassNames.of(class_names)
+        if self._names and path is None:
             raise InputError(f"data.class_names is given, but {name} has classes of its own. Leave it out.")
-        if self.class_names and groups:
+        if self._names and groups:
             raise InputError("data.groups makes the classes, and data.class_names names others. Leave one out.")
         if seed is not None:
             check_seed("data.seed", seed)
-        check_count("data.shots", shots, least=0 if self.class_names and rest_unlabeled else 1)
+        check_count("data.shots", shots, least=0 if self._names and rest_unlabeled else 1)
         check_count("data.batch_size", batch_size)
         check_count("data.num_workers", num_workers, least=0)
         check_positive("data.val_fraction", val_fraction, zero=True)
@@ -184,8 +184,17 @@ class SplitData(Configurable):
             choices=self.choices,
             roles=self.roles,
             class_names=self.class_names,
-            label_file=LabelFile.read(self.labels) if self.labels else None,
+            label_file=self.label_file,
         )
+
+    @cached_property
+    def label_file(self) -> LabelFile | None:
+        return LabelFile.read(self.labels) if self.labels else None
+
+    @property
+    def class_names(self) -> ClassNames:
+        """The names that were given, after any renames that the label file records."""
+        return self._names.renamed(self.label_file.renamed) if self._names and self.label_file else self._names
 
     def read_for(self, backbone: nn.Module | None, objective: Objective | None = None) -> None:
         """Read the targets for an objective, and leave out texts and images that the user's backbone cannot encode."""
@@ -202,6 +211,11 @@ class SplitData(Configurable):
         if self.dataset.schema.kind in ("table", "mixed") and version != self.dataset.schema.version:
             self.choices, self._dataset = replace(self.choices, version=version), None
             self.read()
+
+    def guess_by_shape(self) -> None:
+        """Read a table again, with the guesses about its columns that the studies of earlier releases made."""
+        self.choices, self._dataset = replace(self.choices, by_shape=True), None
+        self.read()
 
     def read_from(self, other: "SplitData") -> Self:
         """Take the data that ``other`` has read, its validation split and its cached features; draw our own shots."""

@@ -13,7 +13,7 @@ from nystrom.backbones.images.image_text import ImageText
 from nystrom.core.checkpoints import is_finite
 from nystrom.core.clock import seconds_left, share_of_time, time_limit
 from nystrom.core.errors import InputError
-from nystrom.core.messages import counted, hushed, notice
+from nystrom.core.messages import counted, hushed, listed, notice, warn
 from nystrom.core.precision import float32_products
 from nystrom.core.progress import track
 from nystrom.core.slots import parts_of
@@ -165,8 +165,13 @@ def finish(
         if refits and validation:
             network.keep_validation(validation.data, validation.outputs)
 
+    _warn_of_unlabelled_classes(feed)
     if not feed.inputs["train"]:
         keep_no_labels(feed)
+        if validation:
+            notice("The validation rows score the model, but ranges and explanations need labelled training rows.")
+        if not (network.head.solved or validation):
+            warn("Without labels, a head that needs epochs cannot be calibrated. Its confidence is too high.")
     elif data and settings.assess:
         if not calibrates_on_folds:
             with share_of_time(FITTING_SHARE):
@@ -254,6 +259,19 @@ def _solve(
     if head.solved and not (features.validation or refits):
         calibrate_on_soft_labels(head, soft, against_guesses)
     return predict_validation(head, features.validation) if head.solved else None
+
+
+def _warn_of_unlabelled_classes(feed: Feed) -> None:
+    seen = {
+        int(index) for name in ("train", "val") if name in feed.inputs for index in feed.inputs[name].strata.unique()
+    }
+    if not (feed.class_names and seen):
+        return
+    if names := [name for index, name in enumerate(feed.network.classes) if index not in seen]:
+        warn(
+            f"No row is labelled {listed(names)}. Such a class is predicted from its name alone, "
+            "and scores and ranges do not cover it. Label a few rows of each."
+        )
 
 
 def _without_named_rows(own: OutOfFold, named: NamedRows) -> OutOfFold | None:

@@ -1,7 +1,6 @@
 """The sheet on which a user labels suggested rows in a browser."""
 
 import hashlib
-import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +28,7 @@ class Suggestions:
     earlier: LabelFile | None
     source: str
     names: ClassNames = NO_NAMES
+    given_task: str | None = None
 
     def write_sheet(self, path: Path) -> None:
         schema, ids = self.dataset.schema, self.rows.ids[:MOST_ROWS]
@@ -41,13 +41,22 @@ class Suggestions:
         labels = self._earlier_labels()
         fixed = self._own_counts(labels)
         in_file = {name for label in labels.values() for name in label}
+        classes = [*map(str, schema.classes), *self.names.missing_from(schema.classes)]
+        # Several labels that only the file has may be a slip, which the user can correct.
+        only_in_file = schema.task == "multilabel" and self.earlier and not (fixed or self.given_task)
         data = {
-            "earlier": [(self._sheet_id(name), label) for name, label in labels.items()],
-            "classes": [*map(str, schema.classes), *self.names.missing_from(schema.classes)],
+            "file": {
+                "labels": [(self._sheet_id(name), label) for name, label in labels.items()],
+                "renamed": list(self.earlier.renamed.items()) if self.earlier else [],
+                "changed": Path(self.earlier.source).expanduser().stat().st_mtime if self.earlier else 0,
+            },
+            "named": [str(name) for name in classes if name in self.names],
+            "classes": classes,
             "fromFile": sorted(name for name in in_file if name not in fixed and name not in self.names),
             "fixed": list(fixed.items()),
-            "task": schema.task,
-            "key": self._storage_key(),
+            "task": "classification" if only_in_file else schema.task,
+            "key": _digest(self.source),
+            "marks": self._marks(),
         }
         earlier = [(self._sheet_id(name), "", shown) for name, shown in self._previews(list(labels)[-MOST_ROWS:])]
         write_page(path, "labelling.html", title="Label these next", cards=cards, earlier_cards=earlier, data=data)
@@ -83,6 +92,11 @@ class Suggestions:
         schema = self.dataset.schema
         return [(name, preview(*places[name], schema, PICTURE_SIDE) if name in places else None) for name in names]
 
-    def _storage_key(self) -> str:
-        """Return the name under which a browser keeps the work of all sheets about this data."""
-        return hashlib.sha256(json.dumps([self.source, self.dataset.numbering]).encode()).hexdigest()[:16]
+    def _marks(self) -> list[tuple[str, str]]:
+        """Return what the row numbers of each file start with on this sheet, and the mark that the browser keeps."""
+        numbering = self.dataset.numbering
+        return [(f"{name}:" if len(numbering) > 1 else "", _digest(mark)) for name, mark in numbering.items()]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

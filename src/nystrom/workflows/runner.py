@@ -9,11 +9,13 @@ import numpy as np
 from lightning import Callback
 
 from nystrom.backbones import Backbone
+from nystrom.core.errors import InputError
 from nystrom.core.memory import memory_errors_explained
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.feed import Feed
 from nystrom.fitting.settings import ModelSettings
 from nystrom.inference import Predictor
+from nystrom.model.calibration_data import LABELLING_ADVICE
 from nystrom.tracking.store import Run
 from nystrom.workflows.configs import Config, flatten, merge
 from nystrom.workflows.fit import fit_prepared
@@ -36,6 +38,8 @@ class FitRunner:
         self._devices = one_device(resolved["trainer"], device)
         self.data, self.allow_import = data.read(), allow_import
         self.data.rows("train")
+        if not self.data.has_labels:
+            raise InputError(f"There are no labels by which to tell one model from another. {LABELLING_ADVICE}")
         self.task = self.data.dataset.schema.to_task()
         self.config: Config = {**config, "seed_everything": resolved["seed_everything"]}
         if earlier := flatten(resolved).get("model.backbone.checkpoint"):

@@ -12,7 +12,6 @@ from nystrom.core.errors import InputError
 from nystrom.core.messages import hushed
 from nystrom.core.sources import Stacked
 from nystrom.data import JoinedRows
-from nystrom.data.reading.label_file import LabelFile
 from nystrom.data.selections import POOLS
 from nystrom.examples import Examples
 from nystrom.few_labels.suggestions import suggest
@@ -65,8 +64,8 @@ def suggested_rows(
         with hushed():
             start(module, data.serve(encoder))
     guesses = _guesses(network, examples, examples.unlabeled[chosen], trained=bool(saved or data.class_names))
-    earlier = LabelFile.read(data.labels) if data.labels else None
-    return Suggestions(rows, data.dataset, guesses, earlier, str(data_path(data) or data.name), data.class_names)
+    source = str(data_path(data) or data.name)
+    return Suggestions(rows, data.dataset, guesses, data.label_file, source, data.class_names, data.task)
 
 
 def _guesses(network: Network, features: Examples, rows: Tensor, *, trained: bool) -> list[str]:

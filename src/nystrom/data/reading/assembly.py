@@ -92,7 +92,8 @@ def read_dataset(
         raise no_labels_error(first, target or (schema.target if schema else None))
 
     if schema is None:
-        schema = describe_inputs(raw_splits, target, roles.choose_inputs(first, choices), keep_tensors=keep_tensors)
+        choices = roles.choose_inputs(first, choices)
+        schema = describe_inputs(raw_splits, target, choices, training_labels, keep_tensors=keep_tensors)
         version = min(choices.version, schema.version)
         schema = replace(schema, task=task or schema.task, version=version, id_column=roles.id, objective=objective)
     rows = _encode_inputs(raw_splits, schema, roles)
@@ -102,7 +103,7 @@ def read_dataset(
         labels |= given
         training_labels = Labels.joined(list(given.values()))
     if is_new and class_names:
-        schema = with_named_classes(schema, class_names, first, training_labels, task)
+        schema = with_named_classes(schema, class_names, first, training_labels, map(labels.get, ("val", "test")), task)
     elif is_new and training_labels:
         task, classes, n_targets = describe_targets(training_labels, task, unfinished=labels_optional)
         schema = replace(schema, task=task, classes=classes, n_targets=n_targets)
@@ -116,6 +117,8 @@ def read_dataset(
     splits = _split_by_labels(raw_splits, rows, labels, schema, roles)
     if label_file and "unlabeled" in splits:
         splits["unlabeled"] = Split(label_file.without_rejected(splits["unlabeled"].rows), None)
+        if label_file.rejected:
+            notice(f"{label_file.source}: {counted(len(label_file.rejected), 'row')} of none of the classes, left out.")
         splits = {name: split for name, split in splits.items() if len(split.rows)}
     if not splits or (not labels_optional and splits.keys() == {"unlabeled"}):
         if label_file:
@@ -129,16 +132,18 @@ def read_dataset(
     return dataset.with_target_summary() if is_new else dataset
 
 
-def _numbering(raw_splits: Mapping[str, RawSplit], schema: Schema) -> tuple[str, ...]:
-    """Mark each file by its first row, so that rows may be added at its end."""
-    marks = []
-    for raw in (raw_splits[name] for name in LABELLED_SPLITS if name in raw_splits):
+def _numbering(raw_splits: Mapping[str, RawSplit], schema: Schema) -> dict[str, str]:
+    """Mark each file by the start of its first row, so that rows may be added at its end, and labels filled in."""
+    marks = {}
+    for name in filter(raw_splits.__contains__, LABELLED_SPLITS):
+        raw = raw_splits[name]
         if isinstance(raw, Table) and not (schema.id_column or raw.row_names):
-            indices = [index for name in schema.input_names[:3] if (index := raw.find(name)) is not None]
-            marks.append(str([raw.columns[index][0].as_py() for index in indices]))
+            targets = {*target_names(schema.target), *TARGET_NAMES}
+            indices = [index for index, column in enumerate(raw.names) if column not in targets][:3]
+            marks[name] = str([raw.columns[index][0].as_py() for index in indices])
         elif not isinstance(raw, Table | RawImages):
-            marks.append(raw.source)
-    return tuple(marks)
+            marks[name] = raw.source
+    return marks
 
 
 def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Rows, Table | None]:

@@ -23,6 +23,7 @@ from nystrom.data.targets.tasks import TaskName
 #: The splits that the file can label.
 LABELLED_SPLITS = ("train", "unlabeled")
 NONE_OF_THESE = "none of these"
+RENAMED_FROM = "renamed from "
 _SHEET_TASKS: tuple[TaskName, ...] = ("multilabel", "classification")
 
 
@@ -33,6 +34,7 @@ class LabelFile:
     Attributes:
         task: What the sheet's column ``meaning`` says that the labels are.
         rejected: The ids that it marks as having none of the classes.
+        renamed: The new name of each of ``--data.class_names`` that was renamed or merged on the sheet.
     """
 
     source: str
@@ -40,6 +42,7 @@ class LabelFile:
     numbers: Mapping[str, float] = field(default_factory=dict)
     task: TaskName | None = None
     rejected: Sequence[str] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: str) -> "LabelFile":
@@ -50,20 +53,26 @@ class LabelFile:
         if not isinstance(table, Table) or id_index is None or (label_index := _label_index(table, id_index)) is None:
             raise InputError(f"{path} lacks the column id or label. Give --data.labels a table that starts `id,label`.")
         labels: dict[str, str] = {}
+        index = table.find("meaning")
+        meanings = [""] * len(table) if index is None else table.texts(index)
+        rejected, renamed = [], {}
         cells = (map(unescape_formula, table.texts(index)) for index in (id_index, label_index))
-        for row, (name, label) in enumerate(zip(*cells, strict=True)):
-            if label and labels.setdefault(name, label) != label:
+        for row, (name, label, meaning) in enumerate(zip(*cells, meanings, strict=True)):
+            if meaning == NONE_OF_THESE:
+                rejected.append(name)
+            if label and not name and meaning.startswith(RENAMED_FROM):
+                renamed[meaning.removeprefix(RENAMED_FROM)] = label
+            elif label and labels.setdefault(name, label) != label:
                 raise InputError(
                     f"{table.where(row)} labels {quoted(name)} as {quoted(label)}, and an earlier row as "
                     f"{quoted(labels[name])}. Keep one; several labels go in one cell, joined by |."
                 )
-        index = table.find("meaning")
-        meanings = [] if index is None else list(zip(table.texts(id_index), table.texts(index), strict=True))
-        rejected = [unescape_formula(name) for name, meaning in meanings if meaning == NONE_OF_THESE]
-        said = {meaning for _, meaning in meanings}
-        task = next((each for each in _SHEET_TASKS if each in said), None)
+        task = next((each for each in _SHEET_TASKS if each in meanings), None)
+        # No class on the sheet has a bar in its name, so one that was typed into the file joins labels.
+        if task and any("|" in label for label in labels.values()):
+            task = "multilabel"
         numbers = Labels.of_column(table, label_index).as_numbers
-        return cls(path, labels, numbers, task, [name for name in rejected if name not in labels])
+        return cls(path, labels, numbers, task, [name for name in rejected if name not in labels], renamed)
 
     def classes_by_id(self, *, sets: bool) -> dict[str, list[str]]:
         """Return each id's classes, of which a rejected one has none."""

@@ -1,11 +1,12 @@
 """Reading data whose classes the user has named, and which may have no labels."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 
 from nystrom.core.errors import InputError
-from nystrom.core.messages import quoted
+from nystrom.core.messages import listed, notice, quoted
 from nystrom.data.dataset import Split
 from nystrom.data.formats.raw import RawSplit
 from nystrom.data.schema import Schema
@@ -16,9 +17,16 @@ from nystrom.data.targets.label_sets import are_label_sets
 from nystrom.data.targets.labels import Labels
 from nystrom.data.targets.names import ClassNames
 
+_MOST_SHOWN = 12
+
 
 def with_named_classes(
-    schema: Schema, names: ClassNames, training: RawSplit, labels: Labels | None, task: str | None
+    schema: Schema,
+    names: ClassNames,
+    training: RawSplit,
+    labels: Labels | None,
+    held_out: Iterable[Labels | None],
+    task: str | None,
 ) -> Schema:
     """Return the schema with the named classes, and with those of any ``labels``."""
     if not schema.has_items:
@@ -34,7 +42,13 @@ def with_named_classes(
         _refuse_labels_as_input(training, schema, names)
     found = find_classes(labels) if labels else []
     warn_of_lookalikes(found)
-    return replace(schema, task="classification", classes=names.classes_with(found))
+    # A class that only validation or test rows have is spelt as they spell it.
+    for label in (label for split in held_out if split for label in find_classes(split)):
+        if len(names.missing_from([*found, label])) < len(names.missing_from(found)):
+            found.append(label)
+    classes = names.classes_with(found)
+    notice(f"Classes ({len(classes):,}): {listed(classes, _MOST_SHOWN)}.")
+    return replace(schema, task="classification", classes=classes)
 
 
 def _refuse_labels_as_input(table: Table, schema: Schema, names: ClassNames) -> None:

@@ -50,6 +50,8 @@ class ClassNames:
         descriptions: dict[str, str] = {}
         seen: dict[str, str] = {}
         for name, description in pairs:
+            if isinstance(name, Mapping):
+                raise InputError(f"--data.class_names has descriptions in brackets, where they need braces. {_FORM}")
             if not (isinstance(name, str | int | float) and _name_key(name)):
                 raise InputError(f"--data.class_names has {quoted(name)}, which is no name. {_FORM}")
             if not isinstance(description, str | None):
@@ -65,6 +67,17 @@ class ClassNames:
             found = f"the single name {listed(descriptions)}" if descriptions else "no name"
             raise InputError(f"--data.class_names has {found}. {_FORM}")
         return cls(descriptions)
+
+    def renamed(self, new_names: Mapping[str, str]) -> "ClassNames":
+        """Return the names after renames and merges on the sheet. An old name goes on describing its class."""
+        by_key = {_name_key(before): after for before, after in new_names.items()}
+        spellings = {_name_key(name): name for name in self.descriptions if _name_key(name) not in by_key}
+        texts: dict[str, list[str]] = {}
+        for name, description in self.descriptions.items():
+            after = by_key.get(_name_key(name), name)
+            text = description or (as_phrase(name) if after != name else "")
+            texts.setdefault(spellings.setdefault(_name_key(after), after), []).append(text)
+        return ClassNames({name: ", ".join(filter(None, parts)) for name, parts in texts.items()})
 
     def __bool__(self) -> bool:
         return bool(self.descriptions)
@@ -84,7 +97,10 @@ class ClassNames:
                 f"--data.class_names lacks {listed(unnamed)}, which some rows have as their label. "
                 "Each is a class too. If one means a class that is named, spell them alike."
             )
-        return sort_classes([*labels, *self.missing_from(labels)])
+        classes = sort_classes([*labels, *self.missing_from(labels)])
+        if len(classes) < 2:
+            raise InputError(f"The merges on the sheet leave the single class {listed(classes)}. Name another.")
+        return classes
 
     def phrases(self, classes: Sequence[Any]) -> list[str]:
         """Return what an encoder reads for each class: its name, and then any description."""

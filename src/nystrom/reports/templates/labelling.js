@@ -28,14 +28,18 @@ function matches(part, card) {
   const given = new Set(data.classes.map(renamed).filter(name => !data.fromFile.includes(name)));
   const names = [...counts].filter(([name, count]) => given.has(name) || count > own.includes(name)).map(([name]) => name);
   const equal = names.filter(name => name.toLowerCase() === start);
-  return equal.length ? equal : names.filter(name => name.toLowerCase().startsWith(start));
+  const starting = names.filter(name => name.toLowerCase().startsWith(start));
+  const byLaterWord = names.filter(name => name.toLowerCase().split(/[\s_-]+/).some(word => word.startsWith(start)));
+  return [equal, starting, byLaterWord].find(found => found.length) ?? [];
 }
 
 // What Enter would do on a card: the label that it gives, or else the choices between which it cannot decide.
 function reading(card) {
   const parts = partsOf(fieldOf(card).value), guess = guessOf(card);
   if (!parts.length) {
-    if (read("draft " + card.dataset.id) !== null || labelOf(card.dataset.id)) return {label: [], hint: "Enter: none of these."};
+    if (draftOf(card.dataset.id) !== null || labelOf(card.dataset.id)) {
+      return {label: [], hint: `Enter: none of these. Esc brings back the ${labelOf(card.dataset.id) ? "label" : "guess"}.`};
+    }
     return guess.length ? {label: guess, hint: `Enter accepts the guess: ${shownAs(guess)}.`} : {hint: "Type a class."};
   }
   const found = parts.map(part => matches(part, card)), open = found.findIndex(each => each.length > 1);
@@ -43,6 +47,8 @@ function reading(card) {
   if (choice >= 0 && open >= 0) found[open] = [choices[choice % choices.length]];
   const literal = parts.filter(part => !counts.has(part));
   const otherwise = literal.length ? ` Shift+Enter adds the new class ${shownAs(literal)}.` : "";
+  const slipped = keys().size ? parts.find(part => /^\d+$/.test(part) && !keys().has(part)) : undefined;
+  if (slipped) return {hint: `No class has the key ${slipped}.${otherwise}`};
   if (found.some(each => each.length > 1)) {
     const listed = choices.slice(0, SHOWN_CHOICES).join(", ") + (choices.length > SHOWN_CHOICES ? ", …" : "");
     return {choices, hint: `Type on, or choose with ↓: ${listed}.${otherwise}`};
@@ -53,7 +59,7 @@ function reading(card) {
 }
 
 function showCard(card) {
-  const label = labelOf(card.dataset.id), draft = read("draft " + card.dataset.id), field = fieldOf(card);
+  const label = labelOf(card.dataset.id), draft = draftOf(card.dataset.id), field = fieldOf(card);
   const text = draft ?? shownAs(label);
   if (field.value !== text) field.value = text;
   field.placeholder = draft !== null ? "" : label ? "None of these" : shownAs(guessOf(card));
@@ -91,12 +97,12 @@ function showClass(name, count, key) {
 // Rows that another sheet labelled get a card too, with the start of their text.
 function addCards() {
   const shown = new Set(cards().map(card => card.dataset.id));
-  for (const id of new Set(storedIds().filter(id => !shown.has(id)))) {
+  for (const id of new Set(storedIds().filter(id => !shown.has(id) && labelOf(id)))) {
     const card = byId("blank").content.firstElementChild.cloneNode(true);
     card.dataset.id = id;
     card.querySelector(".id").textContent = `id ${id}`;
     fieldOf(card).ariaLabel = `The label of ${id}`;
-    card.prepend(element("blockquote", {dir: "auto", textContent: read("row " + id).summary ?? ""}));
+    card.prepend(element("blockquote", {dir: "auto", textContent: entryOf(id).summary ?? ""}));
     byId("earlier").append(card);
     listen(card);
   }
@@ -113,6 +119,8 @@ function show() {
   cards().forEach(showCard);
   const fresh = [...byId("new").children], done = fresh.filter(card => labels.has(card.dataset.id)).length;
   byId("count").textContent = `${done} of ${fresh.length} labelled, and ${labels.size - done} earlier.`;
+  const rejected = [...labels.values()].filter(label => !label.length).length;
+  if (rejected) byId("count").append(` None of these: ${rejected}.`);
   byId("warning").textContent = unstored.size ? "This browser keeps nothing over a reload. Save before you leave." : "";
 }
 
@@ -121,7 +129,9 @@ function enter(card, label) {
   write("order", [...classCounts(allLabels()).keys()]);
   const next = cards()[cards().indexOf(card) + 1];
   show();
+  current = null;
   (next?.parentElement === card.parentElement ? fieldOf(next) : byId("save")).focus();
+  if (document.activeElement === (next && fieldOf(next))) current = next;
 }
 
 function listen(card) {
@@ -129,7 +139,7 @@ function listen(card) {
 
   function keepDraft() {
     choice = -1;
-    write("draft " + id, field.value && field.value === shownAs(labelOf(id)) ? null : field.value);
+    keepDraftOf(id, field.value && field.value === shownAs(labelOf(id)) ? null : field.value);
     showCard(card);
   }
 
@@ -140,15 +150,16 @@ function listen(card) {
   };
   field.onblur = () => {
     // Whole names of known classes need no Enter. A field that was only cleared keeps its label.
-    const draft = read("draft " + id), parts = partsOf(field.value);
+    const draft = draftOf(id), parts = partsOf(field.value);
     if (draft && parts.length && parts.every(part => counts.has(part))) setLabel(id, [...new Set(parts)]);
-    else if (draft === "") write("draft " + id, null);
+    else if (draft === "") keepDraftOf(id, null);
     showCard(card);
   };
   field.onkeydown = event => {
     if (event.isComposing) return;
     const {label, choices} = reading(card), typed = partsOf(field.value);
     if (["Backspace", "Delete"].includes(event.key) && !field.value) keepDraft();
+    else if (event.key === "Escape") keepDraftOf(id, null);
     else if (event.key === "ArrowDown" && choices?.length) choice += 1;
     else if (event.key === "ArrowUp" && choices?.length) choice = Math.max(-1, choice - 1);
     else if (event.key === "Enter" && event.shiftKey && typed.length) enter(card, [...new Set(typed)]);
@@ -166,6 +177,7 @@ byId("save").onclick = () => {
   if (labels.size) {
     const href = URL.createObjectURL(new Blob([asFile(labels)], {type: "text/csv"}));
     element("a", {href, download: "labels.csv"}).click();
+    markAsSaved(labels);
   }
   if (unfinished) byId("warning").textContent = `Not saved: ${unfinished} typed but not entered, in a dashed frame.`;
   else if (!labels.size) byId("warning").textContent = "There is nothing to save yet. Label a row first.";
@@ -173,6 +185,9 @@ byId("save").onclick = () => {
 
 // Another tab has written.
 addEventListener("storage", show);
+mergeFile();
+// A field that was only cleared does not stay so over a reload.
+for (const {dataset} of cards()) if (draftOf(dataset.id) === "") keepDraftOf(dataset.id, null);
 cards().forEach(listen);
 show();
 const first = cards().find(card => !labelOf(card.dataset.id));

@@ -1,7 +1,6 @@
 // The labels: those of the file that this sheet was made with, and what any sheet about the same data has added.
 // Each row has an entry of its own in the browser's storage, so that no tab writes over another's rows.
 
-const inFile = new Map(data.earlier);
 const PREFIX = `nystrom ${data.key} `;
 // What the browser refuses to store lasts until the page is closed.
 const unstored = new Map();
@@ -23,32 +22,80 @@ function write(name, value) {
   }
 }
 
+// A row number is stored with the mark of its file, so that it stays on its row when another file is added.
+function storedId(id) {
+  const [start, mark] = data.marks.find(([start]) => id.startsWith(start) && /^\d+$/.test(id.slice(start.length))) ?? [];
+  return mark ? `${mark}#${id.slice(start.length)}` : id;
+}
+
+// The id on this sheet; null for a row of a file that is no longer there.
+function shownId(stored) {
+  const [, mark, number] = stored.match(/^([0-9a-f]{16})#(\d+)$/) ?? [];
+  const file = data.marks.find(each => each[1] === mark);
+  return !mark ? stored : file ? file[0] + number : null;
+}
+
+const entryOf = id => read("row " + storedId(id));
+const keepEntry = (id, entry) => write("row " + storedId(id), entry);
+const draftOf = id => read("draft " + storedId(id));
+const keepDraftOf = (id, text) => write("draft " + storedId(id), text);
+const same = (one, other) => JSON.stringify(one ?? null) === JSON.stringify(other ?? null);
+
 function storedIds() {
   let keys = [];
   try {
     keys = Object.keys(localStorage).filter(key => key.startsWith(PREFIX)).map(key => key.slice(PREFIX.length));
   } catch {}
-  return [...keys, ...unstored.keys()].filter(name => name.startsWith("row ")).map(name => name.slice(4)).sort();
+  const rows = [...keys, ...unstored.keys()].filter(name => name.startsWith("row ")).map(name => shownId(name.slice(4)));
+  return rows.filter(id => id !== null && entryOf(id)).sort();
+}
+
+// Take in the file that this sheet was made with, unless the browser knows a newer one.
+// Each row's entry remembers what the last file had for it, so a row that differs now was edited there.
+function mergeFile() {
+  const inFile = new Map(data.file.labels), isNewer = data.file.changed > (read("file changed") ?? 0);
+  const stored = isNewer ? storedIds() : [];
+  // A file that has most of what was saved since is that saved file, and whatever it lacks was deleted.
+  const waiting = stored.filter(id => entryOf(id).saved.length);
+  const arrived = waiting.filter(id => entryOf(id).saved.some(label => same(label, inFile.get(id))));
+  const isSavedFile = 2 * arrived.length > waiting.length;
+  for (const id of new Set([...inFile.keys(), ...stored])) {
+    const entry = entryOf(id), filed = inFile.get(id) ?? null;
+    if (entry && !isNewer) continue;
+    const wasSaved = entry?.saved.some(label => same(label, filed));
+    const edited = !entry || (!wasSaved && (!same(filed, entry.filed) || (isSavedFile && entry.saved.length)));
+    // Another file, such as one with a few rows of a colleague, must not empty the browser.
+    const deleted = filed === null && edited && (isSavedFile || stored.filter(each => inFile.has(each)).length > stored.length / 2);
+    if (edited && (filed !== null || deleted)) keepEntry(id, {label: filed, filed, saved: [], summary: entry?.summary});
+    else keepEntry(id, {...entry, filed, saved: wasSaved && same(filed, entry.saved.at(-1)) ? [] : entry.saved});
+  }
+  if (!isNewer) return;
+  write("file changed", data.file.changed);
+  write("renamed", [...new Map([...data.file.renamed, ...(read("renamed") ?? [])])]);
 }
 
 // A row's classes; an empty list for "none of these", and null if it has no label.
 function labelOf(id) {
-  const entry = read("row " + id), filed = inFile.get(id) ?? null;
-  // A label that the browser has never seen on this row was put in the file by hand, and so is the newer one.
-  const edited = filed && entry && !entry.seen.includes(filed.join("|"));
-  return entry && !edited ? entry.label : filed;
+  return entryOf(id)?.label ?? null;
 }
 
 function setLabel(id, label, summary) {
-  const entry = read("row " + id), known = [labelOf(id), inFile.get(id), label].filter(Boolean);
-  const seen = new Set([...(entry?.seen ?? []), ...known.map(each => each.join("|"))]);
-  write("row " + id, {label, seen: [...seen], summary: summary ?? entry?.summary});
-  write("draft " + id, null);
+  const entry = entryOf(id) ?? {filed: null, saved: []};
+  keepEntry(id, {...entry, label, summary: summary ?? entry.summary});
+  keepDraftOf(id, null);
+  // A name that is used again is a class again.
+  write("renamed", (read("renamed") ?? []).filter(([from]) => !label.includes(from)));
 }
 
 function allLabels() {
-  const ids = new Set([...inFile.keys(), ...storedIds()]);
-  return new Map([...ids].map(id => [id, labelOf(id)]).filter(([, label]) => label));
+  return new Map(storedIds().map(id => [id, labelOf(id)]).filter(([, label]) => label));
+}
+
+function markAsSaved(labels) {
+  for (const [id, label] of labels) {
+    const entry = entryOf(id);
+    if (entry.saved.length || !same(label, entry.filed)) keepEntry(id, {...entry, saved: [...entry.saved, label]});
+  }
 }
 
 function renamed(name) {
@@ -86,6 +133,9 @@ function asFile(labels) {
   const task = several ? "multilabel" : numbers ? "" : "classification";
   const rows = [...labels].map(([id, label]) =>
     label.length || several ? [id, label.join("|") || "|", task] : [id, "", "none of these"]);
+  // The next fit is given the same class names, and must know which of them are gone.
+  const named = new Set([...data.named, ...data.file.renamed.map(([from]) => from)]);
+  for (const [from, to] of read("renamed") ?? []) if (named.has(from)) rows.push(["", to, `renamed from ${from}`]);
   return ["\ufeffid,label,meaning", ...rows.map(row => row.map(cell).join(","))].join("\n") + "\n";
 }
 

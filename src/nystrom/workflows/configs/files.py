@@ -67,6 +67,12 @@ class _Loader(yaml.SafeLoader):
 
 def _keep_as_typed(names: yaml.Node) -> None:
     """Read a list's items, or a mapping's keys, as text. A class may be called no, null or 007."""
+    if isinstance(names, yaml.MappingNode) and any(text.value for _, text in names.value):
+        # Between braces a comma ends a description, and the rest of it would be a name without a colon.
+        for name, text in names.value:
+            if text.start_mark.index == name.end_mark.index:
+                problem = f"{name.value!r} has no colon. If it is part of a description, put that in quotes"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=name.start_mark)
     if isinstance(names, yaml.CollectionNode):
         for name in (item[0] if isinstance(item, tuple) else item for item in names.value):
             if isinstance(name, yaml.ScalarNode):
@@ -75,7 +81,9 @@ def _keep_as_typed(names: yaml.Node) -> None:
 
 def parse_class_names(text: str) -> Any:
     """Return the value of ``--data.class_names``, read as that key of a config is."""
-    return parse_yaml("class_names:\n" + textwrap.indent(text, " "), "--data.class_names")["class_names"]
+    return parse_yaml("class_names: " + "\n" * ("\n" in text) + textwrap.indent(text, " "), "--data.class_names")[
+        "class_names"
+    ]
 
 
 # YAML 1.1 reads 1e-4 as text, and a folder called 2024-01-01 as a date.
