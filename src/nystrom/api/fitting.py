@@ -61,6 +61,9 @@ def fit(
     """
     from nystrom.fitting.data import SplitData
 
+    if getattr(target, "ndim", 0) == 1 and all(name in getattr(data, "columns", ()) for name in map(str, target)):
+        # An array of names, such as ``frame.columns[-2:]``.
+        target = list(map(str, target)) if len(target) != len(data) else target
     if not _names_columns(target):
         if hasattr(data, "loc") and hasattr(target, "loc") and not data.index.equals(target.index):
             warn("data and target have different indexes, but their rows are paired by position.")
@@ -135,7 +138,13 @@ def _by_dotted_key(settings: Mapping[str, Any]) -> dict[str, Any]:
                 f"fit has no setting {name!r}. {advice} The Trainer's settings go in trainer={{...}}, and a head's "
                 "under their dotted keys, as in **{'model.head.features.n_landmarks': 64}."
             )
-    return {keys.get(name, name): describe(value) for name, value in settings.items()}
+    return {keys.get(name, name): describe(_by_name(name, value)) for name, value in settings.items()}
+
+
+def _by_name(setting: str, value: Any) -> Any:
+    """Return a Series of kinds, or of numbers by class, as a dict. Its order need not be that of the classes."""
+    is_indexed = hasattr(value, "to_dict") and list(value.index) != list(range(len(value)))
+    return value.to_dict() if is_indexed and setting in ("kinds", "class_weight", "class_prior") else value
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def describe(value: Any) -> Any:
         return value._built_from
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {describe(key): describe(item) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value

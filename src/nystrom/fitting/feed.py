@@ -109,8 +109,10 @@ class Feed:
         """Return the scores of a split, or of the batches that all ranks have ``predicted`` of it."""
         positions, outputs = self._gathered(split, predicted)
         data = self.examples(split, encoded=False).select(positions)
-        weights = torch.ones(len(data)) if data.weights is None else data.weights
-        scores = self.network.task.score(outputs, data.require_targets(), weights)
+        # Class weights shape the loss alone. A soft label's weight is no user's either, but it is all that it has.
+        given = data if split == "train" and self.soft_labels else self.inputs[split].select(positions)
+        weights = torch.ones(len(data)) if given.weights is None else given.weights
+        scores = self.network.task.score(outputs, data.require_targets(), weights, data.weights)
         return replace(scores, positions=positions, outputs=outputs)
 
     @torch.no_grad()

@@ -60,6 +60,12 @@ class Question:
     quantiles: float | Sequence[float] | None = None
     contributions: bool = False
 
+    def __post_init__(self) -> None:
+        # NumPy's and pandas' values become Python's. ``quantile_levels`` reads a float32 as it was typed.
+        for name, value in vars(self).items():
+            if name != "quantiles" and hasattr(value, "tolist"):
+                object.__setattr__(self, name, value.tolist())
+
 
 PREDICTIONS_ONLY = Question()
 
@@ -269,10 +275,18 @@ class Answerer:
 def kept_columns(table: Table | None, names: Names) -> Columns:
     """Return the named columns of the inputs, as typed."""
     if table is not None:
-        return {table.names[index]: as_typed(table.texts(index)) for index in _kept_indices(table, names)}
+        return {table.names[index]: _kept_cells(table, index) for index in _kept_indices(table, names)}
     if names or names == 0:
         raise InputError("keep names columns, but the inputs have no named columns. Leave it out.")
     return {}
+
+
+def _kept_cells(table: Table, index: int) -> list[Any]:
+    """Return a column as numbers if it is, and else as texts with their outer spaces."""
+    cells = as_typed(table.texts(index))
+    if index in table.untrimmed and all(isinstance(cell, str) for cell in cells):
+        return list(map(valid_text, table.untrimmed[index].to_pylist()))
+    return cells
 
 
 def _kept_indices(table: Table, names: Names) -> list[int]:

@@ -86,7 +86,7 @@ def export(
         "preprocessing": network.schema.to_dict(),
         "nystrom_version": __version__,
     }
-    about |= {"outputs": list(expected), "coverage": coverage or None}
+    about |= {"outputs": list(expected), "coverage": float(str(coverage)) if coverage else None}
     if network.schema.image:
         about["image_steps"] = describe_steps(network.schema.image)
     free = {0: "batch", 1: "tokens"} if network.schema.is_text else {0: "batch"}

@@ -57,6 +57,7 @@ class Table:
         images: For each column of images in memory, the image that each of its cells stands for.
         input_names: The names that were made up for inputs that came without any.
         target_names: The columns that the source marks as its targets.
+        untrimmed: The columns in which some cell has outer spaces, as they were typed.
         readings: How each ambiguous column has been read so far. The parts of one file share this.
         reads_units: Whether numbers with one unit throughout are numbers. Earlier encodings took them for words.
     """
@@ -72,6 +73,7 @@ class Table:
     images: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     input_names: Sequence[str] = ()
     target_names: Sequence[str] = ()
+    untrimmed: Mapping[int, pa.Array] = field(default_factory=dict)
     readings: dict[str, str] | None = None
     reads_units: bool = True
 
@@ -85,7 +87,13 @@ class Table:
         """Make a table from Arrow columns of any type."""
         given = list(columns)
         names = [normalize_text(name) for name in names]
-        return cls(source, names, list(map(numbers_or_text, given)), row_numbers, [cells.type for cells in given])
+        trimmed = list(map(numbers_or_text, given))
+        untrimmed = {
+            index: cells.cast(pa.large_string()).fill_null("")
+            for index, cells in enumerate(given)
+            if cells.type in (pa.string(), pa.large_string()) and pc.any(pc.not_equal(cells, trimmed[index])).as_py()
+        }
+        return cls(source, names, trimmed, row_numbers, [cells.type for cells in given], untrimmed=untrimmed)
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -112,7 +120,9 @@ class Table:
     def filter(self, kept: np.ndarray) -> Table:
         columns = StoredColumns(len(self.names), lambda index: self.columns[index].filter(kept))
         on_disk = isinstance(self.columns, StoredColumns)
-        return replace(self, columns=columns if on_disk else list(columns), row_numbers=self.row_numbers[kept])
+        untrimmed = {index: cells.filter(kept) for index, cells in self.untrimmed.items()}
+        filtered = columns if on_disk else list(columns)
+        return replace(self, columns=filtered, row_numbers=self.row_numbers[kept], untrimmed=untrimmed)
 
     def find(self, name: str) -> int | None:
         """Return the index of the column with this very name, or else with it in another case or spacing."""
