@@ -102,6 +102,7 @@ def from_hugging_face(folder, model_type, config, processor, processing=None, **
     processor.save_pretrained(folder)
 
     def preprocess(images, **options):
+        images = [np.atleast_3d(np.array(image)) if image.mode == "L" else image for image in images]
         return processor(images=images, return_tensors="pt", **options).pixel_values
 
     return HuggingFace(str(folder), **settings), model, preprocess

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -106,7 +107,9 @@ def _measured(processor: Any, configured: list[int]) -> Blueprint:
     """
     channels, height, width = configured
     images = [Image.new("L" if channels == 1 else "RGB", (width, height), name) for name in ("black", "white", "red")]
-    pixels = processor(images=images, return_tensors="pt")["pixel_values"]
+    # Before version 5, a processor takes a grey image only as an array with an axis for its one channel.
+    inputs = [np.atleast_3d(np.array(image)) for image in images] if channels == 1 else images
+    pixels = processor(images=inputs, return_tensors="pt")["pixel_values"]
     *_, rows, columns = pixels.shape
     black, white, red = pixels[:, :, rows // 2, columns // 2].double()
     return {
