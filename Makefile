@@ -21,11 +21,20 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2
 
-# The oldest declared data libraries go into a folder of their own, which hides the newer ones.
-test-lowest: .venv/installed
-	rm -rf .venv/lowest
-	pins=$$($(BIN)/python .ci/lowest.py) && $(BIN)/python -m pip install --quiet --no-deps --target .venv/lowest $$pins
-	PYTHONPATH=$(CURDIR)/.venv/lowest $(BIN)/pytest tests/data tests/backbones
+# The tests that lean most on a library. `make test-lowest LOWEST_TESTS=tests` runs them all.
+LOWEST_TESTS ?= tests/data tests/backbones tests/released/test_transformers.py tests/released/test_format3.py \
+	tests/answers/test_recipes.py tests/answers/test_services.py tests/few_labels/test_graph.py tests/ops/test_distances.py
+
+# The oldest declared version of every library, in an environment of its own.
+test-lowest: .venv/lowest/installed
+	.venv/lowest/bin/pytest --numprocesses 2 $(LOWEST_TESTS)
+
+.venv/lowest/installed: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
+	.venv/lowest/bin/python -m pip install --quiet --no-compile --only-binary :all: \
+		--constraint .venv/lowest/constraints.txt --editable ".[timm,onnx,postgres,test]"
+	touch $@
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,32 +1,27 @@
-"""Print, as pins for pip, the lowest versions of the data libraries that pyproject.toml allows."""
+"""Print, as constraints for pip, the lowest version of each library that pyproject.toml allows."""
 
+import re
 import tomllib
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
-LIBRARIES = (
-    "numpy",
-    "openpyxl",
-    "pandas",
-    "pillow",
-    "pyarrow",
-    "scikit-learn",
-    "scipy",
-    "sqlalchemy",
-    "timm",
-    "xopen",
-)
-#: pandas 2 needs these, and an environment made for pandas 3 lacks them.
-COMPANIONS = ("pytz", "tzdata")
+_FLOOR = re.compile(r"(?P<name>[\w.-]+)(\[.*\])?>=(?P<version>[\w.]+)")
 
 
 def declared_floors() -> dict[str, str]:
+    """Return the floors of all that users install. The developers' tools may be of any version."""
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirements = map(Requirement, project["dependencies"] + project["optional-dependencies"]["timm"])
-    return {entry.name: bound.version for entry in requirements for bound in entry.specifier if bound.operator == ">="}
+    requirements = project["dependencies"]
+    for extra, names in project["optional-dependencies"].items():
+        if extra not in ("test", "dev", "all"):
+            requirements += names
+    floors = {}
+    for requirement in requirements:
+        if not (floor := _FLOOR.match(requirement)):
+            raise SystemExit(f"{requirement} has no lowest version. Give it one in pyproject.toml.")
+        floors[floor["name"]] = floor["version"]
+    return floors
 
 
 if __name__ == "__main__":
-    floors = declared_floors()
-    print(*(f"{name}=={floors[name]}" for name in LIBRARIES), *COMPANIONS)
+    for name, version in declared_floors().items():
+        print(f"{name}=={version}")

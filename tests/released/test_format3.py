@@ -19,5 +19,5 @@ def test_a_checkpoint_answers_as_before(tmp_path, name):
     # Contributions are estimates, whose sampled rows may change with rounding.
     estimated = list(stored.filter(regex="baseline|contribution"))
     pd.testing.assert_frame_equal(found.drop(columns=estimated), stored.drop(columns=estimated), rtol=1e-3, atol=1e-4)
-    assert (found[estimated] - stored[estimated]).abs().sum(axis=None) < 0.2 * stored[estimated].abs().sum(axis=None)
+    assert (found[estimated] - stored[estimated]).abs().sum().sum() < 0.2 * stored[estimated].abs().sum().sum()
     assert not model.drift(tmp_path / "new.csv").empty
