@@ -72,13 +72,15 @@ def test_an_axis_writes_its_ticks_alike():
     assert "2000" in [text for _, text in layout.x_ticks]
 
 
-@pytest.mark.parametrize(("count", "title"), [(10, "Confusion"), (32, "Commonest confusions")])
+@pytest.mark.parametrize(("count", "title"), [(10, "Confusion"), (32, "Commonest confusions"), (3, "Labels")])
 def test_many_long_names_fit_the_page(count, title, page, tmp_path):
     random = np.random.default_rng(0)
     labels = np.arange(1200) % count
     x = random.normal(size=(count, 2))[labels] + random.normal(size=(1200, 2)) / 3
     rows = pd.DataFrame(x, columns=["<b>" + "Unbroken" * 8, "b"])
     rows["label"] = [f"<b>balance_not_updated_after_{'cheque' * 5}_{label}" for label in labels]
+    if title == "Labels":
+        rows["label"] += np.where(rows.b > 0, "|urgent", "")
     show(page, nystrom.fit(rows[:800], **LINEAR).report(rows[800:], tmp_path / "r.html"))
     assert cells(page, title)
     check_layout(page)

@@ -90,8 +90,10 @@ def score_figure(
         axes.set(ylabel=label(results, measure), yscale="log" if measure == "kernel_error" else "linear")
     if measure == "kernel_error":
         _plain_ticks(panels[0].yaxis)
-    side = "outside lower center" if narrow else "outside right center"
-    figure.legend(*panels[0].get_legend_handles_labels(), loc=side, frameon=False, fontsize=9)
+    handles, names = panels[0].get_legend_handles_labels()
+    figure.legend(
+        handles, names, loc="outside lower center" if narrow else "outside right center", frameon=False, fontsize=9
+    )
     figure.suptitle(_text(results.data))
     return figure
 

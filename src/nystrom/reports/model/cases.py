@@ -58,7 +58,7 @@ class CaseWriter:
             if target == prediction:
                 continue
             name = rows.ids[index]
-            found = index if is_aligned else source and source.index_of(name)
+            found = source.index_of(name) if source and not is_aligned else index
             if source is None or found is None:
                 cases.append(Case(name, None, target, prediction, size, None, ()))
                 continue

@@ -11,6 +11,8 @@ from matplotlib.ticker import MaxNLocator
 #: The edges of the plotting area, in a picture of 360 by 260.
 LEFT, RIGHT, TOP, BOTTOM = 62, 345, 10, 200
 NAME_LENGTH = 12
+#: The columns of a table, and the characters of its numbers, that fit 390 pixels at the usual size.
+ROOMY_COLUMNS, ROOMY_CHARACTERS = 5, 36
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,13 @@ class Sheet:
     shades: Sequence[Sequence[float]] = ()
     hints: Sequence[str] = ()
     text_columns: int = 1
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its numbers need small type to fit a phone."""
+        columns = list(zip(*self.rows, strict=True))[self.text_columns :]
+        widths = [max(map(len, " ".join(column).split()), default=0) for column in columns]
+        return len(self.header) > ROOMY_COLUMNS or sum(widths) > ROOMY_CHARACTERS
 
 
 Exhibit = Chart | Sheet

@@ -6,7 +6,7 @@ from nystrom.core.messages import PERCENTAGES
 
 SIGNIFICANT_DIGITS, MOST_DECIMALS = 3, 12
 #: Larger numbers get an exponent, since their digits would not fit a table.
-LARGEST_PLAIN = 1e12
+LARGEST_PLAIN = 1e10
 #: The metrics that have no unit, and lie near 0 to 1.
 UNITLESS = ("auc", "average_precision", "brier", "r2")
 

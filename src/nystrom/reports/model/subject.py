@@ -32,12 +32,16 @@ def facts(network: Network, about: Mapping[str, Any], data: str) -> dict[str, st
     lines = {
         "Target": f"{target_name(network.schema)}: {_task(network)}",
         "Data": data,
-        "Model": _model(network, about),
+        "Model": describe_model(network, about),
         "Fitted on": fitted_on,
         "Run": about.get("run_id") or "not tracked",
         "Written": date.today().isoformat(),
     }
     return {name: text for name, text in lines.items() if text}
+
+
+def describe_target(network: Network) -> str:
+    return f"{target_name(network.schema)} ({_task(network)})"
 
 
 def _task(network: Network) -> str:
@@ -49,7 +53,8 @@ def _task(network: Network) -> str:
     return "a number" if task.n_outputs == 1 else f"{task.n_outputs} numbers"
 
 
-def _model(network: Network, about: Mapping[str, Any]) -> str:
+def describe_model(network: Network, about: Mapping[str, Any]) -> str:
+    """Return the heads that predict, their inputs and any encoders."""
     schema = network.schema
     head = " and ".join(dict.fromkeys(_predicting_heads(network.head)))
     if schema.image:

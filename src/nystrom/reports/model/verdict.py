@@ -44,7 +44,8 @@ def in_a_sentence(task: Task, rows: Predicted, baseline: Tensor, target: str) ->
 
 def _of_classes(task: Classification, rows: Predicted, baseline: Tensor, target: str) -> str:
     predicted, majority = rows.outputs.argmax(1), int(baseline.argmax())
-    ours, trivial = (rounding.percent(float((each == rows.targets).double().mean())) for each in (predicted, majority))
+    ours = rounding.percent(int((rows.targets == predicted).sum()), len(predicted))
+    trivial = rounding.percent(int((rows.targets == majority).sum()), len(predicted))
     sentence = (
         f"The model predicts {target} correctly for {ours} of the rows. "
         f"Always answering “{task.classes[majority]}” would be right for {trivial}."
