@@ -63,20 +63,19 @@ def ours(train: pd.DataFrame, texts: list[str], seed: int, **settings: object) -
 
 
 def tuned(data: Path, seeds: int) -> Iterator[str]:
-    yield "| Data | Frozen | Fine-tuned | SetFit | Time over SetFit's | With the estimate |"
+    yield "| Data | Frozen | Fine-tuned | SetFit | SetFit's time | Ours over it, with the estimate |"
     for name in ("trec", "sst5"):
         (rows, test), found = read(data, name), []
         for seed in range(min(seeds, TUNED_SEEDS)):
             train, texts = rows.groupby("label").sample(SHOTS, random_state=seed), list(test.text)
             runs = [
                 ours(train, texts, seed, assess=False),
-                ours(train, texts, seed, assess=False, backbone=Text(trainable=True)),
+                ours(train, texts, seed, backbone=Text(trainable=True)),
                 setfit(train, texts, seed),
-                ours(train, texts[:1], seed, backbone=Text(trainable=True)),
             ]
             found.append([(np.mean(guesses == test.label.to_numpy()), seconds) for guesses, seconds in runs])
         accuracies, times = np.array(found).T
-        ratios = f"{times[1].sum() / times[2].sum():.2f} | {times[3].sum() / times[2].sum():.2f}"
+        ratios = f"{times[2].mean():.0f} s | {times[1].sum() / times[2].sum():.2f}"
         yield f"| `{name}` | {' | '.join(map(cell, accuracies[:3]))} | {ratios} |"
 
 

@@ -22,6 +22,7 @@ from tests.samples import (
     write_table,
     write_tables,
 )
+from tests.texts.conftest import TOPICS, sentences, write_encoder
 from tests.training.own_parts import OWN, OWN_DATA
 
 
@@ -56,7 +57,10 @@ TRAINED = {
         "head/nystrom",
     ],
 }
-FITS = TRAINED | CLOSED_FORMS
+TEXTS = ["fit", "--data.path", "texts.csv", "--config", "backbone/text", "--model.backbone.name", "encoder"]
+TEXTS += ["--model.assess", "false", "--data.class_names", json.dumps(TOPICS)]
+TEXT_FITS = {"named": TEXTS, "tuned": [*TEXTS, "--model.backbone.trainable", "true"]}
+FITS = TEXT_FITS | TRAINED | CLOSED_FORMS
 USES = {
     "test": ["test", "--ckpt_path", "latest", "--data.path", "odd.csv"],
     "predict": ["predict", "--ckpt_path", "latest", "--data.path", "odd.csv", "--output", "two.csv"],
@@ -71,6 +75,12 @@ def two_nodes(tmp_path_factory, empty_store, fork):
         shutil.copytree(empty_store, "mlruns")
         write_tables("data", draw=overlapping)
         write_images("images")
+        texts = sentences(60)
+        texts.assign(label=texts.label[:12]).to_csv("texts.csv", index=False)
+        # Dropout would differ between one process and two.
+        config = write_encoder(Path("encoder")) / "config.json"
+        dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+        config.write_text(json.dumps(json.loads(config.read_text()) | dropout))
         for name, count in (("odd.csv", 101), ("one.csv", 1)):
             x, labels = overlapping(count, seed=5)
             write_table(name, x, [["ant", "bee", "cat"][label] for label in labels])
@@ -95,6 +105,15 @@ def test_every_solver_equals_one_process(name, two_nodes, cli):
     x = overlapping(seed=2)[0]
     found, wanted = (nystrom.load(fitted["checkpoint"])(x).softmax(1) for fitted in (results(two_nodes, name), alone))
     torch.testing.assert_close(found, wanted, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", TEXT_FITS)
+def test_texts_and_their_names_are_fitted_as_by_one_process(name, two_nodes, cli):
+    here = ["--data.path", two_nodes / "texts.csv", "--model.backbone.name", two_nodes / "encoder"]
+    models = [nystrom.load(fitted["checkpoint"]) for fitted in (results(two_nodes, name), cli(*TEXT_FITS[name], *here))]
+    x = models[0].preprocess(sentences(30, seed=1))
+    torch.testing.assert_close(*(model.embed(x) for model in models), atol=5e-3, rtol=0)
+    torch.testing.assert_close(*(model(x).softmax(1) for model in models), atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("name", TRAINED)

@@ -1,6 +1,6 @@
 """Class names as examples: an anchor for each class, or the rows that match its name best."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -116,9 +116,9 @@ class NamedRows:
     labels: Tensor
     weights: Tensor
     anchors: Tensor
-    guessed_rows: Tensor
-    probabilities: Tensor
-    accuracy: float
+    guessed_rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
+    accuracy: float = 0.0
     first_feature: int = 0
 
     def after(self, data: Examples) -> Examples:

@@ -20,6 +20,7 @@ from nystrom.few_labels.graph import embed
 from nystrom.few_labels.names import MATCHED_ROWS, NamedRows, Similarities, expected_accuracy
 from nystrom.fitting.cache import backbone_key, cached_features
 from nystrom.fitting.encoder import Encoder
+from nystrom.model.network import Network
 
 #: The unlabelled texts that are compared with the names, and the labelled rows that test the names.
 COMPARED_TEXTS, TESTING_ROWS = 16_384, 256
@@ -67,6 +68,20 @@ class NameMatcher:
         alone = replace(features, world=ProcessGroup())
         found = self._match(encoder, inputs, alone, phrases, bool(needed)) if features.world.rank == 0 else None
         return features.world.broadcast(found)
+
+    def as_texts(self, network: Network, inputs: Examples) -> NamedRows | None:
+        """Return the names as further training texts. They need no test, since tuning teaches what they mean."""
+        schema = network.schema
+        phrases = self.names.phrases(schema.classes)
+        if not (schema.is_text and inputs.task.spreads_labels and (self.names or self.use_label_names)):
+            return None
+        if not are_meaningful(phrases):
+            return None
+        classes, text_format = torch.arange(len(phrases)), schema.blocks[0].format
+        assert isinstance(text_format, TextFormat)
+        return NamedRows(
+            len(inputs.source) + classes, classes, torch.ones(len(classes)), tokenize(phrases, text_format)
+        )
 
     def _match(
         self, encoder: Encoder, inputs: Examples, features: Examples, phrases: list[str], needed: bool

@@ -10,6 +10,7 @@ from nystrom.core.progress import track
 from nystrom.core.sampling import round_robin
 from nystrom.core.slots import parts_of
 from nystrom.examples import Examples
+from nystrom.few_labels.names import NamedRows
 from nystrom.model.network import Network
 from nystrom.solvers.optimizers import one_cycle
 
@@ -19,10 +20,14 @@ BATCH_ROWS, LEAST_IN_CLASS = 32, 4
 EPOCHS, FEW_STEPS, MOST_STEPS = 3, (30, 60), 2000
 #: The kernel's ``γ`` over the mean squared distance, and the ridge penalty.
 SCALE, PENALTY = 1.0, 0.1
+#: The weight of the left-out loss beside the pair loss, for classes.
+LEFT_OUT_WEIGHT = 0.1
 
 
-def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = None) -> None:
-    """Train the backbone, and then freeze it.
+def fine_tune(
+    network: Network, inputs: Examples, learning_rate: float | None = None, names: NamedRows | None = None
+) -> None:
+    """Train the backbone on the labelled rows and on any ``names`` of their classes, and then freeze it.
 
     Every row of a batch is a landmark, and is predicted by the closed-form head on the others. A row that met itself
     among the landmarks would be fitted at once, and teach the backbone nothing. Gradients reach the backbone through
@@ -30,9 +35,10 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
     """
     if int(inputs.strata.bincount(minlength=1).max()) < 2:
         raise InputError("Fine-tuning needs two or more labels a class. Label more, or leave the backbone frozen.")
-    backbone, generator = network.backbone, inputs.generator()
+    backbone, generator, world = network.backbone, inputs.generator(), inputs.world
     least = min(max(len(inputs), FEW_STEPS[0]), FEW_STEPS[1])
     steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), least), MOST_STEPS)
+    inputs = names.after(inputs) if names else inputs
     rate = LEARNING_RATE if learning_rate is None else learning_rate
     # Few labels touch few words, whose vectors would drift from those of their synonyms. They are also slow to update.
     for table in parts_of(backbone, nn.Embedding):
@@ -41,17 +47,30 @@ def fine_tune(network: Network, inputs: Examples, learning_rate: float | None = 
     optimizer = torch.optim.AdamW([{"params": trained, "lr": rate, "peak": rate}], fused=True)
     schedule = one_cycle(optimizer, steps)
     backbone.train()
-    # The ranks would each take the same steps, so the first does, and shares the result.
-    for _ in track(range(steps if inputs.world.rank == 0 else 0), "Fine-tuning"):
+    for _ in track(range(steps), "Fine-tuning"):
         batch = inputs.select(_draw(inputs.strata, generator))
         with torch.enable_grad():
-            _left_out_loss(network.embed(batch.read(batch.rows).to(network.device)), batch).backward()
+            _loss(_embed_shared(network, batch), batch).backward()
+        for parameter in trained:
+            if parameter.grad is not None:
+                parameter.grad = world.sum(parameter.grad)
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
     backbone.end_tuning()
-    inputs.world.broadcast_state(backbone)
+    world.broadcast_state(backbone)
+
+
+def _embed_shared(network: Network, batch: Examples) -> Tensor:
+    """Return the features of a batch that every rank has drawn. Only this rank's share of them carries gradients."""
+    world = batch.world
+    share = batch.rows.tensor_split(world.size)[world.rank]
+    # A rank without a row still passes one, so that it has a gradient, of zero, for every parameter.
+    own = network.embed(batch.read(share if len(share) else batch.rows[:1]).to(network.device))[: len(share)]
+    shares = [each.to(own) for each in world.gather(own.detach().cpu())]
+    shares[world.rank] = own
+    return torch.cat(shares)
 
 
 def _draw(strata: Tensor, generator: torch.Generator) -> Tensor:
@@ -60,6 +79,22 @@ def _draw(strata: Tensor, generator: torch.Generator) -> Tensor:
     chosen = classes[torch.randperm(len(classes), generator=generator)[: BATCH_ROWS // LEAST_IN_CLASS]]
     members = torch.isin(strata, chosen).nonzero()[:, 0]
     return members[round_robin(strata[members], generator)[:BATCH_ROWS]]
+
+
+def _loss(features: Tensor, batch: Examples) -> Tensor:
+    if not batch.task.are_labels(batch.require_targets()):
+        return _left_out_loss(features, batch)
+    return LEFT_OUT_WEIGHT * _left_out_loss(features, batch) + _pair_loss(features, batch)
+
+
+def _pair_loss(features: Tensor, batch: Examples) -> Tensor:
+    """Pull the cosine of two rows to 1 within a class, and to 0 between classes.
+
+    The left-out loss is soon near zero on a few rows, while this one goes on drawing each class together.
+    """
+    units, classes = nn.functional.normalize(features.flatten(1)), batch.dense_targets().to(features)
+    weights = batch.dense_weights().to(features)
+    return weights @ (units @ units.T - classes @ classes.T).square() @ weights / weights.sum().square()
 
 
 def _left_out_loss(features: Tensor, batch: Examples) -> Tensor:
