@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,18 @@ def test_commands_keep_their_flags(command, flags, capsys):
         with pytest.raises(SystemExit):
             main([each, "--help"])
     assert set(flags) <= set(capsys.readouterr().out.replace(",", " ").split())
+
+
+def test_the_short_help_names_every_setting_and_only_real_ones(capsys):
+    def flags(option):
+        with pytest.raises(SystemExit):
+            main(["fit", option])
+        text = capsys.readouterr().out
+        return set(re.findall(r"--\w+(?:\.\w+)?", text)), len(text.splitlines())
+
+    (short, lines), (full, _) = flags("--help"), flags("--help_all")
+    assert lines <= 100 and short - full <= {"--help_all"}
+    assert {flag for flag in full if flag.startswith(("--data.", "--model."))} - short <= {"--data.help"}
 
 
 def test_shipped_configs_keep_their_names():

@@ -143,3 +143,13 @@ def test_estimators_take_numpy_scalars():
     expected = NystromClassifier(kernel="poly", **plain).fit(X, LABELS)
     found = NystromClassifier(kernel=np.str_("poly"), learn_landmarks=np.False_, **scalars).fit(X, LABELS)
     np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X))
+
+
+def test_settings_and_questions_may_be_pandas_values(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(note=" padded", y=np.where(LABELS, "p", "q"))
+    weights = pd.Series({"q": np.float32(3), "p": np.float32(1)})
+    given = nystrom.fit(frame, frame.columns[-1:], class_weight=weights, kinds=pd.Series({"a": "number"}), **QUICK)
+    plain = nystrom.fit(frame, "y", class_weight={"p": 1, "q": 3}, **QUICK)
+    answers = nystrom.load(given.save(tmp_path / "m.ckpt")).predict(frame, keep=frame.columns[3:4])
+    pd.testing.assert_frame_equal(answers, plain.predict(frame, keep="note"))
+    assert set(answers.note) == {" padded"}

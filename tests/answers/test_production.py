@@ -113,7 +113,7 @@ def test_contributions_are_shapley_values_and_add_up(churn):
         return churn.predict(mixed, probabilities=True)["probability:yes"]
 
     exact = np.array([exact_shapley(predict, row, background) for _, row in rows.iterrows()])
-    assert np.abs(values - exact).sum(axis=None) < 0.05 * np.abs(exact).sum()
+    assert np.abs(values - exact).sum().sum() < 0.05 * np.abs(exact).sum()
 
 
 def test_importances_are_the_mean_sizes_of_the_contributions(prices):

@@ -174,7 +174,9 @@ class Model(Network):
         source = Source(split.rows, raw.get(name, raw.get("train")))
         predicted = None
         if split.targets is not None:
-            predicted = Predicted(split.rows.ids, split.targets, self._outputs(split), source, split.groups)
+            predicted = Predicted(
+                split.rows.ids, split.targets, self._outputs(split), source, split.groups, split.weights
+            )
         if fitted_on := predicted is not None and self._was_fitted_on(split):
             warn(FLATTERING)
         findings = Findings(

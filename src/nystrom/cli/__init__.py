@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nystrom import __version__
+from nystrom.cli.help import FIT_HELP
 from nystrom.core.errors import nearest
 
 __all__ = ["main"]
@@ -42,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(USAGE.format(commands="\n".join(f"  {name:<10}{text}" for name, (_, text) in COMMANDS.items())))
     elif command == "--version":
         print(f"nystrom {__version__}")
+    elif command == "fit" and {"-h", "--help"} & set(rest):
+        print(FIT_HELP)
+        raise SystemExit(0)
     elif command not in COMMANDS:
         print(f"Error: there is no command {command!r}. {nearest(command, COMMANDS)}", file=sys.stderr)
         raise SystemExit(2)

@@ -26,7 +26,7 @@ _FIT_SETTINGS = (
 )
 _SETTINGS = (
     "--data.path names the data; left out, it is that of the fit. --trainer.devices and the other settings that "
-    "`nystrom fit --help` lists are flags too."
+    "`nystrom fit --help_all` lists are flags too."
 )
 
 
@@ -61,7 +61,7 @@ class Request:
 def refuse_missing_files(arguments: Sequence[str]) -> None:
     """Refuse a config, a checkpoint or data that is not there, before any slow import."""
     names = [each.partition("=")[0] for each in arguments]
-    if any(name == "-h" or name.endswith(("--help", ".help", "--print_config")) for name in names):
+    if any(name == "-h" or name.endswith(("--help", "--help_all", ".help", "--print_config")) for name in names):
         return
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-c", "--config", action="append", default=[])
@@ -92,8 +92,8 @@ def make_parser(command: str) -> Parser:
 
 
 def parse_request(command: str, parser: Parser, arguments: Sequence[str]) -> Request:
-    """Stack the checkpoint's config, the ``--config`` files and the flags. ``--help`` prints and exits."""
-    if command == "fit" and {"-h", "--help"} & set(arguments):
+    """Stack the checkpoint's config, the ``--config`` files and the flags. ``--help_all`` prints and exits."""
+    if command == "fit" and "--help_all" in arguments:
         print(parser.format_help() + "\nSettings, which a config file may hold too:\n")
         _resolve(command, {}, ["--help"], ())
     options, flags = parser.parse_with_settings(arguments)

@@ -100,7 +100,8 @@ def resolve(command: str, config: Config, flags: Sequence[str], allow_import: Se
     _check_flags(config, flags, allow_import)
     # Quoted throughout, so that the parser's own YAML dialect retypes nothing.
     text = yaml.safe_dump(config, default_style='"', default_flow_style=True, sort_keys=False, width=math.inf)
-    with guarded_parsing([*LIGHTNING_PARTS, "lightning.fabric.plugins", *allow_import], "See `nystrom fit --help`."):
+    allowed = [*LIGHTNING_PARTS, "lightning.fabric.plugins", *allow_import]
+    with guarded_parsing(allowed, "See `nystrom fit --help_all`."):
         resolved = _Reader(command, ["--config", text, *flags], own_data=own_data).settings()
     check_names(resolved, allow_import)
     return resolved

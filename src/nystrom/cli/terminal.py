@@ -64,7 +64,7 @@ class Parser(argparse.ArgumentParser):
         """Add the flags that must be known before any config is read."""
         self.add_argument("-c", "--config", action="append", default=[], help="A file, or a shipped name. They stack.")
         self.add_import_flag()
-        self.epilog = "Settings such as --data.path are flags too; `nystrom fit --help` lists them."
+        self.epilog = "Settings such as --data.path are flags too; `nystrom fit --help_all` lists them."
 
     def add_switch(self, flag: str, about: str, default: bool | None = False) -> None:
         """Add a flag that takes true or false, as settings do, and means true by itself."""
@@ -181,7 +181,9 @@ def print_summary(title: str, metrics: Mapping[str, float], **lines: object) -> 
     """Print a title, then one aligned line for each metric and each further keyword."""
     rows = {name: shown(name, value) for name, value in metrics.items()} | lines
     width = max(map(len, rows), default=0)
-    print("\n".join([title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())]))
+    print(title)
+    for name, value in rows.items():
+        print(f"  {name:<{width}}  " + str(value).replace("\n", "\n" + " " * (width + 4)))
 
 
 def write_results(path: str | None, run_id: str | None, checkpoint: Path | None, **entries: Any) -> None:

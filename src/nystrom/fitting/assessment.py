@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nystrom.core.messages import notice, warn
+from nystrom.core.messages import listed, notice, warn
 from nystrom.core.precision import float32_products
 from nystrom.core.sources import Stacked
 from nystrom.data import Rows
@@ -61,8 +61,24 @@ def keep_no_labels(feed: Feed) -> None:
     """End a fit from class names alone, which has no row to keep and no estimate."""
     network = feed.network
     network.evidence.fill("baseline", torch.zeros(network.task.n_outputs, device=network.device))
-    if "val" not in feed.inputs:
-        warn(f"There are no labels, so this model's accuracy is not known. {LABELLING_ADVICE}")
+    if "val" in feed.inputs:
+        notice("The validation rows score the model, but ranges and explanations need labelled training rows.")
+        return
+    warn(f"There are no labels, so this model's accuracy is not known. {LABELLING_ADVICE}")
+    if not network.head.solved:
+        warn("Without labels, a head that needs epochs cannot be calibrated. Its confidence is too high.")
+
+
+def warn_of_unlabelled_classes(feed: Feed) -> None:
+    """Name the classes that have only their name, where others have labels."""
+    if not feed.class_names:
+        return
+    seen = set(torch.cat([feed.inputs[name].strata for name in ("train", "val") if name in feed.inputs]).tolist())
+    if seen and (names := [name for index, name in enumerate(feed.network.classes) if index not in seen]):
+        warn(
+            f"No row is labelled {listed(names)}. Such a class is predicted from its name alone, "
+            "and scores and ranges do not cover it. Label a few rows of each."
+        )
 
 
 @torch.no_grad()

@@ -13,33 +13,30 @@ from nystrom.backbones.images.image_text import ImageText
 from nystrom.core.checkpoints import is_finite
 from nystrom.core.clock import seconds_left, share_of_time, time_limit
 from nystrom.core.errors import InputError
-from nystrom.core.messages import counted, hushed, listed, notice, warn
-from nystrom.core.precision import float32_products
+from nystrom.core.messages import counted, hushed, notice
 from nystrom.core.progress import track
-from nystrom.core.slots import parts_of
-from nystrom.core.sources import Excerpt
 from nystrom.core.threads import sharing_cores
 from nystrom.data import Schema
 from nystrom.examples import Examples
-from nystrom.features import FeatureMap
-from nystrom.few_labels.names import NamedRows
-from nystrom.few_labels.soft_labels import add_soft_labels
-from nystrom.fitting.assessment import keep_calibration_data, keep_no_labels, with_novelty_signals
-from nystrom.fitting.calibration import calibrate, calibrate_on_soft_labels
+from nystrom.fitting.assessment import (
+    keep_calibration_data,
+    keep_no_labels,
+    warn_of_unlabelled_classes,
+    with_novelty_signals,
+)
+from nystrom.fitting.calibration import calibrate
 from nystrom.fitting.class_names import NameMatcher
 from nystrom.fitting.data import SplitData
 from nystrom.fitting.encoder import Encoder
 from nystrom.fitting.feed import Feed
 from nystrom.fitting.fine_tuning import fine_tune
 from nystrom.fitting.settings import ModelSettings
-from nystrom.heads.base import Head, fit_head
+from nystrom.fitting.solving import encoded_sample, refit, solve, solve_with_validation
+from nystrom.heads.base import Head
 from nystrom.model.network import Network
-from nystrom.solvers.out_of_fold import OutOfFold, predict_validation
+from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.splitting.splitter import LEAST_ROWS
-from nystrom.tasks import Tweedie
 
-#: A backbone that is about to change is not worth running over more rows than this.
-TRAINABLE_START_ROWS = 4096
 #: The share of a time limit that fitting may take. Scoring and calibrating have the rest.
 FITTING_SHARE = 0.85
 
@@ -102,18 +99,18 @@ def start(settings: ModelSettings, feed: Feed, *, with_validation: bool = False)
     inputs.world.broadcast_state(backbone)
     network.fit_scaling(inputs)
     if backbone.tunes_first:
-        fine_tune(network, inputs, settings.backbone_learning_rate)
+        fine_tune(network, inputs, settings.backbone_learning_rate, feed.names.as_texts(network, inputs))
     if with_validation:
-        return _solve_with_validation(settings, feed, inputs)
+        return solve_with_validation(settings, feed, inputs)
     if not backbone.trainable:
-        return _solve(settings, feed, feed.encoder.encode(inputs))
+        return solve(settings, feed, feed.encoder.encode(inputs))
 
     # Fresh batch norm would give other features at the first step than those that the head was started on.
     if not backbone.has_batch_statistics:
         torch.optim.swa_utils.update_bn([inputs.sample(256).to(network.device)], backbone)
     inputs.world.broadcast_state(backbone)
     features = replace(feed.encoder.encode(inputs), backbone_trainable=True)
-    held_out = _solve(settings, feed, _encoded_sample(features))
+    held_out = solve(settings, feed, encoded_sample(features))
     network.keep_landmarks(inputs.source)
     return held_out
 
@@ -158,20 +155,16 @@ def finish(
         refits = _refits(settings, feed, data)
         if refits and data and not refitted:
             with share_of_time(FITTING_SHARE):
-                own = _refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
+                own = refit(settings, feed, keep_metric=data.leave_one_out_is_valid()) or own
         held_out = (folds or validation or own) if leaks else own
         factor, shift = calibrate(network, held_out, settings.metric)
         own, validation, folds = (each and each.scaled(factor, shift) for each in (own, validation, folds))
         if refits and validation:
             network.keep_validation(validation.data, validation.outputs)
 
-    _warn_of_unlabelled_classes(feed)
+    warn_of_unlabelled_classes(feed)
     if not feed.inputs["train"]:
         keep_no_labels(feed)
-        if validation:
-            notice("The validation rows score the model, but ranges and explanations need labelled training rows.")
-        if not (network.head.solved or validation):
-            warn("Without labels, a head that needs epochs cannot be calibrated. Its confidence is too high.")
     elif data and settings.assess:
         if not calibrates_on_folds:
             with share_of_time(FITTING_SHARE):
@@ -237,51 +230,6 @@ def fit_to_features(head: Head, features: Examples, **settings: Any) -> Feed:
     return feed
 
 
-@float32_products()
-def _solve(
-    settings: ModelSettings, feed: Feed, features: Examples, keep_metric: bool = False, *, refits: bool = False
-) -> OutOfFold | None:
-    """Weigh the classes, spread the labels over any unlabelled rows, and fit the head to the result."""
-    network, head = feed.network, feed.network.head
-    features = replace(features, column_ids=network.column_ids, index_features=network.index_features)
-    features = replace(features, time_features=network.time_features)
-    features = features.weighted(settings.class_weight)
-    named = feed.names.named_rows(feed.encoder, feed.inputs["train"], features) if feed.names else None
-    labelled = named.after(features) if named else features
-    soft = add_soft_labels(labelled, settings.class_prior, named, calibrate=head.solved)
-    if soft or named:
-        feed.replace_labels(soft.examples if soft else labelled, named)
-    if soft is None:
-        own = fit_head(head, _without_idle_pool(labelled, head), keep_metric)
-        return _without_named_rows(own, named) if own and named else own
-    # What the head holds out itself are mostly guesses, and so tells how well it copies those.
-    against_guesses = fit_head(head, soft.examples, keep_metric)
-    if head.solved and not (features.validation or refits):
-        calibrate_on_soft_labels(head, soft, against_guesses)
-    return predict_validation(head, features.validation) if head.solved else None
-
-
-def _warn_of_unlabelled_classes(feed: Feed) -> None:
-    seen = {
-        int(index) for name in ("train", "val") if name in feed.inputs for index in feed.inputs[name].strata.unique()
-    }
-    if not (feed.class_names and seen):
-        return
-    if names := [name for index, name in enumerate(feed.network.classes) if index not in seen]:
-        warn(
-            f"No row is labelled {listed(names)}. Such a class is predicted from its name alone, "
-            "and scores and ranges do not cover it. Label a few rows of each."
-        )
-
-
-def _without_named_rows(own: OutOfFold, named: NamedRows) -> OutOfFold | None:
-    """Only real labels may calibrate and score a model."""
-    if own.method not in ("leave_one_out", "cross_validation"):
-        return own
-    real = own.select(~torch.isin(own.data.rows, named.rows))
-    return OutOfFold.of(real.data, real.outputs, own.method) if len(real.data) else None
-
-
 def _refits(settings: ModelSettings, feed: Feed, data: SplitData | None) -> bool:
     """Whether the model that the fit ends with has learned from the validation rows too."""
     return settings.refit and feed.network.head.gains_from_refit and data is not None and data.has_default_validation
@@ -297,72 +245,10 @@ def _takes_validation_rows(settings: ModelSettings, feed: Feed, data: SplitData 
     network, train = feed.network, feed.training(settings.use_unlabeled)
     if not (data and _refits(settings, feed, data) and network.head.holds_back_rows and data.rows_are_independent):
         return False
-    # Each round of reweighting passes a row's target on to its neighbours' working targets, and so back to itself.
-    if isinstance(network.task, Tweedie):
+    if network.task.flatters_leave_one_out:
         return False
     # Few rows can spare none from learning the metric, and their refit costs little.
     if len(train) < LEAST_ROWS or len(train.unlabeled) or not network.backbone.untouched:
         return False
     # A validation row must not be merged with a training row.
     return not torch.isin(feed.inputs["val"].hashes(), train.hashes()).any()
-
-
-def _solve_with_validation(settings: ModelSettings, feed: Feed, inputs: Examples) -> OutOfFold | None:
-    network, validation = feed.network, feed.inputs["val"]
-    joined = replace(inputs.joined(validation), validation=None)
-    own = _solve(
-        settings, feed, feed.encoder.encode(replace(joined, held_back=torch.arange(len(joined)) >= len(inputs)))
-    )
-    assert own is not None
-    # Copies were merged into one row, whose output they share. Outliers were left out, and are predicted as new rows.
-    held = own.select(~own.data.usable)
-    hashes, known = validation.hashes(), replace(validation, rows=held.data.rows).hashes()
-    outputs = held.outputs.new_zeros(len(validation), network.task.n_outputs)
-    found = torch.isin(hashes, known)
-    outputs[found] = held.outputs[known.argsort()[torch.searchsorted(known.sort().values, hashes[found])]]
-    if not found.all():
-        outputs[~found] = feed.encoder.encode(validation.select(~found)).apply(network.head).cpu()
-    network.keep_validation(validation, outputs.to(network.device))
-    return own
-
-
-def _refit(settings: ModelSettings, feed: Feed, *, keep_metric: bool) -> OutOfFold | None:
-    """Fit the head again with the validation rows too.
-
-    Args:
-        keep_metric: Only solve again. That is not enough for later rows or other groups, which may have new categories.
-    """
-    inputs = feed.training(settings.use_unlabeled)
-    assert inputs.validation is not None
-    inputs = replace(inputs.joined(inputs.validation), validation=None)
-    if not (keep_metric or feed.network.backbone.trainable):
-        feed.network.fit_scaling(inputs)
-        feed.encoder = replace(feed.encoder)
-    head = feed.network.head
-    earlier = head.output_scale.clone()
-    with hushed():
-        own = _solve(settings, feed, feed.encoder.encode(inputs), keep_metric, refits=True)
-    if not inputs.task.log_outputs:
-        return own
-    # The temperature may come from predictions of before the refit, so the logits keep their scale.
-    factor = float((earlier / head.output_scale).mean())
-    head.output_scale.copy_(earlier)
-    return own and own.scaled(factor)
-
-
-def _without_idle_pool(data: Examples, head: Head) -> Examples:
-    """Where guesses were dropped, give the model of the labels alone, unless more landmarks were asked for."""
-    needed = any(part.least_rows > len(data) for part in parts_of(head, FeatureMap))
-    idle = len(data.unlabeled) and len(data.strata.unique()) > 1 and not needed
-    return replace(data, unlabeled=data.unlabeled[:0]) if idle else data
-
-
-def _encoded_sample(data: Examples) -> Examples:
-    """Return a stratified sample, encoded once. It has unlabelled rows only if it has every labelled one."""
-    rows = data.candidates()[:TRAINABLE_START_ROWS].sort().values
-    return replace(
-        data.select(torch.isin(data.rows, rows)),
-        source=Excerpt(rows, replace(data, rows=rows).apply(lambda x: x)),
-        unlabeled=data.unlabeled[torch.isin(data.unlabeled, rows)],
-        validation=data.validation and _encoded_sample(data.validation),
-    )

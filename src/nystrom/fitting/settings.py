@@ -68,7 +68,7 @@ class ModelSettings(Configurable):
         assess: bool = True,
         preset: Literal["fast", "balanced", "best"] = "balanced",
         time_limit: float | None = None,
-        objective: Literal["squared_error", "poisson", "gamma", "tweedie"] | None = None,
+        objective: Objective | None = None,
         use_label_names: bool = True,
         image_text_model: str = IMAGE_TEXT_MODEL,
     ) -> None:

@@ -180,6 +180,28 @@ class Head(SlotModule, ABC):
         return folded
 
 
+class WrappingHead(Head):
+    """A head that prepares the rows for another, and is fitted as that one needs."""
+
+    head: Head
+
+    @property
+    def solved(self) -> bool:
+        return self.head.solved
+
+    @property
+    def refinable(self) -> bool:
+        return self.head.refinable
+
+    @property
+    def gains_from_refit(self) -> bool:
+        return self.head.gains_from_refit
+
+    @property
+    def takes_indices(self) -> bool:
+        return self.head.takes_indices
+
+
 def fit_head(head: Head, data: Examples, keep_metric: bool = False) -> OutOfFold | None:
     """Fit a head for the caller to calibrate. Return its out-of-fold outputs, or else those for the validation rows."""
     if type(head).create is Head.create and type(head).initialize is Head.initialize:

@@ -55,8 +55,7 @@ def misleading_clocks(data: Examples) -> Tensor:
     if data.times is None or len(data) < LEAST_ROWS or not BoostedTreesHead.suits(data.task):
         return none
     clocks, rows = find_clocks(data)[0], replace(data.at_most(JUDGED_ROWS), validation=None, groups=None)
-    assert rows.times is not None
-    quarters = torch.bucketize(rows.times, rows.times.sort().values[[len(rows) // 2, 3 * len(rows) // 4]], right=True)
+    quarters = rows.splitter.last_quarters()
     if not len(clocks) or quarters.bincount(minlength=3).min() < LEAST_ROWS // 8:
         return none
 

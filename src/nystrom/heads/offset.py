@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from nystrom.core.inputs import INDEX_SCALE
 from nystrom.examples import Examples
-from nystrom.heads.base import Head, fit_head
+from nystrom.heads.base import Head, WrappingHead, fit_head
 from nystrom.heads.folded import Offset, split_exposure
 from nystrom.solvers.out_of_fold import OutOfFold
 from nystrom.tasks import Tweedie
 
 
-class OffsetHead(Head):
+class OffsetHead(WrappingHead):
     """``head(x) + log(exposure)``: the head learns the rate for one unit. ``--data.exposure`` adds this to any head.
 
     Args:
@@ -63,19 +63,3 @@ class OffsetHead(Head):
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         # The factor is 1, since these tasks have no scale and no temperature.
         return Offset(self.head.fold(torch.ones_like(factor), offset), self.feature)
-
-    @property
-    def solved(self) -> bool:
-        return self.head.solved
-
-    @property
-    def refinable(self) -> bool:
-        return self.head.refinable
-
-    @property
-    def gains_from_refit(self) -> bool:
-        return self.head.gains_from_refit
-
-    @property
-    def takes_indices(self) -> bool:
-        return self.head.takes_indices

@@ -10,7 +10,7 @@ from nystrom.core.clock import share_of_time
 from nystrom.core.messages import notice, warn
 from nystrom.core.sampling import trim_weights
 from nystrom.examples import Examples
-from nystrom.heads.base import Head, fit_calibrated, fit_head
+from nystrom.heads.base import Head, WrappingHead, fit_calibrated, fit_head
 from nystrom.heads.clocks import misleading_clocks
 from nystrom.heads.folded import Extrapolated, extrapolate
 from nystrom.heads.table import TableHead
@@ -22,7 +22,7 @@ from nystrom.splitting.splitter import Splitter
 WIDE_FOLDS = 3
 
 
-class RobustHead(Head):
+class RobustHead(WrappingHead):
     """Fits ``head`` without outlying targets and with copies merged, and follows a linear trend beyond the data.
 
     A kernel falls back to the mean far from its landmarks. So ``head`` sees each input cut to its training range, and
@@ -105,22 +105,6 @@ class RobustHead(Head):
     def fold_scores(self, factor: Tensor, offset: Tensor) -> nn.Module:
         slopes = self.slopes * factor if len(self.slopes) else self.slopes
         return Extrapolated(self.head.fold(factor, offset), self.low, self.high, slopes, self.reach)
-
-    @property
-    def solved(self) -> bool:
-        return self.head.solved
-
-    @property
-    def refinable(self) -> bool:
-        return self.head.refinable
-
-    @property
-    def gains_from_refit(self) -> bool:
-        return self.head.gains_from_refit
-
-    @property
-    def takes_indices(self) -> bool:
-        return self.head.takes_indices
 
     @property
     def holds_back_rows(self) -> bool:

@@ -81,14 +81,17 @@ class CalibrationData(SlotModule):
         if "weights" not in self._buffers:
             self.slot("weights", optional=True)
 
+    @property
+    def row_weights(self) -> Tensor | None:
+        return self.weights.cpu() if self.weights.numel() else None
+
     def estimate(self, task: Task, metric: str) -> Estimate | None:
         """Return the score on the held-out rows, if there are any and they define one."""
         if not self.held_out.count:
             return None
         outputs = self.held_out.values.cpu()
         targets = self.held_out.targets.cpu()
-        weights = self.weights.cpu() if self.weights.numel() else None
-        found = estimate(task, metric, outputs, targets, self.baseline.cpu(), self.groups.cpu(), weights)
+        found = estimate(task, metric, outputs, targets, self.baseline.cpu(), self.groups.cpu(), self.row_weights)
         return found if found.is_finite else None
 
     @property

@@ -67,6 +67,11 @@ class Splitter:
             return draw_group_folds(self.strata, self.groups, count, seed)
         return draw_folds(self.strata, count, seed)
 
+    def last_quarters(self) -> Tensor:
+        """Return 0 for the earlier half of the rows, and 1 and 2 for the quarters after it. Ties stay together."""
+        times = self._start_times()
+        return torch.bucketize(times, times.sort().values[[len(times) // 2, 3 * len(times) // 4]], right=True)
+
     def fold_numbers(self, count: int, seed: int) -> Tensor:
         """Return a fold for every row, for cross-fitting. With times the folds take turns at stretches of time."""
         if self.times is not None:

@@ -59,6 +59,8 @@ class Task(ABC):
     prefers_unit_length: ClassVar[bool] = False
     #: Whether outputs should go on along their trend for inputs beyond the training range.
     follows_trends: ClassVar[bool] = False
+    #: Whether a row's own target reaches its leave-one-out prediction, so that other rows must score a fit.
+    flatters_leave_one_out: ClassVar[bool] = False
     #: Whether outputs are the logarithms of what the link gives, up to a constant.
     log_outputs: ClassVar[bool] = False
     #: Whether errors have a size, which intervals then follow from row to row.

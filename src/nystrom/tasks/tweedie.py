@@ -26,6 +26,8 @@ class Tweedie(Regression):
     directions: ClassVar[dict[str, int]] = {"deviance": -1, **Regression.directions}
     # On the log scale a straight line beyond the data would grow exponentially.
     follows_trends = False
+    # Each round of reweighting passes a row's target on to its neighbours' working targets, and so back to itself.
+    flatters_leave_one_out = True
 
     def outlier_mask(self, targets: Tensor) -> Tensor:
         # A rare large amount is what such a model is for.

@@ -35,6 +35,11 @@ class Estimate:
     def is_finite(self) -> bool:
         return all(map(math.isfinite, (self.value, self.low, self.high, self.baseline)))
 
+    def beats_baseline(self, task: Task) -> bool:
+        """Whether the whole interval is better than the baseline."""
+        direction = task.directions[self.metric]
+        return min(direction * self.low, direction * self.high) > direction * self.baseline
+
     def describe(self, task: Task) -> str:
         value, low, high, baseline = (
             shown(self.metric, each) for each in (self.value, self.low, self.high, self.baseline)

@@ -60,7 +60,9 @@ def findings_of(scored: Evaluation, saved: LoadedCheckpoint) -> Findings:
         module.headline,
         saved.content[KEY],
         f"{counted(len(source.rows), noun)} of {run_name(data)}",
-        Predicted(source.rows.ids, selection.targets, scores.outputs.float(), source, selection.groups),
+        Predicted(
+            source.rows.ids, selection.targets, scores.outputs.float(), source, selection.groups, selection.weights
+        ),
         new=None if held_out or scored.fitted_on else source,
         training=_source(own, "train") if own and "train" in own.dataset.splits else None,
         held_out=held_out,
@@ -98,7 +100,7 @@ def _of_own_data(scoring: Scoring) -> Findings | None:
         module.headline,
         saved.content[KEY],
         f"{counted(evidence.held_out.count, 'row')} of {run_name(scoring.data)}, each while the fit held it out",
-        replace(Predicted.of_kept(evidence.held_out, source), groups=evidence.groups),
+        replace(Predicted.of_kept(evidence.held_out, source), groups=evidence.groups, weights=evidence.row_weights),
         training=training,
         held_out=True,
         from_training=not has_own_file,

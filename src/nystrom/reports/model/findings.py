@@ -84,7 +84,7 @@ class Findings:
         # A fit from class names alone has seen no majority class.
         if evidence.baseline.numel() and not evidence.from_names_alone:
             return evidence.baseline.cpu()
-        return self.network.task.baseline(rows.targets)
+        return self.network.task.baseline(rows.targets, rows.weights)
 
     def headline(self) -> str:
         if self.rows is None:
@@ -95,7 +95,7 @@ class Findings:
 
     def interval(self, rows: Predicted) -> str:
         task = self.network.task
-        found = estimate(task, self.metric, rows.outputs, rows.targets, self._baseline(rows), rows.groups)
+        found = estimate(task, self.metric, rows.outputs, rows.targets, self._baseline(rows), rows.groups, rows.weights)
         if self.overlap and self.overlap.found == len(rows.ids):
             return verdict.with_interval(task, found, "training rows")
         return verdict.with_interval(task, found, "held-out rows" if self.held_out else "rows")

@@ -68,6 +68,7 @@ class Predicted:
     outputs: Tensor
     source: Source | None = None
     groups: Tensor | None = None
+    weights: Tensor | None = None
 
     @classmethod
     def of_kept(cls, kept: KeptRows, source: Source | None) -> Self:
@@ -85,6 +86,7 @@ class Predicted:
             targets=torch.cat([self.targets, other.targets[new]]),
             outputs=torch.cat([self.outputs, other.outputs[new]]),
             groups=None,
+            weights=None,
         )
 
     def _keys(self) -> list[tuple[str, str]]:

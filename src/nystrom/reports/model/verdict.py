@@ -29,6 +29,11 @@ BINARY_BRIER = " Of two classes it is twice what scikit-learn gives."
 
 def in_a_sentence(task: Task, rows: Predicted, baseline: Tensor, target: str) -> str:
     """Say how good the predictions are, to a reader who knows no metric."""
+    sentence = _by_rows(task, rows, baseline, target)
+    return sentence if rows.weights is None else f"{sentence} That counts each row once; the scores follow the weights."
+
+
+def _by_rows(task: Task, rows: Predicted, baseline: Tensor, target: str) -> str:
     if isinstance(task, Classification):
         return _of_classes(task, rows, baseline, target)
     if isinstance(task, MultiLabel):
@@ -73,15 +78,13 @@ def with_interval(task: Task, estimate: Estimate, noun: str) -> str:
         f"{estimate.metric} {value} (95% interval {low} to {high}, from {estimate.samples:,} {noun}); "
         f"{task.baseline_name} gives {baseline}."
     )
-    direction = task.directions[estimate.metric]
-    worst = estimate.low if direction > 0 else estimate.high
-    is_in_doubt = direction * worst <= direction * estimate.baseline
-    return f"{line} These rows do not show that the model is better than that." if is_in_doubt else line
+    doubt = " These rows do not show that the model is better than that."
+    return line if estimate.beats_baseline(task) else line + doubt
 
 
 def score_sheet(task: Task, rows: Predicted, baseline: Tensor) -> Sheet:
     """Return every metric beside the baseline's, and what it means."""
-    weights = torch.ones(len(rows.ids))
+    weights = torch.ones(len(rows.ids)) if rows.weights is None else rows.weights
     ours = task.score(rows.outputs, rows.targets, weights).metrics
     trivial = task.score(baseline.expand_as(rows.outputs), rows.targets, weights).metrics
     # The loss of a regression repeats the RMSE or the deviance.

@@ -187,10 +187,10 @@ def _validation_record(metric: str, held_out: OutOfFold) -> Record:
     """Return the score and its bootstrap samples. In the data's order, every model and seed gets the same samples."""
     held_out = held_out.select(held_out.data.rows.argsort())
     rows, outputs, targets = held_out.data, held_out.outputs, held_out.data.require_targets()
-    samples = resampled(
-        rows.task, metric, outputs, targets, None if rows.groups is None else number_groups(rows.groups)
-    )
-    return {"val": rows.task.measure(metric, outputs, targets), "resampled": samples, "val_rows": len(rows)}
+    groups = None if rows.groups is None else number_groups(rows.groups)
+    samples = resampled(rows.task, metric, outputs, targets, groups, rows.weights)
+    score = rows.task.measure(metric, outputs, targets, rows.weights)
+    return {"val": score, "resampled": samples, "val_rows": len(rows)}
 
 
 def _measure_head(outcome: Outcome, grid: Grid, first_seed: bool) -> Record:

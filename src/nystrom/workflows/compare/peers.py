@@ -41,7 +41,8 @@ class Peers:
         """Return the fitted peer, and the seconds that it took."""
         began = time.perf_counter()
         if name != TREES:
-            outputs = self.task.baseline(data.examples("train").require_targets())
+            train = data.examples("train")
+            outputs = self.task.baseline(train.require_targets(), train.weights)
             outputs = outputs - _exposures(data, "train").mean().log()
             return lambda split: outputs + _exposures(data, split).log(), time.perf_counter() - began
         train = self._features(data, "train").weighted(self.config["model"].get("class_weight"))
