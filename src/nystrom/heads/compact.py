@@ -29,7 +29,8 @@ FIRST_SCALE = 3.4
 class CompactHead(Head):
     """Learned landmarks under a projection of the teacher's metric, beside a linear term, fitted to its outputs.
 
-    The teacher also labels synthetic rows between the real ones. It is not kept.
+    The teacher also labels synthetic rows between the real ones. A checkpoint, an export and the folded head hold none
+    of its landmarks or weights. The fitted object keeps it in memory for a refit, and so does a pickle of that object.
 
     Args:
         teacher: A head with a GaussianProcessHead in it, the first of which gives the metric.
