@@ -190,3 +190,29 @@ def test_a_sheet_says_that_it_cuts_a_long_cell(tmp_path, notices):
     write_table(tmp_path / "out.xlsx", {"note": [" a", "b" * 40_000]})
     assert said(notices, "'note' has 1 cell cut at 32,767")
     assert load_workbook(tmp_path / "out.xlsx").active["A2"].value == " a"
+
+
+@pytest.mark.parametrize("brackets", ["[]", "{}"])
+def test_lists_may_lack_their_quotes(read, brackets):
+    cells = [brackets[0] + items + brackets[1] for items in ("c", "a, c", "b", "a,b", "")]
+    assert bits(read(cells, "csv")) == BITS
+
+
+def test_pairs_of_measurements_are_two_targets():
+    rows = pd.DataFrame({"x": np.arange(30) / 2, "y": [f"[{400 + row}, {900 - row}]" for row in range(30)]})
+    assert read_dataset(rows).splits["train"].targets[1].tolist() == [401, 899]
+
+
+def test_a_first_row_of_rare_categories_is_no_header():
+    rows = pd.DataFrame({name: ["rare"] + ["p", "q"] * 15 for name in ("a", "b", "label")})
+    assert labels(read_dataset(rows))[0] == "rare"
+
+
+def test_a_lone_short_row_is_refused_even_beside_an_empty_column(write):
+    with refused("row 3, has 3 cells, not 4"):
+        read_dataset(write("rows.csv", "a,b,y,note\n1,2,3,\n1.5,33.3,2\n4,5,6,\n"))
+
+
+def test_label_studios_notes_on_the_labelling_are_no_inputs():
+    rows = pd.DataFrame({"x": X, "annotation_id": 3, "annotator": 1, "lead_time": np.arange(len(X)) / 3})
+    assert read_dataset(rows.assign(label=np.resize(["a", "b"], len(X)))).schema.input_names == ["x"]

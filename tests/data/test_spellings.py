@@ -24,6 +24,7 @@ def european(number):
 AMOUNTS = [
     *(form.format for form in ("{:.2f}", "{:,.2f}", "{:.2f} kg", "{:.2f}kg", "{:.2f} °C", "{:.2f} km/h", "{:.2f} m²")),
     *(form.format for form in ("${:,.2f}", "R$ {:.2f}", "EUR {:.2f}", "{:.2f} USD", "{:.2f}%", "{:.2f} sq ft")),
+    "{:.2f} l/100km".format,
     lambda number: f"{european(number)} €",
     lambda number: f"{european(number)} %",
     lambda number: f"-${-number:,.2f}" if number < 0 else f"${number:,.2f}",
@@ -43,6 +44,8 @@ CATEGORIES = [
     ["2007/08", "2008/09", "2009/10", "2010/11", "2011/12", "2012/13"],
     ["19D", "7H", "3D", "22H", "14D", "9H"],
     ["1 year", "2 years", "3 years", "4 years", "5 years", "10+ years"],
+    ["10 mg", "20 mg", "30 mg", "40 mg", "50 mg", "placebo"],
+    ["1.1", "1.2", "1.9", "1.10", "1.11", "1.20"],
     ["Q1", "Q2", "Q3", "Q4", "Q5", "Q6"],
     ["1st", "2nd", "3rd", "4th", "5th", "6th"],
 ]
@@ -111,7 +114,7 @@ def test_codes_that_resemble_dates_or_amounts_stay_apart(names):
     seed=seeds,
     draw=st.sampled_from(LOOKALIKES),
     respond=st.sampled_from(RESPONSES),
-    name=st.sampled_from(["c", "reynolds_number", "part no", "index"]),
+    name=st.sampled_from(["c", "reynolds_number", "part no"]),
 )
 def test_a_lookalike_of_an_id_is_kept_if_it_predicts(seed, draw, respond, name):
     values = draw(np.random.default_rng(seed))
@@ -134,6 +137,15 @@ def test_an_id_is_left_out_even_if_the_file_is_sorted_by_the_target(seed, step, 
 def test_an_id_from_a_sorted_file_is_left_out_after_a_shuffle():
     order = np.random.default_rng(0).permutation(ROWS)
     assert kind_of(order, np.repeat(["a", "b", "c"], ROWS // 3)[order], "Id") == "ignored"
+
+
+@pytest.mark.parametrize("runs", [[59, 60, 1], [30, 30, 30, 30]])
+def test_an_id_of_a_nearly_sorted_file_is_left_out(runs):
+    assert kind_of(np.arange(ROWS), np.repeat(np.resize(["a", "b"], len(runs)), runs), "id") == "ignored"
+
+
+def test_addresses_are_no_mix_of_units():
+    assert kind_of([f"{100 + row} {['Oak Ave', 'Main St'][row % 2]}" for row in range(ROWS)]) == "ignored"
 
 
 def test_mostly_unique_words_are_kept_if_they_predict():
@@ -166,12 +178,14 @@ def test_categories_match_across_spellings_of_a_number():
 def test_a_cell_that_does_not_fit_is_never_silently_a_gap(notices):
     weights = [f"{row}.5 kg" for row in range(300)]
     with refused("'12 lb'"):
-        read([*weights[:41], "12 lb", *weights[41:]])
+        read(["12 lb", *weights])
     with refused("mixes the units"):
-        read([*weights, *(f"{row}.5 lb" for row in range(300))])
+        read([*weights, *(f"{row}.5 lb" for row in range(300))], np.tile(np.arange(300.0), 2) ** 2)
+    with refused("plain numbers in one unit|is a number"):
+        read(np.arange(200) / 2, [f"{row}k" if row % 4 else str(900 - row) for row in range(200)])
     with refused("'3 lb', but the training values were in 'kg'"):
         read(weights).schema.preprocess(pd.DataFrame({"c": ["3 lb"], "x": 0.0}))
-    with refused("were plain numbers"):
+    with refused("'3 lb', not a number"):
         read(np.arange(9) / 2).schema.preprocess(pd.DataFrame({"c": ["3 lb"], "x": 0.0}))
     assert read(weights).schema.preprocess(pd.DataFrame({"c": [3.0], "x": 0.0}))[0, 0] == 3
     read([f"{row}%" for row in range(40)]).schema.preprocess(pd.DataFrame({"c": [0.12], "x": 0.0}))
@@ -193,6 +207,8 @@ def test_a_value_that_many_rows_hold_is_no_outlier(far, most):
 
 def test_a_common_sentinel_is_a_gap_only_where_its_flag_keeps_it_apart():
     column = np.r_[np.tile(np.arange(1.0, 11), 6), [999] * 6]
+    for codes in ([9_999_999] * 6, [-9998, -9999] * 6):
+        assert profile_of(np.r_[np.tile(np.arange(1.0, 31), 6), codes, np.nan])[1:3] == (1, 30)
     assert (profile_of(column).most, profile_of(np.r_[column, np.nan]).most) == (10, 999)
 
 

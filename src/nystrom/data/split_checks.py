@@ -49,7 +49,11 @@ def note_imbalance(dataset: Dataset, train: Selection) -> None:
     weights = None if train.weights is None else trim_weights(train.weights, train.targets)
     totals = train.targets.bincount(weights).double()
     rarest, commonest = int(totals.where(totals > 0, torch.inf).argmin()), int(totals.argmax())
-    if totals[commonest] >= STRONG_IMBALANCE * totals[rarest]:
+    counts = dataset.splits["train"].targets.bincount().tolist()  # type: ignore[union-attr]
+    lone = [name for name, count in zip(classes, counts, strict=False) if count == 1]
+    if lone and max(counts) >= STRONG_IMBALANCE**2:
+        warn(f"These labels have only one row each: {listed(lone)}. Correct any slip, and label more of the rest.")
+    elif totals[commonest] >= STRONG_IMBALANCE * totals[rarest]:
         rare, common = (f"{100 * float(totals[place] / totals.sum()):.3g}%" for place in (rarest, commonest))
         warn(
             f"The classes are imbalanced: {quoted(classes[rarest])} is {rare} of the training data, and "

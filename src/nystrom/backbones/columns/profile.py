@@ -12,8 +12,8 @@ LARGEST = float(np.finfo(np.float32).max)
 OUTLIER_WIDTHS = 10
 #: The same for 999, -9999 and so on, which people type for "not known".
 SENTINEL_WIDTHS = 2
-#: A value this far out is a sentinel, whatever its digits.
-ABSURD_WIDTHS = 1e5
+#: A value this many interquartile ranges out is a sentinel, whatever its digits.
+ABSURD_WIDTHS = 5e4
 #: A value is common if this share of the rows hold it, within these numbers of rows.
 COMMON_SHARE, COMMON_ROWS = 0.02, (3, 20)
 #: More distinct values than this, far from the others, are a second mode, and are compressed like a tail.
@@ -58,6 +58,10 @@ def profile_of(column: np.ndarray, role: str = "quantity") -> Profile:
         # Predictions are proportional to it, so no value may be changed.
         return Profile(values[(len(values) - 1) // 2], distinct[0], distinct[-1])
     common = counts >= np.clip(COMMON_SHARE * len(values), *COMMON_ROWS)
+    # Codes for "not known" are sentinels however many rows hold them.
+    middle = np.quantile(distinct, [0.25, 0.75])
+    absurd = np.abs(distinct - middle.mean()) > ABSURD_WIDTHS * np.ptp(middle)
+    common &= ~(absurd | ((distinct <= NONNEGATIVE_FENCE) & (middle[0] >= 0)))
     has_gaps = len(values) < len(column)
     start = _count_outliers(-distinct[::-1], common[::-1], alone=True)
     # Beside real gaps, a common 999 may be a price. No measurement is ever -999.
@@ -97,14 +101,10 @@ def _count_outliers(distinct: np.ndarray, common: np.ndarray, *, alone: bool) ->
     Its gap flag then tells its rows from all others, so nothing is lost.
     """
     far = _count_far(distinct)
-    if far == 1 and alone and _is_sentinel(distinct):
+    if far == 1 and alone and abs(distinct[-1]) in _NINES:
         return 1
     kept = np.flatnonzero(common[len(distinct) - far :])
     return far - 1 - int(kept[-1]) if len(kept) else far
-
-
-def _is_sentinel(distinct: np.ndarray) -> bool:
-    return bool(abs(distinct[-1]) in _NINES or distinct[-1] - distinct[-2] > ABSURD_WIDTHS * np.ptp(distinct[:-1]) > 0)
 
 
 def _count_far(distinct: np.ndarray) -> int:

@@ -18,9 +18,9 @@ EXCEL_BLOCK_ROWS = 16
 def accept_short_rows(full: pa.Table, full_numbers: np.ndarray, widths: Mapping[int, int], source: str) -> np.ndarray:
     """Return for each short row whether it may be padded with empty cells.
 
-    It may if the cells that it lacks are mostly empty in the ``full`` rows. Otherwise a cell may be missing from its
-    middle, which would shift the others. So it must then lie in one of Excel's blocks of equally short rows, and is
-    warned of.
+    A cell may be missing from its middle, which would shift the others. So the cells that it lacks must be mostly empty
+    in the ``full`` rows, or it must lie in one of Excel's blocks of equally short rows. It is warned of unless both
+    hold.
 
     Args:
         widths: The number of cells in each short row, by the row's number.
@@ -35,9 +35,10 @@ def accept_short_rows(full: pa.Table, full_numbers: np.ndarray, widths: Mapping[
     rows_of_shape = Counter(shapes)
     in_block = np.array([1 < rows_of_shape[shape] == rows_in_block[shape[0]] for shape in shapes])
 
-    accepted = lacks_little | in_block
+    # A program that drops empty cells does so in more than one row.
+    accepted = (lacks_little & (len(widths) > 1)) | in_block
     if accepted.all():
-        tally("short rows", {"padded": int((~lacks_little).sum())}, partial(_warn_of_padding, source))
+        tally("short rows", {"padded": int((~(lacks_little & in_block)).sum())}, partial(_warn_of_padding, source))
     return accepted
 
 

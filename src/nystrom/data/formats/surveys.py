@@ -82,10 +82,15 @@ def _is_header(table: Table, row: int) -> bool:
     unique = [index for index, word in words.items() if pc.index(below[index], word).as_py() < 0]
     responses = sum(words[index] in _RESPONSES for index in unique)
     # "Response" is also a value, as in a clinical trial. SurveyMonkey writes it twice, or beside an empty id.
-    if responses > 1 or (responses and not table.columns[0][row].as_py()):
+    beside_id = not table.columns[0][row].as_py() and _holds_numbers(table.columns[0][row + 1 :])
+    if responses > 1 or (responses and beside_id):
         return True
-    if any(_TOOL_WORDS.fullmatch(words[index]) for index in unique):
+    # A first row of rare categories is as unlike the others as a header is. But no answer is a word above numbers.
+    above_numbers = any(map(_holds_numbers, below.values()))
+    if sum(bool(_TOOL_WORDS.fullmatch(words[index])) for index in unique) + above_numbers > 1:
         return True
+    if not (above_numbers or all(word.endswith("?") for word in words.values())):
+        return False
     if len(unique) < len(words) or len(table) <= LEAST_ROWS:
         return False
     return sum(map(_has_no_words_of_its_own, below.values())) >= LEAST_ODD_COLUMNS
@@ -93,7 +98,13 @@ def _is_header(table: Table, row: int) -> bool:
 
 def _has_no_words_of_its_own(cells: pa.Array) -> bool:
     """Whether a column holds numbers or a few recurring words, among which a new word stands out."""
-    return 5 * len(cells.unique()) <= len(cells) or not parse_numbers(cells).words.any()
+    return 5 * len(cells.unique()) <= len(cells) or _holds_numbers(cells)
+
+
+def _holds_numbers(cells: pa.Array) -> bool:
+    # Qualtrics has a further header row below the first.
+    numbers = parse_numbers(cells[1:] if len(cells) > 1 else cells)
+    return bool(np.isfinite(numbers.values).any() and not numbers.words.any())
 
 
 def _full_names(table: Table) -> list[str]:

@@ -21,6 +21,8 @@ from nystrom.data.targets.labels import Labels
 
 #: A wider LIBSVM file is only standardised, as in version 1: a profile and a metric for each column would take hours.
 MAX_COLUMNS = 100_000
+#: What Label Studio's short exports say about the labelling itself. New rows have none of it.
+_ANNOTATION_COLUMNS = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
 def describe_inputs(
@@ -74,6 +76,10 @@ def _describe_table(table: Table, target: Target, choices: ColumnChoices, labels
     kinds: dict[str | int, str] = {table.names[index]: "image" for index in table.images}
     if are_texts:
         kinds[TEXT_COLUMN] = "text"
+    if {"annotation_id", "lead_time"} <= set(table.names) and not choices.by_shape:
+        chosen = {*choices.kinds, *target_names(target)}
+        notes = [name for name in _ANNOTATION_COLUMNS if name in table.names and name not in chosen]
+        choices = replace(choices, drop=[*choices.dropped, *notes])
     choices = replace(choices, kinds={**kinds, **choices.kinds}, blocks=choices.blocks or bool(table.images))
     columns, blocks = learn_columns(table, target_names(target), choices, _known_targets(labels) if labels else None)
     if not columns and not blocks and not choices.required:

@@ -23,6 +23,8 @@ from nystrom.data.tables.timestamps import COMPACT_DAY, DAY, HOUR, Timestamps, p
 _LEAST_READABLE = 0.8
 # Days of the month would pass 12, or be padded with zeros.
 _VERSION = r"^(\d|1[0-2])\.(\d|[1-9]\d)\.\d\d?$"
+#: Among more values than this, some version would have a part that no date has.
+_MOST_VERSIONS = 12
 _SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 _PLAIN_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
 
@@ -112,7 +114,8 @@ def are_dates_throughout(table: Table, index: int) -> bool:
     if not is_text(cells) or pa.types.is_temporal(table.types[index]):
         return True
     sample = filled_sample(cells)
-    if matches(sample, _VERSION).all() or all(map(_is_season, sample.to_pylist())):
+    are_versions = matches(sample, _VERSION).all() and len(sample.unique()) <= _MOST_VERSIONS
+    if are_versions or all(map(_is_season, sample.to_pylist())):
         return False
     stamps = parse_timestamps(cells)
     return nearly_all_fit(table, index, stamps.filled & ~stamps.readable)

@@ -53,6 +53,8 @@ def encode_columns(table: Table, columns: Sequence[Column]) -> np.ndarray:
             f"{table.source} lacks {counted(len(absent), 'column')} of the training table: {listed(absent)}. "
             f"It has {listed(table.names)}. Add or rename columns to match."
         )
+    units = {column.name: getattr(column, "unit", "") for column in columns}
+    table.expect_units({index: units[name] for name, index in indices.items() if index is not None})
     width = sum(column.width for column in columns)
     rows = _blank_rows(len(table), width)
     imputed, unseen, unread = {}, {}, {}

@@ -4,7 +4,7 @@ What this module computes must not change. A stored study knows its data by a ha
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,6 @@ class ImputedColumn(Column):
 
     def encode(self, table: Table, place: int) -> Encoded:
         if self.categories is None:
-            table = replace(table, reads_units=False) if table.unit(place) else table
             values = finite_numbers(table, place, table.numbers(place))
             empty = np.isnan(values)
             return Encoded(np.where(empty, float(self.fill), values), imputed=int(empty.sum()))

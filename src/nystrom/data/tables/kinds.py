@@ -1,6 +1,6 @@
 """Deciding from the training table what kind each column is, and which are left out."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
 from nystrom.data.tables.blocks import SAMPLED_CELLS, guess_block, make_block, mean_words
 from nystrom.data.tables.categories import CategoryColumn, count_categories
-from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
+from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches, parse_numbers
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
 from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
 from nystrom.data.tables.dates import DateColumn, are_dates_throughout, holds_dates
@@ -24,7 +24,7 @@ from nystrom.data.tables.ids import FEW_DISTINCT, has_id_name, is_numeric_id, is
 from nystrom.data.tables.numbers import ExposureColumn, NumberColumn, TimeColumn
 from nystrom.data.tables.relevance import KnownTargets
 from nystrom.data.tables.table import TEXT_COLUMN, AmbiguousError, Table
-from nystrom.data.tables.units import mixed_units
+from nystrom.data.tables.units import mixed_units, split_amount
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
@@ -64,10 +64,10 @@ def learn_columns(
         others = [index for index in inputs if not decisions[index].left_out]
         kept = {index: kind for index in ids if (kind := _kind_that_predicts(table, index, known, others, choices))}
         decisions |= {index: _learn(table, index, kind, choices) for index, kind in kept.items()}
-        if kept:
+        if names := listed(table.names[index] for index in kept):
             warn(
-                f"{listed(table.names[index] for index in kept)} may be ids or names, but predict the target, and so "
-                "are kept. If new rows will not have such values, leave them out with --data.drop."
+                f"Columns that look like ids, but are kept since they predict the target: {names}. "
+                "If one only numbers the rows, leave it out with --data.drop."
             )
     if all(decision.left_out for decision in decisions.values()):
         # With nothing else to learn from, a running number is the measurement.
@@ -89,6 +89,7 @@ def _kind_that_predicts(
     kind, values = "number", numbers.values
     if numbers.words.any():
         words, codes = distinct_words(table.cells(index))
+        _refuse_telling_mix_of_units(table, index, known)
         if known.follow_categories(codes):
             return "category"
         if not (choices.blocks and _are_phrases(table, index)):
@@ -99,8 +100,22 @@ def _kind_that_predicts(
         return None
     steps = np.diff(values[~np.isnan(values)])
     # The rows of a sorted file may have been shuffled after they were numbered.
-    numbers_the_file = (steps >= 0).all() or (steps <= 0).all() or has_id_name(table.names[index])
-    return None if numbers_the_file and known.are_sorted_by(values) else kind
+    named_as_id = has_id_name(table.names[index])
+    numbers_the_file = (steps >= 0).all() or (steps <= 0).all() or named_as_id
+    return None if numbers_the_file and known.are_sorted_by(values, nearly=named_as_id) else kind
+
+
+def _refuse_telling_mix_of_units(table: Table, index: int, known: KnownTargets) -> None:
+    """Amounts in several units cannot be read, and must not be lost as ids. Addresses and ranks look the same."""
+    if not (units := mixed_units(table.columns[index])):
+        return
+    own_units, amounts = zip(*map(split_amount, table.texts(index)), strict=True)
+    commonest = np.array(own_units) == Counter(own_units).most_common(1)[0][0]
+    if known.follow(np.where(commonest, parse_numbers(pa.array(amounts, pa.large_string())).values, np.nan)):
+        raise InputError(
+            f"Column {quoted(table.names[index])} of {table.source} mixes the units {listed(units)}. "
+            "Convert it to one unit, or leave it out with --data.drop."
+        )
 
 
 def _number_rows(table: Table, indices: list[int]) -> np.ndarray:
@@ -169,7 +184,18 @@ def _guess(table: Table, index: int, choices: ColumnChoices) -> _Decision:
         mostly_words = numbers.words.sum() > np.isfinite(numbers.values).sum()
         if choices.blocks and mostly_words and (block := guess_block(table, index)):
             return _Decision(block)
-        _check_words(table, index, numbers)
+        # Beside 10 mg and 20 mg, placebo is no slip.
+        if not (table.unit(index) and len(table.columns[index].unique()) <= FEW_DISTINCT):
+            _check_words(table, index, numbers)
+        decision = _learn_categories(table, index, choices)
+        if isinstance(decision.column, CategoryColumn) and len(decision.column.categories) > FEW_DISTINCT:
+            _warn_of_mixed_units(table, index)
+        return decision
+    if not choices.by_shape and _are_versions(table.columns[index], numbers):
+        warn(
+            f"Column {quoted(table.names[index])} has both 1.1 and 1.10 or the like, as versions do, and is read as "
+            "categories. If those are equal, call it a number in --data.kinds."
+        )
         return _learn_categories(table, index, choices)
     if _has_leading_zeros(table.columns[index], numbers) and (codes := _learn_categories(table, index, choices)).column:
         return codes
@@ -190,7 +216,7 @@ def _learn_numbers(table: Table, index: int, numbers: Numbers, *, forced: bool =
     if not len(known):
         return _Decision(None, _EMPTY)
     # A number with a unit is a measurement.
-    forced = forced or bool(table.unit(index))
+    forced = forced or bool(table.unit(index) and not has_id_name(name))
     if not forced and is_plain_id(name, numbers):
         return _Decision(None, _IDS)
     if len(known) == len(values) and known.min() == known.max():
@@ -207,13 +233,23 @@ def _learn_categories(table: Table, index: int, choices: ColumnChoices, *, force
     if len(counts) == 1:
         return _Decision(None, _EMPTY if "" in counts else _CONSTANT)
     if not forced and is_string_id(counts):
-        if table.reads_units and is_text(table.columns[index]) and (units := mixed_units(table.columns[index])):
-            raise InputError(
-                f"Column {quoted(table.names[index])} of {table.source} mixes the units {listed(units)}. "
-                "Convert it to one unit, or leave it out with --data.drop."
-            )
         return _Decision(None, _IDS)
     return _Decision(CategoryColumn.learn(table.names[index], counts))
+
+
+def _are_versions(cells: pa.Array, numbers: Numbers) -> bool:
+    """Whether a few values such as 1.1 and 1.10 would become one as numbers."""
+    if not is_text(cells) or len(np.unique(numbers.values)) > 2 * FEW_DISTINCT:
+        return False
+    filled = cells.filter(~np.isnan(numbers.values)).unique()
+    collide = len(filled) > len(np.unique(numbers.values[~np.isnan(numbers.values)]))
+    return collide and bool(matches(filled, r"^\d+\.[1-3]?\d$").all())
+
+
+def _warn_of_mixed_units(table: Table, index: int) -> None:
+    if (units := mixed_units(table.columns[index])) and not all(len(unit) == 1 for unit in units):
+        name = quoted(table.names[index])
+        warn(f"Column {name} mixes the units {listed(units)}, and so is read as categories. Convert it to one unit.")
 
 
 def _has_leading_zeros(cells: pa.Array, numbers: Numbers) -> bool:
@@ -250,6 +286,9 @@ def _summarize(table: Table, decisions: dict[int, _Decision]) -> None:
     for index, (column, reason) in decisions.items():
         heading = _HEADINGS[column.kind] if column and not reason else f"Columns left out {reason}"
         names[heading].append(table.names[index])
+    numbers = [each for each, _ in decisions.values() if isinstance(each, NumberColumn) and each.unit]
+    if numbers:
+        notice(f"Units: {listed((f'{each.name} in {each.unit}' for each in numbers), _MOST_SHOWN)}.")
     for heading in sorted(names, key=lambda heading: heading not in _HEADINGS.values()):
         line = f"{heading} ({len(names[heading]):,}): {listed(names[heading], _MOST_SHOWN)}."
         if heading.endswith(_IDS):

@@ -15,6 +15,7 @@ from nystrom.data.tables.cells import is_text, matches
 from nystrom.data.tables.columns import Column, Encoded, finite_numbers, plain_number
 from nystrom.data.tables.separators import OTHER_SEPARATOR
 from nystrom.data.tables.table import Table
+from nystrom.data.tables.units import split_amount
 
 #: A size is likely within the first factor of the training column's range, and possible within the second.
 _LIKELY, _POSSIBLE = 3, 30
@@ -55,7 +56,8 @@ class NumberColumn(Column):
         return cls(table.names[index], decimal, thousands, smallest, largest, whole, has_gaps, table.unit(index))
 
     def encode(self, table: Table, index: int) -> Encoded:
-        self._check_unit(table, index)
+        if self.unit:
+            self._check_unit(table, index)
         separator = self._decimal_separator(table, index) or table.decimals[index]
         separator = separator or (table.readings or {}).get(table.names[index])
         values = finite_numbers(table, index, table.numbers(index, separator))
@@ -68,16 +70,22 @@ class NumberColumn(Column):
         return None if self.unit == "%" else plain_number(value, gaps=self.has_gaps)
 
     def _check_unit(self, table: Table, index: int) -> None:
-        unit = table.unit(index)
-        if unit and unit != self.unit:
-            row = int(pc.not_equal(table.bare_cells(index), table.columns[index]).to_numpy(False).argmax())
-            trained = f"in {quoted(self.unit)}" if self.unit else "plain numbers"
-            raise InputError(f"{table.describe(index, row)}, but the training values were {trained}. Convert them.")
-        if self.unit == "%" and not unit:
-            # A spreadsheet stores 12% as 0.12.
-            values = np.abs(table.numbers(index, ".").values)
-            if (values > 0).any() and not (values > 1).any():
-                warn(f"{table.source}: {quoted(self.name)} had percent signs in training, so 0.5 is read as 0.5%.")
+        cells, numbers = table.columns[index], table.numbers(index, ".")
+        if numbers.words.any() and split_amount(cells[row := int(numbers.words.argmax())].as_py())[0] not in (
+            "",
+            self.unit,
+        ):
+            raise InputError(
+                f"{table.describe(index, row)}, but the training values were in {quoted(self.unit)}. Convert it."
+            )
+        # A spreadsheet stores 12% as 0.12.
+        sizes = np.abs(numbers.values)
+        looks_like_shares = (sizes > 0).any() and not (sizes > 1).any()
+        if self.unit == "%" and looks_like_shares and not (is_text(cells) and matches(cells, "[%％]").any()):
+            warn(
+                f"{table.source}: {quoted(self.name)} had percent signs in training, so its plain numbers are read as "
+                "percent. If they are fractions, multiply them by 100."
+            )
 
     def _decimal_separator(self, table: Table, index: int) -> str | None:
         """Return the decimal separator for cells such as 4.500, or None to leave it to the table."""

@@ -13,6 +13,8 @@ LEAST_EVIDENCE = 4.0
 NEIGHBORS = (1, 8)
 #: Successive slopes of sorted random targets differ by half their sum on average, and those of a curve by far less.
 LEAST_ROUGHNESS = 0.35
+#: The share of a nearly sorted file's rows that may break its order.
+MOST_BREAKS = 0.05
 #: Two rows of one name may be one row twice.
 LEAST_IN_CATEGORY = 3
 
@@ -63,15 +65,20 @@ class KnownTargets:
         sums = np.column_stack([np.bincount(codes, each) for each in targets.T])
         return _predicts((sums[codes] - targets) / sizes[common, None], targets)
 
-    def are_sorted_by(self, column: np.ndarray) -> bool:
-        """Whether the column could have numbered the rows after they were sorted by their targets."""
+    def are_sorted_by(self, column: np.ndarray, *, nearly: bool = False) -> bool:
+        """Whether the column could have numbered the rows after they were sorted by their targets.
+
+        Args:
+            nearly: Allow a few breaks, as where rows were appended or sorted files were joined.
+        """
         positions, values = self._along(column)
+        breaks = nearly * MOST_BREAKS * len(values)
         steps = np.diff(values, axis=0)
         distinct = len(np.unique(values, axis=0))
         if 2 * distinct <= len(values):
-            return bool(steps.any(1).sum() < distinct)
+            return bool(steps.any(1).sum() < distinct + breaks)
         slopes = steps[:, 0] / np.diff(positions)
-        if (slopes > 0).any() and (slopes < 0).any():
+        if min((slopes > 0).sum(), (slopes < 0).sum()) > breaks:
             return False
         sums = np.abs(slopes[1:] + slopes[:-1])
         return bool(np.mean(np.abs(np.diff(slopes))[sums > 0] / sums[sums > 0]) > LEAST_ROUGHNESS)

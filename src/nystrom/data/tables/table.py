@@ -161,7 +161,14 @@ class Table:
     def bare_cells(self, index: int) -> pa.Array:
         """Return a column without its ``unit``."""
         cells = self.cells(index)
-        return without_unit(cells, unit) if (unit := self.unit(index)) else cells
+        return without_unit(cells, unit) if is_text(cells) and (unit := self.unit(index)) else cells
+
+    def expect_units(self, units: Mapping[int, str]) -> None:
+        """Read some columns in the units that training gave them, whatever these few rows suggest."""
+        if any(self._units.get(index, unit) != unit for index, unit in units.items()):
+            for name in ("decimal_hints", "shared_decimal", "decimals"):
+                vars(self).pop(name, None)
+        self._units.update(units)
 
     def numbers(self, index: int, decimal: str | None = None) -> Numbers:
         """Read a column with the given decimal separator, or else with the one that the table shows."""
@@ -219,8 +226,10 @@ class Table:
 
     def warn_of_ambiguous_points(self, indices: Iterable[int]) -> None:
         """Say which of some columns are read with decimal points that might mark thousands."""
-        names = [self.names[index] for index in indices if self.decimal_hints[index].ambiguous == "."]
-        if names and self.shared_decimal is None:
+        indices = [index for index in indices if self.decimal_hints[index].ambiguous == "."]
+        # A price seldom has three decimals, whatever the other columns have.
+        names = [self.names[index] for index in indices if self.shared_decimal is None or "€" in self.unit(index)]
+        if names:
             warn(
                 f"{self.source} is read with decimal points in {listed(names)}. "
                 "If 1.234 means a thousand and more, save it as 1234."

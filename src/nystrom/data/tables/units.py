@@ -1,73 +1,97 @@
 """Numbers that carry a unit, a currency or a percent sign."""
 
+import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nystrom.data.tables.cells import filled_sample, is_text, matches
+from nystrom.data.tables.cells import distinct_cells, filled_sample, is_text
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|ZAR|Rs\.?|kr\.?|Fr\.?"
+_SIGNS = "$¢£¥฿\u20a0-\u20c0"
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|ZAR"
+_CURRENCY = rf"[A-Z]{{0,2}}[{_SIGNS}]|{_CODES}|(?:Rs|kr|Fr)\.?|R(?=\s)"
+_LETTER = rf"[^\W\d_]|[{_SIGNS}°]"
 # Only a currency may stand in front, since Q1 and A12 are codes.
-_AMOUNT = (
-    rf"^(?P<open>\(?)(?P<sign>[+\-−–]?)\p{{Zs}}?(?P<before>(?:{_CURRENCY})?)\p{{Zs}}*"
-    r"(?P<number>[(+\-−–]?[.,]?\d(?:[\d.,'’\p{Zs}]*\d)?(?:[eE][+-]?\d+)?\)?)(?P<space>\p{Zs}*)"
-    r"(?P<after>(?:[\pL\p{Sc}%％‰°º℃℉′″\"'][\pL\p{Sc}°º/·²³.]{0,14}(?: \pL{1,8}\.?)?[23]?)?)(?P<close>[)-]?)$"
+_AMOUNT = re.compile(
+    rf"(?P<open>\(?[+\-−–]?)\s?(?P<before>(?:{_CURRENCY})?)\s*"
+    r"(?P<number>[(+\-−–]?[.,]?\d(?:[\d.,'’\s]*\d)?(?:[eE][+-]?\d+)?\)?)\s*"
+    rf"(?P<after>(?:[%％‰℃℉′″\"']|(?:{_LETTER})(?:{_LETTER}|/\d*|[·.]){{0,14}}(?: [^\W\d_]{{1,8}}\.?)?[23]?)?)"
+    r"(?P<close>[)-]?)"
 )
+_ACCOUNTING_ZERO = re.compile(rf"^({_CURRENCY})\s*-$")
+_NUMBER = re.compile(r"[(+\-−–]?[\d.,'’\s]*[1-9][\d.,'’\s]*\)?")
+#: Beside 25k, a plain 850 is in another unit.
+_MULTIPLIER = re.compile(rf"(?i)(?:{_CURRENCY})?(?:k|m|mn|mio|b|bn)")
+#: In these, the case tells milli from mega, or bits from bytes.
+_CASED = re.compile(r"[mM][A-Z]\w*|[kKMGT][bB](?:ps|/s)?")
 #: Amounts with more different endings than this are codes, such as the seats 12A to 12F.
 _MOST_UNITS = 4
+#: The share of the amounts that must agree on a unit. The others are then slips, which get an error.
+LEAST_SHARE = 0.95
 _FIRST_CELLS = 16
 
 
-class _Amounts(NamedTuple):
-    """Each cell's unit, which is empty unless the cell is a number with one, and the cell without it."""
-
-    units: np.ndarray
-    bare: pa.Array
-
-
-def _amounts(cells: pa.Array) -> _Amounts:
-    found = pc.extract_regex(cells, _AMOUNT)
-    parts = {field.name: part.fill_null("") for field, part in zip(found.type, found.flatten(), strict=True)}
-    nothing = pa.scalar("", cells.type)
-    signs = pc.binary_join_element_wise(parts["before"], parts["after"], nothing).dictionary_encode()
-    units = np.array([_unit_key(each) for each in signs.dictionary.to_pylist()], object)[signs.indices.to_numpy()]
-    bare = pc.binary_join_element_wise(*(parts[name] for name in ("open", "sign", "number", "close")), nothing)
-    return _Amounts(units, bare)
+@lru_cache(2**12)
+def split_amount(cell: str) -> tuple[str, str]:
+    """Return a cell's unit, and the cell without it. The unit is empty unless the cell is a number with one."""
+    found = _AMOUNT.fullmatch(_ACCOUNTING_ZERO.sub(r"\g<1>0", cell))
+    if not (found and (found["before"] or found["after"])):
+        return "", cell
+    return _unit_key(found["before"] + found["after"]), found["open"] + found["number"] + found["close"]
 
 
 def _unit_key(unit: str) -> str:
-    """Return what is left of a unit without its case, spaces and plural. But mW and MW are two."""
+    """Return what is left of a unit without its case, spaces and plural."""
     unit = unit.replace(" ", "").replace("％", "%").replace("º", "°").rstrip(".")
-    unit = unit[:1] + unit[1:].lower() if unit.startswith("M") else unit.lower()
-    return unit.removesuffix("s") if len(unit) > 2 and "/" not in unit else unit
+    if _CASED.fullmatch(unit) and unit.lower() not in ("ml", "mg", "mm", "mph", "mi", "min"):
+        return unit
+    return re.sub(r"(?<=ch)es$|(?<=\w\w)s$", "", unit.lower())
+
+
+def _count_units(cells: Sequence[str]) -> Counter[str]:
+    """Count the cells of each unit, with words under the empty one. Zero is often written without its unit."""
+    return Counter(split_amount(cell)[0] for cell in cells if cell.strip("0.,"))
+
+
+def _sample(cells: pa.Array) -> list[str]:
+    """Return filled cells from all over, and the first few: even steps could miss a unit that takes turns."""
+    return filled_sample(cells).to_pylist() + filled_sample(cells[:_FIRST_CELLS]).to_pylist()
 
 
 def find_unit(cells: pa.Array) -> str:
-    """Return the unit that most of a column's cells have, if no cell of a sample has another. Else it is empty."""
-    if not is_text(cells) or not matches(sample := filled_sample(cells), r"\d[^\d.,]|[^\d.,+-]\d").any():
+    """Return the unit that most of a column's cells have, if hardly any has another. Else it is empty."""
+    if not is_text(cells) or not any(split_amount(cell)[0] for cell in filled_sample(cells, 8).to_pylist()):
         return ""
-    # Evenly spaced cells could all miss a unit that takes turns with another.
-    sample = pa.concat_arrays([sample, filled_sample(cells[:_FIRST_CELLS])])
-    # Zero is often written without its unit.
-    sample = sample.filter(~matches(sample, r"^0([.,]0+)?$"))
-    counts = Counter(_amounts(sample).units.tolist())
+    counts = _count_units(_sample(cells))
     without = counts.pop("", 0)
-    return next(iter(counts)) if len(counts) == 1 and counts.total() > without else ""
+    if counts.total() <= without:
+        return ""
+    [(unit, count)] = counts.most_common(1)
+    if count < LEAST_SHARE * counts.total():
+        return ""
+    return "" if _lacks_multiplier(unit, cells.unique().to_pylist()) else unit
+
+
+def _lacks_multiplier(unit: str, words: Sequence[str]) -> bool:
+    return bool(_MULTIPLIER.fullmatch(unit)) and any(map(_NUMBER.fullmatch, words))
 
 
 def without_unit(cells: pa.Array, unit: str) -> pa.Array:
     """Return the cells with that unit taken off. Any other stays, and so is no number."""
-    amounts = _amounts(cells)
-    return pc.if_else(amounts.units == unit, amounts.bare, cells)
+    words, rows = distinct_cells(cells)
+    if _lacks_multiplier(unit, words):
+        return cells
+    amounts = zip(words, map(split_amount, words), strict=True)
+    return pa.array([bare if own == unit else word for word, (own, bare) in amounts], cells.type).take(rows)
 
 
 def mixed_units(cells: pa.Array) -> list[str]:
     """Return the few different units of a column that is nearly all amounts; none for any other."""
-    sample = filled_sample(cells.unique()[: 10 * _FIRST_CELLS])
-    units = _amounts(sample).units
-    found = sorted(set(units.tolist()) - {""})
-    are_codes = matches(sample, r"^\d+[A-Z]$").all()
-    return found if 1 < len(found) <= _MOST_UNITS and (units != "").mean() >= 0.9 and not are_codes else []
+    words = _sample(cells.unique())
+    counts = _count_units(words)
+    plain = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    others = counts.pop("", 0) - plain
+    units = sorted(counts) + ["(none)"] * bool(plain)
+    return units if 1 < len(units) <= _MOST_UNITS and others <= 0.1 * len(words) else []

@@ -14,6 +14,7 @@ from nystrom.data.tables.table import Table
 
 #: The keys under which Label Studio's controls give their answers, and the keys that lead to those.
 _ANSWER_KEYS = ("choices", "taxonomy", "rating", "number", "value", "result")
+_FEW_CLASSES = 20
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = rf"{_QUOTED}|[^\s,'\"\[\]]+"
 #: NumPy prints an array without commas, and Python would read ['a' 'b'] as the one text 'ab'.
@@ -22,6 +23,7 @@ _PRINTED_ARRAY = re.compile(rf"\[ ?(?:{_ITEM})(?: (?:{_ITEM}))+ ?\]")
 _TYPED_SCALAR = re.compile(rf"\bnp\.\w+\(({_QUOTED}|[^()]*)\)")
 #: Round brackets need a comma that marks no thousands, since (1,234) is a negative amount.
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\((.*(, |,['\"]).*|.*,)?\)|set\(\)")
+_BARE = re.compile(r"[\[{]([^\[\]{}:'\"]+)[\]}]")
 _BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0, "False": 0.0, "True": 1.0}
 
 
@@ -49,6 +51,11 @@ def read_lists(words: Mapping[int, str], *, stored: bool) -> dict[int, list[str]
             items = [item for item in word.split("|") if item]
         if items is not None:
             lists[index] = items
+    # PostgreSQL, Spark and people leave the quotes out. Without a comma in any of them, [deleted] is a plain label.
+    bare = {index: found[1] for index, word in words.items() if index not in lists and (found := _BARE.fullmatch(word))}
+    if any("," in items for items in bare.values()):
+        lists |= {index: [item.strip() for item in items.split(",")] for index, items in bare.items()}
+        lists |= {index: [] for index, word in words.items() if word == "{}"}
     return lists
 
 
@@ -68,6 +75,8 @@ def as_vectors(words: Mapping[int, str], lists: Mapping[int, list[str]], numbers
     are_bits = all(item in _BITS for row in rows for item in row)
     # A set of class indices has only whole numbers, and none of them twice.
     are_sets = all(item.isdecimal() for row in rows for item in row) and all(len(set(row)) == width for row in rows)
+    # Classes recur, and measurements seldom do.
+    are_sets = are_sets and len({item for row in rows for item in row}) <= max(_FEW_CLASSES, len(rows))
     if not are_bits and (are_sets or len(lists) < len(words)):
         return None
     vectors = np.full((len(numbers), width), np.nan)
@@ -131,6 +140,9 @@ def _answers(annotation: Mapping[Any, Any]) -> list[str] | None:
         # Regions have "labels", "rectanglelabels", "polygonlabels" and so on.
         if key in _ANSWER_KEYS or str(key).endswith("labels"):
             return _items([answer])
+    # A region has the text that it covers too, but only a TextArea's is a list.
+    if isinstance(annotation.get("text"), list):
+        return _items(annotation["text"])
     if annotation and all(mark is None or str(mark) in _BITS for mark in annotation.values()):
         return [str(name) for name, mark in annotation.items() if mark]
     return None

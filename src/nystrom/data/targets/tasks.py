@@ -88,7 +88,7 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
     counts, words = labels.counts, labels.words
     rows = int(counts[filled].sum())
     texts = pa.array([labels.distinct[index] for index in words], pa.large_string())
-    if n_classes > FEW_VALUES // 2 and 2 * len(words) > n_classes and _are_measurements(texts):
+    if n_classes > FEW_VALUES and 2 * len(words) > n_classes and _are_measurements(texts):
         raise InputError(
             f"{labels.describe_first(words)}, one of {n_classes:,} different measurements or times. "
             f"Save the target as plain numbers in one unit. {_INSIST}"
