@@ -14,8 +14,8 @@ from nystrom.backbones import Text
 from tests.texts.conftest import sentences, write_encoder
 
 
-def recipe(word):
-    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+def recipe(page, word):
+    manual = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
     [code] = [block for block in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if word in block]
     return code
 
@@ -37,7 +37,7 @@ def test_the_raw_recipe_reads_a_file_as_predict_does(project, operator_table):
     model = nystrom.fit("train.csv", ["bare", "rare"], task="multilabel", config="head/linear")
     model.export("model.onnx", raw=True, coverage=0, novelty=False)
 
-    exec(recipe("new.csv") + recipe("thresholds"), found := {})
+    exec(recipe("export.md", "new.csv") + recipe("reference/export.md", "thresholds"), found := {})
     wanted = model.predict("new.csv", probabilities=True)
     np.testing.assert_allclose(found["probabilities"], wanted.filter(like="probability:"), atol=1e-3)
     assert ["|".join(row) for row in found["labels"]] == [cell.strip("|") for cell in wanted.prediction]
