@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint install
+.PHONY: demo docs test test-docs test-lowest lint install
 
 # pip compiles every module on one core, which takes half of its time. Here Python compiles those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,6 +21,9 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2
 
+test-docs: .venv/installed
+	PATH=$(CURDIR)/$(BIN):$$PATH python .ci/snippets.py
+
 # The tests that lean most on a library. `make test-lowest LOWEST_TESTS=tests` runs them all.
 LOWEST_TESTS ?= tests/data tests/backbones tests/released/test_transformers.py tests/released/test_format3.py \
 	tests/answers/test_recipes.py tests/answers/test_services.py tests/few_labels/test_graph.py tests/ops/test_distances.py
@@ -35,6 +38,10 @@ test-lowest: .venv/lowest/installed
 	.venv/lowest/bin/python -m pip install --quiet --no-compile --only-binary :all: \
 		--constraint .venv/lowest/constraints.txt --editable ".[timm,onnx,postgres,test]"
 	touch $@
+
+# A broken link or anchor fails the build. The site is then in site/index.html.
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -100,7 +100,7 @@ def test_house_prices_from_fit_to_the_runs_page(cli, page, monkeypatch):
 
     assert {"Residuals", "True against predicted", "size"} <= set(show(page))
     assert "from 320 held-out rows" in page.inner_text("#headline")
-    assert all(fact in page.inner_text("#facts") for fact in ("price", "houses.csv", "LinearHead", run_id))
+    assert all(fact in page.inner_text("#facts") for fact in ("price", "houses.csv", "A linear model", run_id))
     worst = [row.split("\t") for row in page.locator("#errors tbody tr").all_inner_texts()]
     # The file has a title above its header.
     assert [row[0].split()[1] for row in worst[:6]] == [str(index + 3) for index in wrong]

@@ -20,12 +20,12 @@ def sentences(count, seed=0):
     return pd.DataFrame(rows)
 
 
-def write_encoder(folder, width=64):
+def write_encoder(folder, width=64, words=()):
     """Save a tiny BERT with random weights as sentence-transformers would."""
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-    words = " ".join([*SPECIALS, *TOPICS.values(), FILLERS]).split()
+    words = list(dict.fromkeys(" ".join([*SPECIALS, *TOPICS.values(), FILLERS, *words]).split()))
     tokenizer = Tokenizer(models.WordLevel({word: place for place, word in enumerate(words)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing(

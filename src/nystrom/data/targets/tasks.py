@@ -87,7 +87,7 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
     filled = np.array([label != "" for label in labels.distinct])
     counts, words = labels.counts, labels.words
     rows = int(counts[filled].sum())
-    texts = pa.array([labels.distinct[index] for index in words], pa.large_string())
+    texts = pa.array([str(label) for label in labels.distinct if label != ""], pa.large_string())
     if n_classes > FEW_VALUES and 2 * len(words) > n_classes and _are_measurements(texts):
         raise InputError(
             f"{labels.describe_first(words)}, one of {n_classes:,} different measurements or times. "

@@ -9,9 +9,16 @@ from typing import Any
 from nystrom.core.messages import counted
 from nystrom.data import Schema
 from nystrom.data.reading.label_lookup import target_names
-from nystrom.heads import Head
+from nystrom.heads import Head, LinearHead
 from nystrom.model.network import Network
 from nystrom.tasks import Classification, MultiLabel
+
+_HEADS = {
+    "BoostedTreesHead": "boosted trees",
+    "GrowingHead": "a learned kernel",
+    "GaussianProcessHead": "a learned kernel",
+    "Prototypes": "the nearest class mean",
+}
 
 
 def target_name(schema: Schema, form: str = "{}") -> str:
@@ -57,6 +64,7 @@ def describe_model(network: Network, about: Mapping[str, Any]) -> str:
     """Return the heads that predict, their inputs and any encoders."""
     schema = network.schema
     head = " and ".join(dict.fromkeys(_predicting_heads(network.head)))
+    head = head[:1].upper() + head[1:]
     if schema.image:
         inputs = "images"
     elif schema.is_text:
@@ -71,7 +79,16 @@ def _predicting_heads(head: Head) -> list[str]:
     """Return the innermost heads, since wrappers say little. A member that its blend has left out is empty."""
     inner = [part for part in head.modules() if isinstance(part, Head) and part is not head]
     filled = [part for part in inner if any(tensor.numel() for tensor in chain(part.parameters(), part.buffers()))]
-    return [name for part in filled for name in _predicting_heads(part)] or [type(head).__name__]
+    return [name for part in filled for name in _predicting_heads(part)] or [_in_words(head)]
+
+
+def _in_words(head: Head) -> str:
+    """Name a head for a reader who knows none of our classes. A user's own keeps its name."""
+    if type(head) is not LinearHead:
+        return _HEADS.get(type(head).__name__, type(head).__name__)
+    return (
+        f"a linear model of {name} features" if (name := type(head.features).__name__) != "Plain" else "a linear model"
+    )
 
 
 def _backbones(described: Any) -> list[str]:
