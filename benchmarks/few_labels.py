@@ -36,12 +36,14 @@ from nystrom.tasks import Classification, task_of
 BACKBONES = {"dinov2": lambda: HuggingFace("facebook/dinov2-small"), "resnet18": lambda: Timm("resnet18.a1_in1k")}
 SHOTS = (1, 5, 20)
 BUDGET = 200
-PEERS = ("probe", "prototypes", "label spreading")
+PEERS = ("probe", "prototypes")
+METHODS = (*PEERS, "labels only", "default", "uniform")
 #: For each table, its cases and the methods that run on them.
 TABLES = {
-    "shots": ([f"balanced/{shots}" for shots in SHOTS], (*PEERS, "labels only", "default", "uniform")),
+    "shots": ([f"balanced/{shots}" for shots in SHOTS], METHODS),
+    "spreading": ([f"balanced/{shots}" for shots in SHOTS], ("label spreading",)),
     "pools": ([f"{pool}/{shots}" for pool in ("10:1", "half unknown") for shots in SHOTS], (*PEERS, "default")),
-    "animals": ([f"animals/{name}" for name in BACKBONES], (*PEERS, "labels only", "default", "uniform")),
+    "animals": ([f"animals/{name}" for name in BACKBONES], METHODS),
     "suggest": ([f"{choice}/{BUDGET}" for choice in ("random", "suggested")], (*PEERS, "labels only", "default")),
 }
 Results = dict[str, dict[str, list[float]]]
@@ -150,7 +152,6 @@ def run(options: argparse.Namespace, results: Results) -> None:
     for seed in range(options.seeds):
         for case, methods in wanted:
             missing = [method for method in methods if str(seed) not in results.get(f"{case}/{method}", {})]
-            missing = [method for method in missing if method in (options.methods or methods)]
             if not missing:
                 continue
             kind, detail = case.split("/")
@@ -197,12 +198,11 @@ def plot(results: Results, seeds: int, path: Path) -> None:
     names = [
         "Linear probe",
         "Prototypes",
-        "Label spreading",
         "Nyström, labels only",
         "With unlabelled rows",
         "The same, uniform prior",
     ]
-    colours = ["#444444", "#999999", "#cc79a7", "#009e73", "#0072b2", "#d55e00"]
+    colours = ["#444444", "#999999", "#009e73", "#0072b2", "#d55e00"]
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     accuracy, gain = figure.subplots(1, 2)
     for axes, values in ((accuracy, means), (gain, means - means[:, :1])):
@@ -224,7 +224,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", nargs="+", choices=list(TABLES), default=list(TABLES))
-    parser.add_argument("--methods", nargs="+", help="Run only these, such as probe.")
     parser.add_argument("--work", type=Path, default=cache_folder() / "benchmarks" / "few-labels")
     parser.add_argument("--report", action="store_true")
     parser.add_argument("--plot", type=Path)

@@ -46,4 +46,4 @@ def test_an_installed_copy_fits_with_shipped_configs(project):
     assert install(wheel, project / "wheel") == install(f"git+{checkout.as_uri()}", project / "git")
     shutil.rmtree(checkout)
     configs = ["--config", "data/digits", "--config", "backbone/none", "--config", "head/prototypes"]
-    assert "val/accuracy" in run(project / "wheel" / "bin" / "nystrom", "fit", *configs, cwd=project)
+    assert "estimate    accuracy" in run(project / "wheel" / "bin" / "nystrom", "fit", *configs, cwd=project)

@@ -169,7 +169,7 @@ def test_a_column_that_gives_the_target_away_is_named(caplog):
 
 def test_verbose_tells_and_track_logs_a_run(project, capsys):
     rows = customers(60).drop(columns="price")
-    with pytest.warns(nystrom.NystromWarning, match="left out as ids.*`kinds` brings one back"):
+    with pytest.warns(nystrom.NystromWarning, match="left out as ids.*`kinds` as an input"):
         nystrom.fit(rows, "churned", "head/prototypes", assess=False)
     assert capsys.readouterr() == ("", "")
     model = nystrom.fit(rows, "churned", "head/prototypes", validation=NEW[:25], verbose=True, track=True)

@@ -12,7 +12,7 @@ from nystrom.core.errors import InputError
 from nystrom.core.files import replacing, require_checkpoint_file
 
 #: Raise this with any change that older code would misread, and convert older files as ``core/format1.py`` does.
-FORMAT = 3
+FORMAT = 4
 #: Our entry beside Lightning's: format, version, backbone, head and schema; from the command, config and run_id too.
 KEY = "nystrom"
 NETWORK_PREFIX = "network."

@@ -133,6 +133,12 @@ class Schema:
         return [index for index in range(len(self.input_names)) if index not in ignored]
 
     @property
+    def first_fields(self) -> dict[int, int]:
+        """For each plain column that is used, the first of its inputs, from which any others follow."""
+        firsts = {column: index for index, column in reversed(list(enumerate(self.column_of_each_input)))}
+        return {column: firsts[column] for column in self.used_inputs if column in firsts}
+
+    @property
     def used_names(self) -> list[str]:
         return list(map(self.input_names.__getitem__, self.used_inputs))
 

@@ -31,8 +31,8 @@ from nystrom.data.tables.records import encode_records, records_of
 from nystrom.data.tables.table import Table
 from nystrom.examples import Examples
 from nystrom.inference.assessment import Assessment, quantile_levels
+from nystrom.inference.changed_columns import report_changed_columns
 from nystrom.inference.contributions import Contributions
-from nystrom.inference.drift import report_changed_columns
 from nystrom.inference.predictor import FoldedScorer
 from nystrom.inference.reasons import Reasons
 from nystrom.model.network import Network

@@ -33,9 +33,7 @@ class RawColumns:
             raise InputError("raw takes a table's named columns, but the model was fitted on none. Leave it out.")
         if not schema.has_column_stage:
             raise InputError("raw needs an encoding that models of the first release lack. Fit the model again.")
-        self.columns, owners = schema.columns, schema.column_of_each_input
-        #: Where the fields of each used column start.
-        self.starts = {index: owners.index(index) for index in schema.used_inputs}
+        self.columns, self.starts = schema.columns, schema.first_fields
 
     def _name(self, index: int, outputs: Sequence[str]) -> str:
         name = self.columns[index].name
