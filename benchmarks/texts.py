@@ -83,7 +83,8 @@ def birds(data: Path, seeds: int) -> Iterator[str]:
     train, test = read(data, "birds")
     [text] = [block.name for block in nystrom.fit(train, config="head/prototypes", assess=False).schema.blocks]
     for name, rows in (("All", train), ("Text", train[[text, "label"]]), ("Other", train.drop(columns=text))):
-        models = (nystrom.fit(rows, seed=seed, assess=False) for seed in range(seeds))
+        settings = {"use_label_names": False} if name == "Text" else {"config": "head/table"}
+        models = (nystrom.fit(rows, seed=seed, assess=False, **settings) for seed in range(seeds))
         scores = [np.mean(model.predict(test).prediction == test.label) for model in models]
         yield f"`birds`, {name.lower()} columns: {cell(scores)}"
 

@@ -1,4 +1,4 @@
-# Giffon et al., Table II: 5, 10 and 20 labels a class, on a backbone that was trained with all labels.
+# Giffon et al., Table II: 5, 10 and 20 labels per class, on a backbone that was trained with all labels.
 model:
   # For training the backbone first; the recipe sets its own.
   learning_rate: 1.0e-3

@@ -128,7 +128,7 @@ def test_names_are_refused_where_they_cannot_serve(project, fit):
         fit(sentences(9)[["text"]], class_names=["class_a", "class_b"])
     with pytest.raises(InputError, match="holds class names"):
         fit(sentences(30).rename(columns={"label": "topic"}), class_names=TOPICS)
-    with pytest.raises(InputError, match="one class a row"):
+    with pytest.raises(InputError, match="one class per row"):
         fit(sentences(9).assign(label=["food|sport", "food", "money"] * 3), class_names=TOPICS)
 
 

@@ -47,7 +47,7 @@ def _sources(outcome: Outcome) -> str:
     sizes = {name: len(each.index) for name, each in outcome.data.selections.items()}
     labelled = sizes["train"] + sizes.get("val", 0) * outcome.data.has_default_validation
     unlabelled = sum(sizes.get(name, 0) for name in POOLS)
-    parts = ["the class names"] if outcome.data.class_names else []
+    parts = ["the class names"] if "anchors" in (outcome.feed.soft_labels or {}) else []
     counts = {"labelled row": labelled, "unlabelled row": unlabelled}
     parts += [counted(count, noun) for noun, count in counts.items() if count]
     return " and ".join(parts)

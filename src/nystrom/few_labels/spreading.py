@@ -18,11 +18,11 @@ RIDGE_INVERSE_TEMPERATURE = 8.0
 SMOOTHING_STEPS = 4.0
 #: How far classes are pulled towards the labels' proportions when no prior is given: 0 is not, 1 is fully.
 PRIOR_STRENGTH = 0.6
-#: At this many labels a class, a guessed label counts half as much as a given one.
+#: At this many labels per class, a guessed label counts half as much as a given one.
 HALF_TRUST = 20
 #: Where neighbours agree on the ridge fit's classes less than this, the graph follows something else, such as topics.
 LEAST_AGREEMENT = 0.5
-#: Below this many labels a class the ridge fit is too noisy to judge a graph by. The guesses must then agree so much.
+#: Below this many labels per class the ridge fit is too noisy to judge a graph by. The guesses must then agree so much.
 NOISY_SHOTS, LEAST_OWN_AGREEMENT = 3, 0.45
 BLOCK_ROWS = 4096
 FOLDS = 5

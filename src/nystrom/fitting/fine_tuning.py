@@ -1,4 +1,4 @@
-"""Fine-tuning an encoder through the landmarks, from as little as two labels a class."""
+"""Fine-tuning an encoder through the landmarks, from as little as two labels per class."""
 
 import math
 
@@ -34,7 +34,7 @@ def fine_tune(
     the row, the landmarks and the solve.
     """
     if int(inputs.strata.bincount(minlength=1).max()) < 2:
-        raise InputError("Fine-tuning needs two or more labels a class. Label more, or leave the backbone frozen.")
+        raise InputError("Fine-tuning needs two or more labels per class. Label more, or leave the backbone frozen.")
     backbone, generator, world = network.backbone, inputs.generator(), inputs.world
     least = min(max(len(inputs), FEW_STEPS[0]), FEW_STEPS[1])
     steps = min(max(math.ceil(EPOCHS * len(inputs) / BATCH_ROWS), least), MOST_STEPS)

@@ -111,5 +111,5 @@ class CalibrationData(SlotModule):
         if held_out and not self.held_out.count:
             raise InputError(
                 f"{what} needs labelled rows that were held out, and this model's fit had none. "
-                "Fit it again with two or more labels a class, or with --data.val_fraction 0.2."
+                "Fit it again with two or more labels per class, or with --data.val_fraction 0.2."
             )

@@ -51,7 +51,7 @@ def levelled_scores(
         rows: (n, m) columns, less the mean of the other rows.
         influences: (n, m), how far each row's residual moves the weights.
         residuals: (n, c), under the fit that leaves the row out.
-        counts: (n, c) labels a class among the other rows.
+        counts: (n, c) labels per class among the other rows.
     """
     stretched = _penalized(penalty, weight)
     own = (weight * stretched).sum(0)

@@ -1,4 +1,4 @@
-"""Folders of images or of text files, with one subfolder a class."""
+"""Folders of images or of text files, with one subfolder per class."""
 
 import os
 from collections.abc import Collection, Iterator

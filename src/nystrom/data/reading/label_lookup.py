@@ -47,7 +47,7 @@ def find_labels(raw: RawSplit, target: Target, schema: Schema | None) -> Labels 
     else:
         labels = raw.labels
     if labels is not None and len(labels) != len(raw):
-        raise InputError(f"{raw.source} has {len(raw):,} rows, but {len(labels):,} labels. Give one label a row.")
+        raise InputError(f"{raw.source} has {len(raw):,} rows, but {len(labels):,} labels. Give one label per row.")
     return None if labels is None or labels.is_empty else labels
 
 
@@ -76,7 +76,7 @@ def no_labels_error(raw: RawSplit, target: Target) -> InputError:
             "or for texts give --data.class_names."
         )
     fixes = {
-        RawImages: "Put the images in one folder a class, give --data.class_names, or in Python give (images, labels).",
+        RawImages: "Use one folder per class, give --data.class_names, or in Python give (images, labels).",
         RawArray: "Add them, as y_train beside x_train, or in Python give (X, y).",
     }
     return InputError(f"{raw.source} has no labels. {fixes.get(type(raw), 'Label some of the rows.')}")

@@ -37,7 +37,7 @@ def with_named_classes(
     if task is None and labels and are_label_sets(labels):
         task = "multilabel"
     if task not in (None, "classification"):
-        raise InputError(f"--data.class_names is for one class a row, but the task is {task}. Leave it out.")
+        raise InputError(f"--data.class_names is for one class per row, but the task is {task}. Leave it out.")
     if schema.target is None and isinstance(training, Table):
         _refuse_labels_as_input(training, schema, names)
     found = find_classes(labels) if labels else []

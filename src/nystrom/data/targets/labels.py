@@ -78,7 +78,7 @@ class Labels:
             texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in array.tolist()]
             return cls.of_text(texts, where, "classes")
         if array.ndim not in (1, 2):
-            raise InputError(f"{name} has shape {array.shape}. Give one label a row, or (rows, targets) numbers.")
+            raise InputError(f"{name} has shape {array.shape}. Give one label per row, or (rows, targets) numbers.")
         check_numbers(array if array.ndim == 2 else array[:, None], name)
         if array.ndim == 2:
             return cls([], np.arange(len(array)), array.astype(np.float64), where)
@@ -186,12 +186,12 @@ class Labels:
         return bool(np.isin(filled, (0, 1)).all() and (filled.sum(1) == 1).all())
 
     def single(self) -> Labels:
-        """Return one label a row, which for one-hot rows is the index of the 1."""
+        """Return one label per row, which for one-hot rows is the index of the 1."""
         if self.width == 1:
             return self
         if not self.is_one_hot:
             raise InputError(
-                f"{self.where(0)} has {self.width} targets. Give one class a row, or use --data.task regression."
+                f"{self.where(0)} has {self.width} targets. Give one class per row, or use --data.task regression."
             )
         indices = np.where(np.isnan(self.numbers[:, 0]), np.nan, self.numbers.argmax(1))
         if not self.names:

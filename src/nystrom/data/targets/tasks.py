@@ -93,7 +93,7 @@ def refuse_mistaken_classes(labels: Labels, n_classes: int) -> None:
             f"{labels.describe_first(words)}, one of {n_classes:,} different measurements or times. "
             f"Save the target as plain numbers in one unit. {_INSIST}"
         )
-    # One label a class is usual where most rows are still unlabelled.
+    # One label per class is usual where most rows are still unlabelled.
     if n_classes > FEW_VALUES // 2 and 2 * (counts[filled] == 1).sum() > rows > len(labels) / 2:
         raise InputError(
             f"{labels.describe_first(np.flatnonzero(filled & (counts == 1)))}, and the target has {n_classes:,} "

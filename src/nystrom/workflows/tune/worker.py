@@ -57,7 +57,7 @@ class Worker:
         self.runner = FitRunner(spec.config, spec.allow_import, device)
         if "val" not in self.runner.data.selections and not self.runner.data.folds(2):
             raise InputError(
-                "With one label a class nothing can be held out to tune on. Use `nystrom fit`, or label more."
+                "With one label per class nothing can be held out to tune on. Use `nystrom fit`, or label more."
             )
         self.store = Store()
         self.storage = StudyStorage(spec.storage, spec.study, self.runner.direction, bool(spec.against), self.store)
