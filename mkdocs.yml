@@ -31,13 +31,14 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/hooks.py:FenceExamples]
             heading_level: 3
             show_root_heading: true
             show_source: false
             merge_init_into_class: true
             separate_signature: true
             members: false
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false}
 
 nav:
   - Home: index.md

@@ -74,10 +74,10 @@ def write_texts_and_photos(random: np.random.Generator) -> None:
 
 
 def run_shell(code: str) -> None:
-    """Run our own command in this process, which saves its imports."""
+    """Run our own command in this process, which saves its imports. DDP starts its ranks from a real command line."""
     for line in filter(None, code.replace("\\\n", " ").splitlines()):
         words = shlex.split(line, comments=True)
-        if words[:1] != ["nystrom"] or {">", "|", "&"} & set(words):
+        if words[:1] != ["nystrom"] or {">", "|", "&", "ddp"} & set(words):
             subprocess.run(line, shell=True, check=True)
             continue
         try:

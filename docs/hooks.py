@@ -6,10 +6,21 @@ import io
 import os
 import re
 
+import griffe
+
 from nystrom.cli import main
 
 _HELP = re.compile(r"<!-- output of: nystrom (.*) -->")
 _NAMES = re.compile(r"<!-- docstrings of: (\S+) -->")
+_EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
+
+
+class FenceExamples(griffe.Extension):
+    """Marks a docstring's examples as code, which Markdown would take for quotations."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        if obj.docstring:
+            obj.docstring.value = _EXAMPLE.sub(r"```pycon\n\g<0>\n```", obj.docstring.value)
 
 
 def _help(found: re.Match[str]) -> str:

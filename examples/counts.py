@@ -18,7 +18,7 @@ shops["orders"] = random.poisson(hourly * shops.hours)
 train, test = shops[:2100], shops[2100:]
 
 model = nystrom.fit(train, target="orders", objective="poisson", exposure="hours", preset="fast")
-print("Estimate:", model.estimate.describe(model.task))
+print("Estimate:", model.estimate)
 
 tomorrow = [{"area": 100, "site": "station", "hours": hours} for hours in (4, 8)]
 print(model.predict(tomorrow, quantiles=[0.1, 0.5, 0.9]).round(1).to_string())

@@ -10,7 +10,7 @@ frame = data.data.filter(like="mean").assign(diagnosis=data.target_names[data.ta
 train, test = train_test_split(frame, test_size=0.25, random_state=0)
 
 model = nystrom.fit(train, target="diagnosis")
-print("Estimate:", model.estimate.describe(model.task))
+print("Estimate:", model.estimate)
 print(f"Accuracy on the test rows: {model.score(test)['accuracy']:.1%}")
 
 answers = model.predict(test, probabilities=True, coverage=0.98)

@@ -34,5 +34,5 @@ chosen = pd.read_csv("next.csv").id
 pd.DataFrame({"id": chosen, "label": tickets.truth[chosen].to_numpy()}).to_csv("labels.csv", index=False)
 
 model = nystrom.fit("tickets.csv", class_names=names, labels="labels.csv")
-print("Estimate:", model.estimate.describe(model.task))
+print("Estimate:", model.estimate)
 print(f"Right on all tickets: {(model.predict('tickets.csv').prediction == tickets.truth).mean():.0%}")

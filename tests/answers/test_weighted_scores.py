@@ -43,6 +43,7 @@ def test_the_estimate_and_the_score_follow_counts(count, tmp_path):
     found = model.estimate
     assert (found.value, found.baseline, model.score(rows)["accuracy"]) == pytest.approx([0.93] * 3, abs=0.01)
     assert found.low < found.value < found.high
+    assert re.fullmatch(r"accuracy 9.*; ignoring the inputs gives 9.*%", str(found))
     assert re.search(r"accuracy 9[23]\.\d+%", model.report(rows[:30], tmp_path / "r.html").read_text("utf-8"))
 
 

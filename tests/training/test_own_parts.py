@@ -10,6 +10,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision.models import resnet18
 
 import nystrom
+from nystrom.core.errors import InputError
+from nystrom.core.spec import find_class
 from nystrom.features import Nystrom
 from nystrom.heads import LinearHead
 from nystrom.solvers import Ridge
@@ -195,3 +197,8 @@ def test_the_command_takes_both_by_class_path(cli):
     assert len(read_csv("predictions.csv")) == 13
     resumed = cli("fit", "--ckpt_path", "latest", *OWN[2:], "--trainer.max_epochs", 2)
     assert resumed["run_id"] == fitted["run_id"]
+
+
+def test_a_class_of_another_script_is_asked_for_by_name():
+    with pytest.raises(InputError, match=r"import Absent here first.*backbone=Absent\(\)"):
+        find_class("__main__.Absent", ["__main__"])

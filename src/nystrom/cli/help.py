@@ -18,7 +18,7 @@ data:
   --data.task TASK           classification, regression or multilabel. Left out, it follows
                              from the target.
   --data.class_names LIST    The classes of texts or photos, which then need no labels.
-  --data.labels FILE         The labels.csv that the sheet of `nystrom suggest` saves.
+  --data.labels FILE         A table of id and label, as the sheet of `nystrom suggest` saves.
 
 a table's columns:
   --data.id COLUMN           Names each row in predictions and reports. It is no input.

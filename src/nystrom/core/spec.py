@@ -81,6 +81,11 @@ def find_class(path: str, allow_import: Sequence[str] = ()) -> type:
         raise InputError(f"Cannot import {module_name!r} for class_path {path!r}. Install it first.") from error
     names = module.__all__ if module_name in PUBLIC else dir(module)
     if name not in names or not isinstance(found := getattr(module, name), type):
+        if module_name == "__main__":
+            raise InputError(
+                f"The class {name} was defined in the script that made this model, and the running script lacks it. "
+                f"Define or import {name} here first, or give a backbone as in load(path, backbone={name}())."
+            )
         raise InputError(f"{module_name} has no class {name!r}. {nearest(name, names)}")
     return found
 

@@ -40,13 +40,17 @@ class Estimate:
         direction = task.directions[self.metric]
         return min(direction * self.low, direction * self.high) > direction * self.baseline
 
-    def describe(self, task: Task) -> str:
+    def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, task: Task | None = None) -> str:
+        """Return the estimate as a sentence. The ``task`` names its baseline."""
         value, low, high, baseline = (
             shown(self.metric, each) for each in (self.value, self.low, self.high, self.baseline)
         )
         return (
             f"{self.metric} {value} (95% interval {low} to {high}, from {self.samples:,} held-out rows); "
-            f"{task.baseline_name} gives {baseline}"
+            f"{task.baseline_name if task else 'ignoring the inputs'} gives {baseline}"
         )
 
     def named(self, prefix: str) -> dict[str, float]:
