@@ -1,6 +1,7 @@
 """Class names as examples: an anchor for each class, or the rows that match its name best."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from nystrom.core.sources import Mapped, Stacked
 from nystrom.examples import Examples
 from nystrom.few_labels.graph import NEIGHBORS, Graph
 
-#: An anchor leans on the rows nearest to its name: this share of an average class. An eighth to a half did as well.
+#: An anchor leans on the rows nearest to its name: this share of an average class, so that most are its own.
 NEAREST_SHARE = 0.25
 #: Where there is no anchor, so many rows stand for a class.
 MATCHED_ROWS = 5
@@ -18,8 +19,6 @@ MATCHED_ROWS = 5
 CENTRE_PRIOR_ROWS = 8
 #: Telling names put a row's own class this many standard deviations ahead, or more, and useless ones put it level.
 TELLING_EFFECT = 0.6
-#: The inverse temperature of standardised similarities. It is so low that a head can copy the probabilities closely.
-INVERSE_TEMPERATURE = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,20 @@ class Similarities:
     rows: Tensor
     names: Tensor
 
-    @property
+    @cached_property
     def centre(self) -> Tensor:
         return (self.rows.sum(0) + CENTRE_PRIOR_ROWS * self.names.mean(0)) / (len(self.rows) + CENTRE_PRIOR_ROWS)
 
-    @property
+    @cached_property
     def directions(self) -> Tensor:
         """The unit names, centred by their own mean, since names resemble each other more than they do any row."""
         return normalize(self.names - self.names.mean(0))
 
-    @property
+    @cached_property
     def points(self) -> Tensor:
         return normalize(self.rows - self.rows.mean(0))
 
-    @property
+    @cached_property
     def cosines(self) -> Tensor:
         return self.points @ self.directions.T
 
@@ -52,12 +51,12 @@ class Similarities:
         Centring removes a name's pull on all rows, and so also the sign that its class is common. Half is a compromise.
         """
         scores = (self.rows - self.rows.mean(0) / 2) @ self.directions.T
-        return (INVERSE_TEMPERATURE * scores / scores.std(1).mean().clamp(min=1e-12)).softmax(1)
+        # Standardised scores give probabilities so soft that a head can copy them closely.
+        return (scores / scores.std(1).mean().clamp(min=1e-12)).softmax(1)
 
     def log_odds_of_telling(self, positions: Tensor, labels: Tensor) -> float:
         """Return the log likelihood ratio of telling names over useless ones, given some rows' labels."""
-        cosines = self.cosines
-        cosines -= cosines.mean(1, keepdim=True)
+        cosines = self.cosines - self.cosines.mean(1, keepdim=True)
         leads = cosines[positions, labels] / cosines.square().mean().sqrt().clamp(min=1e-12)
         return float((TELLING_EFFECT * leads - TELLING_EFFECT**2 / 2).sum())
 

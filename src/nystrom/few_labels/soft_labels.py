@@ -52,8 +52,8 @@ def add_soft_labels(
     if not len(data.unlabeled):
         return None
     prior = None if class_prior is None else data.task.class_shares(class_prior)
-    spread = data.world.broadcast(_spread(data, prior, named) if data.world.rank == 0 else None)
     n_labels = len(data) - (len(named.rows) if named else 0)
+    spread = data.world.broadcast(_spread(data, n_labels, prior, named) if data.world.rank == 0 else None)
     covered = len(data.strata[:n_labels].unique()) / data.n_outputs
     if spread is None and named:
         # With fewer labels than classes, the names say more about each row than the few rows that stand for them do.
@@ -94,12 +94,13 @@ def _by_names_alone(data: Examples, prior: Tensor | None, named: NamedRows) -> t
     return rows, Guess(probabilities, torch.ones(len(rows)), torch.zeros(len(rows), dtype=torch.bool), None)
 
 
-def _spread(data: Examples, prior: Tensor | None, named: NamedRows | None) -> tuple[Tensor, Guess] | None:
+def _spread(
+    data: Examples, n_labels: int, prior: Tensor | None, named: NamedRows | None
+) -> tuple[Tensor, Guess] | None:
     """Return the unlabelled rows that fit in the graph, and the guess for just those."""
     classes, labels = data.strata.unique(return_inverse=True)
     if len(classes) < 2:
         return None
-    n_labels = len(data) - (len(named.rows) if named else 0)
     sources = [counted(n_labels, "label")] * bool(n_labels) + ["the class names"] * bool(named)
     notice(f"Spreading {' and '.join(sources)} over {counted(len(data.unlabeled), 'unlabelled row')}.")
     generator = data.generator()

@@ -26,7 +26,7 @@ from nystrom.model.network import Network
 COMPARED_TEXTS, TESTING_ROWS = 16_384, 256
 #: The rows among which neighbours are asked whether they get the same name.
 JOINED_ROWS = 4096
-#: The image-text model is slow, so it sees this many unlabelled photos for each class. 100 did no better.
+#: The image-text model is slow, so it sees this many unlabelled photos for each class.
 PHOTOS_A_CLASS = 30
 #: The log odds, before any label is seen, that names tell their classes: those that the user gave, and mere labels.
 GIVEN_LOG_ODDS, UNASKED_LOG_ODDS = 1.5, -1.5

@@ -156,7 +156,7 @@ def read_unseen(data: Any, schema: Schema, roles: Roles = NO_ROLES) -> tuple[Row
 
 def read_unseen_in_parts(path: str | os.PathLike[str], schema: Schema) -> Iterator[tuple[Rows, Table | None]]:
     """Yield the same rows, those of a CSV or Parquet table in parts that take little memory."""
-    read_parts = partial(read_in_parts, path, _expected_names(None, schema))
+    read_parts = partial(read_in_parts, path, expected_names(None, schema))
     parts = read_parts()
     if parts is None:
         yield read_unseen(path, schema)
@@ -192,7 +192,7 @@ def _encode_unseen(
         warn(f"{raw.source}: {counted(end - count, 'empty row')} without a prediction. The other rows keep their ids.")
 
 
-def _expected_names(target: Target, schema: Schema | None) -> list[str]:
+def expected_names(target: Target, schema: Schema | None) -> list[str]:
     """Return the names by which a header is told from a title."""
     known = [column.name for column in schema.columns] + [block.name for block in schema.blocks] if schema else []
     return [*(target_names(target) or TARGET_NAMES), *known]
@@ -200,7 +200,7 @@ def _expected_names(target: Target, schema: Schema | None) -> list[str]:
 
 def _find_splits(data: Any, target: Target, schema: Schema | None, keep_tensors: bool = False) -> SplitReaders:
     if isinstance(data, str | os.PathLike):
-        return find_splits(data, _expected_names(target, schema))
+        return find_splits(data, expected_names(target, schema))
 
     def read(part: Any) -> RawSplit:
         if isinstance(part, RawSplit):

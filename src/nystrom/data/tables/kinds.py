@@ -1,6 +1,6 @@
 """Deciding from the training table what kind each column is, and which are left out."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from nystrom.core.errors import InputError
 from nystrom.core.inputs import Block
 from nystrom.core.messages import counted, listed, notice, quoted, warn
 from nystrom.data.rows.arrays import PRECISION_ADVICE, loses_precision
-from nystrom.data.tables.blocks import SAMPLED_CELLS, guess_block, make_block, mean_words
+from nystrom.data.tables.blocks import guess_block, make_block
 from nystrom.data.tables.categories import CategoryColumn, count_categories
-from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches, parse_numbers
+from nystrom.data.tables.cells import Numbers, distinct_words, is_text, matches
 from nystrom.data.tables.choices import DROPPED, ColumnChoices
 from nystrom.data.tables.columns import Column, IgnoredColumn, finite_numbers, is_unnamed
 from nystrom.data.tables.dates import DateColumn, are_dates_throughout, holds_dates
@@ -22,9 +22,9 @@ from nystrom.data.tables.durations import DurationColumn, are_durations_througho
 from nystrom.data.tables.format1 import learn_imputed_column
 from nystrom.data.tables.ids import FEW_DISTINCT, has_id_name, is_numeric_id, is_plain_id, is_string_id
 from nystrom.data.tables.numbers import ExposureColumn, NumberColumn, TimeColumn
-from nystrom.data.tables.relevance import KnownTargets
+from nystrom.data.tables.relevance import KnownTargets, are_phrases, kind_that_predicts
 from nystrom.data.tables.table import TEXT_COLUMN, AmbiguousError, Table
-from nystrom.data.tables.units import mixed_units, split_amount
+from nystrom.data.tables.units import mixed_units
 
 _AMOUNT = r"^[+-]?([$€£¥]\p{Zs}?[+-]?\d[\d.,]*|\d[\d.,\p{Zs}]*[%$€£¥])$"
 _HEADINGS = {"number": "Numbers", "category": "Categories", "date": "Dates", "duration": "Times and durations"}
@@ -62,7 +62,7 @@ def learn_columns(
     ids = [index for index in inputs if decisions[index].left_out == _IDS]
     if known is not None:
         others = [index for index in inputs if not decisions[index].left_out]
-        kept = {index: kind for index in ids if (kind := _kind_that_predicts(table, index, known, others, choices))}
+        kept = {index: kind for index in ids if (kind := kind_that_predicts(table, index, known, others, choices))}
         decisions |= {index: _learn(table, index, kind, choices) for index, kind in kept.items()}
         if names := listed(table.names[index] for index in kept):
             warn(
@@ -74,61 +74,11 @@ def learn_columns(
         decisions |= {index: _learn(table, index, "number", choices) for index in ids if decisions[index].column}
     if choices.blocks and all(decision.left_out for decision in decisions.values()):
         # So are what look like names, such as headlines or products.
-        decisions |= {index: _learn(table, index, "text", choices) for index in ids if _are_phrases(table, index)}
+        decisions |= {index: _learn(table, index, "text", choices) for index in ids if are_phrases(table, index)}
     table.warn_of_ambiguous_points(index for index in range(len(table.names)) if chosen.get(index) in (None, "number"))
     _summarize(table, decisions)
     found = [decision.column for decision in decisions.values()]
     return [each for each in found if isinstance(each, Column)], [each for each in found if isinstance(each, Block)]
-
-
-def _kind_that_predicts(
-    table: Table, index: int, known: KnownTargets, others: list[int], choices: ColumnChoices
-) -> str | None:
-    """Return the kind as which a column that looks like an id predicts held-out rows, if there is one."""
-    numbers = table.numbers(index)
-    kind, values = "number", numbers.values
-    if numbers.words.any():
-        words, codes = distinct_words(table.cells(index))
-        _refuse_telling_mix_of_units(table, index, known)
-        if known.follow_categories(codes):
-            return "category"
-        if not (choices.blocks and _are_phrases(table, index)):
-            return None
-        # Phrases that start alike are neighbours in the alphabet.
-        kind, values = "text", np.argsort(np.argsort(words))[codes].astype(float)
-    if not (known.follow(values) and known.without_copies(_number_rows(table, others)).follow(values)):
-        return None
-    steps = np.diff(values[~np.isnan(values)])
-    # The rows of a sorted file may have been shuffled after they were numbered.
-    named_as_id = has_id_name(table.names[index])
-    numbers_the_file = (steps >= 0).all() or (steps <= 0).all() or named_as_id
-    return None if numbers_the_file and known.are_sorted_by(values, nearly=named_as_id) else kind
-
-
-def _refuse_telling_mix_of_units(table: Table, index: int, known: KnownTargets) -> None:
-    """Amounts in several units cannot be read, and must not be lost as ids. Addresses and ranks look the same."""
-    if not (units := mixed_units(table.columns[index])):
-        return
-    own_units, amounts = zip(*map(split_amount, table.texts(index)), strict=True)
-    commonest = np.array(own_units) == Counter(own_units).most_common(1)[0][0]
-    if known.follow(np.where(commonest, parse_numbers(pa.array(amounts, pa.large_string())).values, np.nan)):
-        raise InputError(
-            f"Column {quoted(table.names[index])} of {table.source} mixes the units {listed(units)}. "
-            "Convert it to one unit, or leave it out with --data.drop."
-        )
-
-
-def _number_rows(table: Table, indices: list[int]) -> np.ndarray:
-    """Return a number for each row, which rows that agree in these columns share."""
-    numbers = np.zeros(len(table), np.int64)
-    for index in indices:
-        codes = table.cells(index).dictionary_encode(null_encoding="encode").indices.to_numpy()
-        numbers = np.unique(numbers * len(table) + codes, return_inverse=True)[1]
-    return numbers
-
-
-def _are_phrases(table: Table, index: int) -> bool:
-    return mean_words(table.texts(index)[:SAMPLED_CELLS]) > 1.5
 
 
 def _learn_for_role(table: Table, index: int, kind: str | None, choices: ColumnChoices) -> _Decision:

@@ -71,13 +71,13 @@ class NumberColumn(Column):
 
     def _check_unit(self, table: Table, index: int) -> None:
         cells, numbers = table.columns[index], table.numbers(index, ".")
-        if numbers.words.any() and split_amount(cells[row := int(numbers.words.argmax())].as_py())[0] not in (
-            "",
-            self.unit,
-        ):
-            raise InputError(
-                f"{table.describe(index, row)}, but the training values were in {quoted(self.unit)}. Convert it."
-            )
+        if numbers.words.any():
+            row = int(numbers.words.argmax())
+            unit, _ = split_amount(cells[row].as_py())
+            if unit not in ("", self.unit):
+                raise InputError(
+                    f"{table.describe(index, row)}, but the training values were in {quoted(self.unit)}. Convert it."
+                )
         # A spreadsheet stores 12% as 0.12.
         sizes = np.abs(numbers.values)
         looks_like_shares = (sizes > 0).any() and not (sizes > 1).any()

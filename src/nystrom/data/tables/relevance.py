@@ -1,13 +1,23 @@
 """Whether a column that looks like an id tells anything about the target."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from nystrom.core.errors import InputError
+from nystrom.core.messages import listed, quoted
+from nystrom.data.tables.blocks import SAMPLED_CELLS, mean_words
+from nystrom.data.tables.cells import distinct_words, parse_numbers
+from nystrom.data.tables.choices import ColumnChoices
+from nystrom.data.tables.ids import has_id_name
+from nystrom.data.tables.table import Table
+from nystrom.data.tables.units import mixed_units, split_amount
 from nystrom.splitting.copies import FEW_DISTINCT
 
 MOST_ROWS = 20_000
-#: By how many standard errors a row's target must follow those of its neighbours. Chance does so once in 300 columns.
+#: By how many standard errors a row's target must follow those of its neighbours. Chance seldom goes so far.
 LEAST_EVIDENCE = 4.0
 #: A row is predicted from this many neighbours on each side, and from a sixteenth of all rows.
 NEIGHBORS = (1, 8)
@@ -99,6 +109,56 @@ class KnownTargets:
         else:
             dense = rankdata(values, axis=0)
         return dense - dense.sum(0) / max(len(dense), 1)
+
+
+def kind_that_predicts(
+    table: Table, index: int, known: KnownTargets, others: list[int], choices: ColumnChoices
+) -> str | None:
+    """Return the kind as which a column that looks like an id predicts held-out rows, if there is one."""
+    numbers = table.numbers(index)
+    kind, values = "number", numbers.values
+    if numbers.words.any():
+        words, codes = distinct_words(table.cells(index))
+        _refuse_telling_mix_of_units(table, index, known)
+        if known.follow_categories(codes):
+            return "category"
+        if not (choices.blocks and are_phrases(table, index)):
+            return None
+        # Phrases that start alike are neighbours in the alphabet.
+        kind, values = "text", np.argsort(np.argsort(words))[codes].astype(float)
+    if not (known.follow(values) and known.without_copies(_number_rows(table, others)).follow(values)):
+        return None
+    steps = np.diff(values[~np.isnan(values)])
+    # The rows of a sorted file may have been shuffled after they were numbered.
+    named_as_id = has_id_name(table.names[index])
+    numbers_the_file = (steps >= 0).all() or (steps <= 0).all() or named_as_id
+    return None if numbers_the_file and known.are_sorted_by(values, nearly=named_as_id) else kind
+
+
+def _refuse_telling_mix_of_units(table: Table, index: int, known: KnownTargets) -> None:
+    """Amounts in several units cannot be read, and must not be lost as ids. Addresses and ranks look the same."""
+    if not (units := mixed_units(table.columns[index])):
+        return
+    own_units, amounts = zip(*map(split_amount, table.texts(index)), strict=True)
+    commonest = np.array(own_units) == Counter(own_units).most_common(1)[0][0]
+    if known.follow(np.where(commonest, parse_numbers(pa.array(amounts, pa.large_string())).values, np.nan)):
+        raise InputError(
+            f"Column {quoted(table.names[index])} of {table.source} mixes the units {listed(units)}. "
+            "Convert it to one unit, or leave it out with --data.drop."
+        )
+
+
+def _number_rows(table: Table, indices: list[int]) -> np.ndarray:
+    """Return a number for each row, which rows that agree in these columns share."""
+    numbers = np.zeros(len(table), np.int64)
+    for index in indices:
+        codes = table.cells(index).dictionary_encode(null_encoding="encode").indices.to_numpy()
+        numbers = np.unique(numbers * len(table) + codes, return_inverse=True)[1]
+    return numbers
+
+
+def are_phrases(table: Table, index: int) -> bool:
+    return mean_words(table.texts(index)[:SAMPLED_CELLS]) > 1.5
 
 
 def _predicts(guesses: np.ndarray, targets: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nystrom.core.errors import InputError
@@ -82,8 +83,12 @@ class ClassNames:
     def __bool__(self) -> bool:
         return bool(self.descriptions)
 
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {_name_key(name): text for name, text in self.descriptions.items()}
+
     def __contains__(self, label: object) -> bool:
-        return _name_key(label) in set(map(_name_key, self.descriptions))
+        return _name_key(label) in self._by_key
 
     def missing_from(self, labels: Iterable[Any]) -> list[str]:
         """Return the names that none of the labels spells, whatever its case and underscores."""
@@ -104,9 +109,8 @@ class ClassNames:
 
     def phrases(self, classes: Sequence[Any]) -> list[str]:
         """Return what an encoder reads for each class: its name, and then any description."""
-        described = {_name_key(name): text for name, text in self.descriptions.items()}
         names = [as_phrase(label) for label in classes]
-        texts = [described.get(_name_key(label), "") for label in classes]
+        texts = [self._by_key.get(_name_key(label), "") for label in classes]
         if not are_meaningful(names):
             return [text or name for name, text in zip(names, texts, strict=True)]
         return [f"{name}: {text}" if text else name for name, text in zip(names, texts, strict=True)]

@@ -14,16 +14,15 @@ from nystrom.core.messages import hushed
 from nystrom.data import Rows, Schema
 from nystrom.data.formats.discovery import find_splits
 from nystrom.data.formats.raw import RawSplit
-from nystrom.data.reading.label_lookup import target_names
-from nystrom.data.tables.table import TARGET_NAMES, Table
+from nystrom.data.reading.assembly import expected_names
+from nystrom.data.tables.table import Table
 from nystrom.model.calibration_data import KeptRows
 
 
 def read_raw(path: str | os.PathLike[str], schema: Schema, target: Any = None) -> dict[str, RawSplit]:
     """Return the splits at a path as they were found. A data set made of these needs no second look at the files."""
-    targets = target_names(target or schema.target) or TARGET_NAMES
-    named = schema.input_names if schema.columns or schema.blocks else []
-    return {name: read() for name, read in find_splits(path, [*targets, *named]).items()}
+    readers = find_splits(path, expected_names(target or schema.target, schema))
+    return {name: read() for name, read in readers.items()}
 
 
 @dataclass(frozen=True)
